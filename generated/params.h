@@ -1,0 +1,57 @@
+// Generated from templates/params.lua by `./dev generate`. Do not edit.
+#ifndef FLASHT_PARAMS_H
+#define FLASHT_PARAMS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+  _Alignas(128) uint64_t opaque[16];
+} ft_tensor_map;
+
+typedef struct {
+  uint64_t address;
+  int64_t batch_stride, row_stride, head_stride;  // in bytes
+} ft_tensor_view;
+
+typedef struct {
+  ft_tensor_map q_map;
+  ft_tensor_map k_map;
+  ft_tensor_map v_map;
+  ft_tensor_view q;
+  ft_tensor_view k;
+  ft_tensor_view v;
+  ft_tensor_view out;
+  uint64_t lse;  // float [batch, heads, q_length], or 0
+  uint64_t workspace;
+  int32_t batch;
+  int32_t heads;
+  int32_t kv_heads;
+  int32_t q_length;
+  int32_t kv_length;
+  int32_t diagonal;  // a causal mask keeps key <= row + diagonal
+  float scale;  // as the caller gave it
+  float scale_log2;  // |scale| x log2(e), never 0 or infinite
+} ft_params;
+
+enum { FT_PARAMS_BYTES = 560 };
+
+_Static_assert(offsetof(ft_params, q_map) == 0, "kernels read q_map here");
+_Static_assert(offsetof(ft_params, k_map) == 128, "kernels read k_map here");
+_Static_assert(offsetof(ft_params, v_map) == 256, "kernels read v_map here");
+_Static_assert(offsetof(ft_params, q) == 384, "kernels read q here");
+_Static_assert(offsetof(ft_params, k) == 416, "kernels read k here");
+_Static_assert(offsetof(ft_params, v) == 448, "kernels read v here");
+_Static_assert(offsetof(ft_params, out) == 480, "kernels read out here");
+_Static_assert(offsetof(ft_params, lse) == 512, "kernels read lse here");
+_Static_assert(offsetof(ft_params, workspace) == 520, "kernels read workspace here");
+_Static_assert(offsetof(ft_params, batch) == 528, "kernels read batch here");
+_Static_assert(offsetof(ft_params, heads) == 532, "kernels read heads here");
+_Static_assert(offsetof(ft_params, kv_heads) == 536, "kernels read kv_heads here");
+_Static_assert(offsetof(ft_params, q_length) == 540, "kernels read q_length here");
+_Static_assert(offsetof(ft_params, kv_length) == 544, "kernels read kv_length here");
+_Static_assert(offsetof(ft_params, diagonal) == 548, "kernels read diagonal here");
+_Static_assert(offsetof(ft_params, scale) == 552, "kernels read scale here");
+_Static_assert(offsetof(ft_params, scale_log2) == 556, "kernels read scale_log2 here");
+
+#endif

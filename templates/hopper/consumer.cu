@@ -1,0 +1,152 @@
+@local frozen = schedule.max == "frozen"
+@local turns = layout.groups > 1 and schedule.turns or "off"
+// ---- Consumers: each warpgroup computes 64 rows of every block ----
+
+enum Step {
+  START,   // a block's first tile, with nothing in flight
+  BRIDGE,  // a block's first tile, overlapped with the end of the block before
+  EDGE,    // a tile that may need the mask, or the exact softmax
+  STEADY,
+};
+
+struct Consumer {
+  const Params &params;
+  const int group, warp_row;
+  QRing q;
+  KRing k;
+  VRing v;
+  TicketRing unfinished;  // the oldest ticket not yet given back
+  Query query;
+  Softmax softmax;
+  Weights weights;
+  Output output;
+  bool accumulate;  // whether `output` already belongs to the same block as `weights`
+
+  DEVICE Consumer(const Params &params, int warp)
+      : params(params), group(warp / 4), warp_row(16 * warp), softmax(), weights(), output(), accumulate(false) {}
+@if turns ~= "off" then
+
+  // Warpgroups take turns on the tensor cores, so that one's softmax runs under another's products.
+  DEVICE void await_turn() const { barrier_sync(1 + group, 256); }
+  DEVICE void end_turn() const { barrier_arrive(group == GROUPS - 1 ? 1 : 2 + group, 256); }
+@end
+
+  DEVICE void start_output() {
+    v.await_full();
+    issue_output(output, weights, v, accumulate);
+  }
+
+  DEVICE void await_output() {
+    wgmma_wait<0>();
+    pin(output.at), pin(weights.at);
+    v.release();
+  }
+
+  DEVICE Block unfinished_rows() const {
+    const Block block = unfinished.read().block;
+    return {block.batch, block.head, block.row + warp_row};
+  }
+
+  DEVICE void finish_block(const Softmax &finished) {
+    const u32 staging = shared_base() + ${layout.at.staging} + warp_row / 16 * STAGING_BYTES;
+@if frozen then
+    const bool exact = unfinished.read().order == COMPUTE_EXACTLY;
+    if (!store_rows(params, unfinished_rows(), finished, output, staging) && !exact) shared_store_word(unfinished.failure_flag(), 1);
+    warp_sync();
+@else
+    store_rows(params, unfinished_rows(), finished, output, staging);
+@end
+    unfinished.release();
+  }
+
+  // The scores and softmax of one tile, overlapped with P V for the tile before.
+  template <Step STEP> DEVICE void step(int row, int tile) {
+    constexpr bool FIRST = STEP == START || STEP == BRIDGE, OVERLAPS = STEP != START;
+    if (FIRST) {
+      q.await_full();
+@if layout.q_register_steps > 0 then
+      query.load(q, warp_row);
+@end
+      k.await_full();
+    }
+
+    Scores scores;
+@if turns ~= "off" then
+    await_turn();
+@end
+    query.issue_scores(scores, q, k, group);
+@if turns == "scores" then
+    end_turn();
+@end
+    if (OVERLAPS) start_output();
+@if turns == "both" then
+    end_turn();
+@end
+
+    wgmma_wait<OVERLAPS>();
+    pin(scores.at);
+    k.release();
+    if (${layout.q_register_steps == layout.q_steps and "FIRST" or "tile == 0"}) q.release();
+
+    const Softmax finished = softmax;
+    if (STEP != STEADY) mask_scores(params, scores, row, tile);
+    const Decay decay = STEP == STEADY ? softmax.steady_step(params, scores) : softmax.exact_step<FIRST>(params, scores);
+    pin(scores.at);
+
+    // Waiting for the next K here ends the basic block; ptxas would otherwise lift the wait below over the softmax.
+    if (tile > 0) k.await_full();
+    if (OVERLAPS) await_output();
+    if (STEP == BRIDGE) finish_block(finished);
+    softmax.finish_step<STEP == STEADY>(params, decay, scores, weights, output);
+    pin(weights.at), pin(output.at);
+    accumulate = !FIRST;
+  }
+
+  DEVICE void run() {
+@if turns ~= "off" then
+    if (group == GROUPS - 1) end_turn();
+@end
+    bool in_flight = false;  // whether the last block's final P V is still to be issued
+    ROLLED for (TicketRing tickets;; tickets.advance()) {
+      tickets.await_full();
+      const Ticket ticket = tickets.read();
+      const int block_row = warp_uniform(ticket.block.row), order = warp_uniform(ticket.order), row = block_row + warp_row;
+@if schedule.x & 8 == 0 then
+      const KeyTiles tiles = key_tiles(params, block_row + 64 * group, 64);
+@else
+      const KeyTiles tiles = key_tiles(params, block_row, BLOCK_M);
+@end
+      const int unseen = key_tiles(params, block_row, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
+
+@if turns ~= "off" then
+      if (unseen > 0) await_turn(), end_turn();
+@end
+      if (in_flight && (unseen > 0 || tiles.count == 0)) {
+        start_output(), await_output(), finish_block(softmax);
+        in_flight = false;
+      }
+      if (order == STOP) return;
+      ROLLED for (int i = 0; i < unseen; i++) {
+@if turns ~= "off" then
+        if (i > 0) await_turn(), end_turn();
+@end
+        k.skip(), v.skip();
+      }
+      if (tiles.count == 0) {
+        if (unseen > 0) q.skip();
+        store_rows_without_keys(params, unfinished_rows());
+        warp_sync();
+        unfinished.release();
+        continue;
+      }
+
+      int tile = tiles.count - 1;
+      if (in_flight) step<BRIDGE>(row, tile);
+      else step<START>(row, tile);
+      const int steady = ${frozen and "order == COMPUTE_EXACTLY ? 0 : " or ""}tiles.steady;
+      ROLLED for (tile--; tile >= steady; tile--) step<EDGE>(row, tile);
+      ROLLED for (; tile >= 0; tile--) step<STEADY>(row, tile);
+      in_flight = true;
+    }
+  }
+};

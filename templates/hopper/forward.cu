@@ -1,0 +1,36 @@
+@for _, part in ipairs({ "common/fragments", "common/blocks", "common/mask", "common/softmax", "common/epilogue",
+@                        "hopper/pipeline", "hopper/producers", "hopper/products", "hopper/consumer" }) do
+${include(part .. ".cu")}
+
+@end
+// ---- Entry points ----
+
+@if schedule.deal == "dynamic" then
+KERNEL(32) void flasht_prepare(ARGUMENT(Params) params) {
+  let_next_kernel_start();
+  await_previous_kernel();
+  if (thread_index() == 0) global_store_word(params.workspace, 0);
+}
+
+@end
+// Persistent: one CTA for each SM. Warpgroup 0 produces, the others consume.
+KERNEL(THREADS) void ${symbol}(ARGUMENT(Params) params) {
+  const int warp = warp_uniform(thread_index() / 32);
+  if (thread_index() == 32) prefetch_tensor_map(params.q_map), prefetch_tensor_map(params.k_map), prefetch_tensor_map(params.v_map);
+  init_shared_memory();
+  let_next_kernel_start();
+  await_previous_kernel();
+
+  if (warp < 4) {
+@if layout.split.producer then
+    shrink_registers<${layout.split.producer}>();
+@end
+    if (warp == 0 && elect_one()) deal_blocks(params);
+    if (warp == 1 && elect_one()) load_keys_and_values(params);
+  } else {
+@if layout.split.producer then
+    grow_registers<${layout.split.consumer}>();
+@end
+    Consumer(params, warp - 4).run();
+  }
+}

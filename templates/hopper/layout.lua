@@ -1,0 +1,170 @@
+-- Places a Hopper schedule: registers, shared memory, barriers, products and launches.
+local Budget = require("budget")
+local keys = require("key")
+local params = require("params")
+local refusal = require("refusal")
+
+-- Tiles are stored in chunks of 64 columns, the 128 bytes that one swizzled row spans.
+local CHUNK_COLUMNS, ROW_BYTES = 64, 128
+local TICKET_SLOTS, TICKET_BYTES = 4, 32
+local OTHER_REGISTERS = 26
+
+-- A thread's registers, by the number of consumer warpgroups that share the SM's 65,536.
+local REGISTER_SPLIT = {
+  { consumer = 255 },
+  { consumer = 240, producer = 24 },
+  { consumer = 160, producer = 32 },
+  { consumer = 112, producer = 32 },
+}
+
+---One wgmma of P V, for each 16 keys.
+---@class Product
+---@field first integer column of the output
+---@field columns integer
+---@field reads "values"|"values then ones"|"ones"
+
+---@class HopperLayout: Layout
+---@field groups integer consumer warpgroups
+---@field threads integer
+---@field split {consumer: integer, producer: integer?}
+---@field q_steps integer 16-column steps of Q K^T
+---@field q_register_steps integer
+---@field head_chunks integer
+---@field value_chunks integer
+---@field output_columns integer
+---@field sum_column integer?
+---@field products Product[]
+---@field interleaved boolean V's stages alternate chunk by chunk, and each has a whole chunk of ones after it
+---@field ones_bytes integer
+---@field at table<string, integer> shared-memory offsets
+---@field ticket_slots integer
+---@field ticket_bytes integer
+
+---@param value integer
+---@param divisor integer
+---@return integer
+local function divide_up(value, divisor)
+  return (value + divisor - 1) // divisor
+end
+
+---@param layout HopperLayout
+---@param key Key
+---@param schedule Schedule
+local function plan_products(layout, key, schedule)
+  local whole_chunks = layout.value_chunks * CHUNK_COLUMNS
+  local values = { first = 0, columns = key.value_dim, reads = "values" }
+  layout.products, layout.ones_bytes = { values }, 16 * ROW_BYTES
+  if schedule.row_sum == "vector" then
+    layout.ones_bytes = 0
+  elseif schedule.row_sum == "mma" then
+    layout.sum_column = key.value_dim
+    layout.products[2] = { first = key.value_dim, columns = 8, reads = "ones" }
+  elseif layout.interleaved then
+    layout.sum_column, values.columns = whole_chunks, whole_chunks + 8
+    layout.ones_bytes = schedule.stages * schedule.block_n * ROW_BYTES
+  else
+    -- A wgmma's chunks are evenly spaced, so only the last one can reach over to a shared block of ones.
+    local last = { first = whole_chunks - CHUNK_COLUMNS, columns = CHUNK_COLUMNS + 8, reads = "values then ones" }
+    layout.sum_column, values.columns = whole_chunks, last.first
+    layout.products = last.first > 0 and { values, last } or { last }
+  end
+  layout.output_columns = layout.sum_column and layout.sum_column + 8 or key.value_dim
+end
+
+---@param layout HopperLayout
+---@param schedule Schedule
+local function plan_registers(layout, schedule)
+  local budget = Budget.new("registers per consumer thread", layout.split.consumer)
+  budget:take("scores", schedule.block_n // 2)
+  budget:take("weights", schedule.block_n // 4)
+  budget:take("output", layout.output_columns // 2)
+  budget:take("Q", 4 * layout.q_register_steps)
+  budget:take("other (estimate)", OTHER_REGISTERS)
+  budget:enforce("lower block_m, block_n or q_registers")
+  layout.registers = budget
+end
+
+---@param layout HopperLayout
+---@param schedule Schedule
+---@param chip Chip
+local function plan_shared_memory(layout, schedule, chip)
+  local budget = Budget.new("bytes of shared memory", chip.shared_bytes)
+  local ring_bytes = schedule.stages * schedule.block_n * ROW_BYTES
+  local barriers = 2 * (schedule.q_stages + 2 * schedule.stages + TICKET_SLOTS) + 1
+  local at = {}
+  at.q = budget:take("Q", schedule.q_stages * layout.head_chunks * schedule.block_m * ROW_BYTES)
+  at.k = budget:take("K", layout.head_chunks * ring_bytes)
+  at.v = budget:take("V", layout.value_chunks * ring_bytes)
+  at.ones = budget:take("ones", layout.ones_bytes)
+  at.staging = budget:take("output staging", schedule.block_m * ROW_BYTES)
+  at.tickets = budget:take("tickets", TICKET_SLOTS * TICKET_BYTES)
+  at.q_barriers = budget:take("barriers", 8 * barriers)
+  at.k_barriers = at.q_barriers + 16 * schedule.q_stages
+  at.v_barriers = at.k_barriers + 16 * schedule.stages
+  at.ticket_barriers = at.v_barriers + 16 * schedule.stages
+  at.wanted_barrier = at.ticket_barriers + 16 * TICKET_SLOTS
+  budget:enforce("lower block_m, block_n, stages or q_stages")
+  layout.shared, layout.at = budget, at
+end
+
+---@param layout HopperLayout
+---@param key Key
+---@param schedule Schedule
+---@return string[]
+local function launch_record(layout, key, schedule)
+  local record = { ("params bytes=%d"):format(params.bytes) }
+  local function add(format, ...)
+    record[#record + 1] = format:format(...)
+  end
+  for _, map in ipairs({ { "q", schedule.block_m }, { "k", schedule.block_n }, { "v", schedule.block_n } }) do
+    add("map tensor=%s columns=%d rows=%d swizzle=%d", map[1], CHUNK_COLUMNS, map[2], ROW_BYTES)
+  end
+  local overlap = schedule.x & 1 == 0 and 1 or 0
+  if schedule.deal == "dynamic" then
+    add("workspace rule=fixed bytes=16")
+    add("launch entry=flasht_prepare grid=one_if_queued block_m=%d threads=32 overlap=%d", schedule.block_m, overlap)
+  end
+  add("launch entry=%s grid=persistent block_m=%d threads=%d shared=%d overlap=%d",
+    keys.symbol(key), schedule.block_m, layout.threads, layout.shared.used, overlap)
+  return record
+end
+
+---@param key Key
+---@param schedule Schedule
+---@param chip Chip
+---@param interleaved boolean
+---@return HopperLayout
+local function place(key, schedule, chip, interleaved)
+  local groups = schedule.block_m // 64
+  local layout = {
+    groups = groups,
+    threads = 128 * (groups + 1),
+    split = REGISTER_SPLIT[groups],
+    q_steps = divide_up(key.head_dim, 16),
+    q_register_steps = schedule.q_registers // 16,
+    head_chunks = divide_up(key.head_dim, CHUNK_COLUMNS),
+    value_chunks = divide_up(key.value_dim, CHUNK_COLUMNS),
+    interleaved = interleaved,
+    ticket_slots = TICKET_SLOTS,
+    ticket_bytes = TICKET_BYTES,
+  } --[[@as HopperLayout]]
+  if layout.q_register_steps > layout.q_steps then
+    refusal.raise("q_registers=%d is more than Q's %d columns", schedule.q_registers, 16 * layout.q_steps)
+  end
+  plan_products(layout, key, schedule)
+  plan_registers(layout, schedule)
+  plan_shared_memory(layout, schedule, chip)
+  layout.record = launch_record(layout, key, schedule)
+  return layout
+end
+
+---@param key Key
+---@param schedule Schedule
+---@param chip Chip
+---@return HopperLayout
+return function(key, schedule, chip)
+  -- One wide product beats two narrow ones, where its larger block of ones fits.
+  local worth_interleaving = schedule.row_sum == "ones" and divide_up(key.value_dim, CHUNK_COLUMNS) == 2
+    and schedule.x & 2 == 0
+  return worth_interleaving and refusal.catch(place, key, schedule, chip, true) or place(key, schedule, chip, false)
+end

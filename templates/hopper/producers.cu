@@ -1,0 +1,80 @@
+@local frozen = schedule.max == "frozen"
+// ---- Producers: one thread deals blocks and loads Q, another loads K and V ----
+
+// Hands out this CTA's blocks. The first is its own; the rest ${schedule.deal == "dynamic" and "come from a counter" or "go round the grid"}.
+struct Deck {
+  u32 index = cta_index();
+  bool started = false;
+
+  DEVICE bool draw(const Params &params) {
+    const u32 count = block_count(params);
+@if schedule.deal == "dynamic" then
+    if (started && index < count) index = cta_count() + (count > cta_count() ? global_fetch_add(params.workspace, 1) : 0);
+@else
+    if (started && index < count) index += cta_count();
+@end
+    started = true;
+    return index < count;
+  }
+};
+
+DEVICE void deal_blocks(const Params &params) {
+  Deck deck;
+  TicketRing tickets;
+  QRing q;
+@if frozen then
+  int pauses = 0;
+@end
+  ROLLED for (u32 dealt = 0;; dealt++) {
+    mbarrier_wait(ticket_wanted(), ~dealt & 1);
+    tickets.await_free();
+    Ticket ticket = {{0, 0, params.q_length}, STOP};
+@if frozen then
+    // A block whose frozen maximum failed is dealt again. Until every slot has come back clean, one may yet.
+    if (shared_load_word(tickets.failure_flag())) {
+      shared_store_word(tickets.failure_flag(), 0);
+      ticket = {tickets.read().block, COMPUTE_EXACTLY};
+    } else if (deck.draw(params)) {
+      ticket = {block_at(params, deck.index), COMPUTE};
+    } else if (pauses < TICKET_SLOTS - 1) {
+      ticket.order = PAUSE;
+    }
+    pauses = ticket.order == PAUSE ? pauses + 1 : 0;
+@else
+    if (deck.draw(params)) ticket = {block_at(params, deck.index), COMPUTE};
+@end
+    tickets.post(ticket);
+    if (ticket.order == STOP) return;
+@if schedule.x & 4 ~= 0 then
+    if (key_tiles(params, ticket.block.row, BLOCK_M).count > 0)
+      UNROLL for (int column = 0; column < HEAD_DIM; column += 64) tma_prefetch(params.q_map, column, ticket.block.row, ticket.block.head, ticket.block.batch);
+@end
+    if (key_tiles(params, ticket.block.row, BLOCK_M).count > 0) q.load(params.q_map, ticket.block);
+  }
+}
+
+// K runs one tile ahead of V, across blocks too, because that is the order of their use.
+DEVICE void load_keys_and_values(const Params &params) {
+  constexpr int LEAD = 2;  // tiles' worth of time for the dealer to find the next block
+  KRing k;
+  VRing v;
+  Block owed;
+  bool owes_v = false;
+  ROLLED for (TicketRing tickets;; tickets.advance()) {
+    tickets.await_full();
+    const Ticket ticket = tickets.read();
+    const int tiles = key_tiles(params, ticket.block.row, BLOCK_M).count, kv_head = kv_head_of(params, ticket.block.head);
+    ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
+      mbarrier_arrive_if(tile == min(tiles - 1, LEAD), ticket_wanted());
+      const Block keys = {ticket.block.batch, kv_head, tile * BLOCK_N};
+      k.load(params.k_map, keys);
+      if (owes_v) v.load(params.v_map, owed);
+      owed = keys, owes_v = true;
+    }
+    if (tiles > 0) continue;
+    if (owes_v) v.load(params.v_map, owed);
+    owes_v = false;
+    if (ticket.order == STOP) return;
+    mbarrier_arrive_if(true, ticket_wanted());
+  }
+}

@@ -1,0 +1,78 @@
+@local held = layout.q_register_steps
+// ---- Products: S = Q K^T and O += P V, issued to the tensor cores ----
+
+// An operand in shared memory with the 128-byte swizzle. `gap` separates its 64-column chunks.
+struct Operand {
+  u32 word;
+
+  static DEVICE Operand at(u32 address, u32 gap = 0) { return {(address & 0x3ffff) / 16 + (gap << 12)}; }
+  DEVICE u64 descriptor(u32 bytes_on = 0, int gap_change = 0) const {
+    constexpr u64 SWIZZLE_128 = 1ull << 62, EIGHT_ROWS_APART = u64(1024 / 16) << 32;
+    return SWIZZLE_128 | EIGHT_ROWS_APART | u32(word + bytes_on / 16 + gap_change * 4096);
+  }
+};
+
+// Where columns 16 x step onward of a K-major tile begin.
+template <class Tiles> DEVICE constexpr u32 step_offset(int step) { return step / 4 * Tiles::CHUNK_GAP + step % 4 * 32; }
+
+struct Query {
+@if held > 0 then
+  u32 held[${4 * held}];  // the first ${16 * held} columns
+
+  DEVICE void load(const QRing &q, int warp_row) {
+    UNROLL for (int step = 0; step < ${held}; step++) {
+      const u32 chunk = q.tile() + step / 4 * QRing::CHUNK_GAP + warp_row * 128;
+      const Words words = load_matrices(chunk + swizzled(lane_index() % 16, step % 4 * 2 + lane_index() / 16));
+      UNROLL for (int i = 0; i < 4; i++) held[4 * step + i] = words.at[i];
+    }
+  }
+
+@end
+  DEVICE void issue_scores(Scores &scores, const QRing &q, const KRing &k, int group) const {
+@if held < layout.q_steps then
+    const Operand rows = Operand::at(q.tile() + group * 64 * 128);
+@end
+    const Operand keys = Operand::at(k.tile());
+    wgmma_fence();
+@local function qk(a, fresh)
+@  return ptx:wgmma({ format = key.dtype, columns = schedule.block_n, a = a, b = "K_MAJOR", fresh = fresh })
+@end
+    ${qk(held > 0 and "registers" or "shared", true)}(scores.at, ${held > 0 and "held" or "rows.descriptor()"}, keys.descriptor());
+@if held > 1 then
+    UNROLL for (int step = 1; step < ${held}; step++)
+      ${qk("registers")}(scores.at, held + 4 * step, keys.descriptor(step_offset<KRing>(step)), true);
+@end
+@if math.max(held, 1) < layout.q_steps then
+    UNROLL for (int step = ${math.max(held, 1)}; step < ${layout.q_steps}; step++)
+      ${qk("shared")}(scores.at, rows.descriptor(step_offset<QRing>(step)), keys.descriptor(step_offset<KRing>(step)), true);
+@end
+    wgmma_commit();
+  }
+};
+
+DEVICE void issue_output(Output &output, const Weights &weights, const VRing &v, bool accumulate) {
+  constexpr int STEP_BYTES = 16 * 128;
+  wgmma_fence();
+@for _, product in ipairs(layout.products) do
+@  local operand
+@  if product.reads == "values" then
+@    operand = "values.descriptor(step * STEP_BYTES)"
+@    if layout.interleaved then
+  // The chunk after V's last holds ones, so the row sum comes with the product.
+@    end
+  const Operand values = Operand::at(v.tile(), VRing::CHUNK_GAP);
+@  elseif product.reads == "ones" then
+@    operand = "Operand::at(ones_block()).descriptor()"
+  // The row sum, as a product with ones.
+@  else
+@    operand = "widened.descriptor(step * STEP_BYTES, -step * STEP_BYTES)"
+  // The gap after V's last chunk leads to the ones, so the row sum comes with the product.
+  const u32 last_chunk = v.tile() + ${product.first // 64} * VRing::CHUNK_GAP;
+  const Operand widened = Operand::at(last_chunk, ones_block() - last_chunk);
+@  end
+  UNROLL for (int step = 0; step < BLOCK_N / 16; step++)
+    ${ptx:wgmma({ format = key.dtype, columns = product.columns, a = "registers", b = "N_MAJOR" })}(
+        output.at + ${product.first // 2}, weights.at + 4 * step, ${operand}, accumulate || step > 0);
+@end
+  wgmma_commit();
+}

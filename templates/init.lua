@@ -1,0 +1,51 @@
+-- What the C host calls. Each function returns a table of strings, or nil and the reason for refusing.
+local engine = require("engine")
+local keys = require("key")
+local params = require("params")
+local planner = require("planner")
+local Ptx = require("ptx.layer")
+local refusal = require("refusal")
+local schedules = require("schedule")
+
+---@param plan Plan
+---@param key_text string
+---@return table<string, any>
+local function scope_of(plan, key_text)
+  return {
+    plan = plan,
+    key = plan.key,
+    key_text = key_text,
+    symbol = keys.symbol(plan.key),
+    schedule = plan.schedule,
+    schedule_text = schedules.format(plan.family.fields, plan.schedule),
+    layout = plan.layout,
+    params = params,
+    ptx = Ptx.new(),
+  }
+end
+
+---@param template string
+---@return fun(key_text: string, override_text: string): table<string, string>?, string?
+local function printer(template)
+  return function(key_text, override_text)
+    local plan, reason = refusal.catch(planner.plan, key_text, override_text)
+    if not plan then
+      return nil, reason
+    end
+    local scope = scope_of(plan, key_text)
+    return {
+      text = engine.render_file(template, scope) .. "\n",
+      schedule = scope.schedule_text,
+      record = table.concat(plan.layout.record, "\n") .. "\n",
+      target = plan.chip.target,
+    }
+  end
+end
+
+return {
+  plan = printer("plan.txt.in"),
+  kernel = printer("kernel.cu"),
+  params_header = function()
+    return { text = engine.render_file("params.h.in", { params = params }) .. "\n" }
+  end,
+}

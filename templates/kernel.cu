@@ -1,0 +1,28 @@
+@local body = include(plan.family.template)
+// FlashT attention, forward: ${key.dtype}, head dimension ${key.head_dim}, value dimension ${key.value_dim}, ${key.causal and "causal" or "no mask"}.
+// Generated; edit the templates instead. Compile as C++17 for ${plan.chip.target}.
+// ${(schedule_text:gsub(("%S+ "):rep(6), "%0\n// "):gsub(" \n", "\n"))}
+
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i64 = long long;
+
+struct alignas(128) TensorMap { u64 opaque[16]; };
+struct Tensor { u64 address; i64 batch_stride, row_stride, head_stride; };  // strides in bytes
+struct Words { u32 at[4]; };
+enum Format { FP16, BF16 };
+enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
+
+struct Params {
+@for _, field in ipairs(params.fields) do
+  ${field.type.cuda} ${field.name};${field.comment}
+@end
+};
+
+// ==== PTX layer ====
+
+${ptx:render(body)}
+
+// ==== End of PTX layer ====
+
+${body}

@@ -1,0 +1,61 @@
+-- A key says what a kernel computes. Its text is name=value pairs, with defaults left out.
+local refusal = require("refusal")
+
+local keys = {}
+
+---@class Key
+---@field arch string
+---@field dtype "fp16"|"bf16"
+---@field head_dim integer
+---@field value_dim integer
+---@field causal boolean
+---@field shape "decode"|"short"|"long" a preference only: every kernel is right at every length
+
+local MAX_HEAD_DIM = 256
+
+---@param text string
+---@return {name: string, value: string}[]
+function keys.split(text)
+  local list = {}
+  for name, value in text:gmatch("([^%s=]+)=(%S*)") do
+    list[#list + 1] = { name = name, value = value }
+  end
+  return list
+end
+
+---@param label string
+---@param text string
+---@return integer
+local function dimension(label, text)
+  local value = math.tointeger(tonumber(text)) or 0
+  if value < 8 or value > MAX_HEAD_DIM or value % 8 ~= 0 then
+    refusal.raise("%s %s is not supported: use a multiple of 8 from 8 to %d", label, text, MAX_HEAD_DIM)
+  end
+  return value
+end
+
+---@param text string
+---@return Key
+function keys.parse(text)
+  local given = {}
+  for _, pair in ipairs(keys.split(text)) do
+    given[pair.name] = pair.value
+  end
+  return {
+    arch = given.arch,
+    dtype = given.dtype,
+    head_dim = dimension("head dimension", given.head_dim),
+    value_dim = dimension("value dimension", given.value_dim or given.head_dim),
+    causal = given.causal == "1",
+    shape = given.shape or "long",
+  }
+end
+
+---@param key Key
+---@return string name for the kernel's symbol; shape classes with one schedule share it, and so one cubin
+function keys.symbol(key)
+  local value = key.value_dim ~= key.head_dim and "_v" .. key.value_dim or ""
+  return ("flasht_forward_%s_d%d%s%s"):format(key.dtype, key.head_dim, value, key.causal and "_causal" or "")
+end
+
+return keys

@@ -1,0 +1,58 @@
+DEVICE u32 shared_base() {
+  extern __shared__ __align__(1024) unsigned char shared[];
+  return (u32)__cvta_generic_to_shared(shared);
+}
+
+DEVICE u32 shared_load_word(u32 address) {
+  u32 word;
+  asm volatile("ld.shared.u32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
+  return word;
+}
+
+DEVICE void shared_store_word(u32 address, u32 word) {
+  asm volatile("st.shared.u32 [%0], %1;" ::"r"(address), "r"(word) : "memory");
+}
+
+DEVICE Words shared_load(u32 address) {
+  Words words;
+  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : ${ptx.operands('"=r"(words.at[%d])', 4, 4, "")}
+               : "r"(address) : "memory");
+  return words;
+}
+
+DEVICE void shared_store(u32 address, Words words) {
+  asm volatile("st.shared.v4.u32 [%4], {%0, %1, %2, %3};"
+               ::${ptx.operands('"r"(words.at[%d])', 4, 4, "")}, "r"(address) : "memory");
+}
+
+// Four 8 x 8 matrices; lane i gives the address of row i % 8 of matrix i / 8.
+DEVICE Words load_matrices(u32 address) {
+  Words words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : ${ptx.operands('"=r"(words.at[%d])', 4, 4, "")}
+               : "r"(address) : "memory");
+  return words;
+}
+
+DEVICE void store_matrices(u32 address, Words words) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};"
+               ::${ptx.operands('"r"(words.at[%d])', 4, 4, "")}, "r"(address) : "memory");
+}
+
+DEVICE void global_store_word(u64 address, u32 word) {
+  asm volatile("st.global.u32 [%0], %1;" ::"l"(address), "r"(word) : "memory");
+}
+
+// Predicated, because a branch around each store would keep them from overlapping.
+DEVICE void global_store_if(bool wanted, u64 address, Words words) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.v4.u32 [%4], {%0, %1, %2, %3}; }"
+               ::${ptx.operands('"r"(words.at[%d])', 4, 4, "")},
+                 "l"(address), "r"((u32)wanted) : "memory");
+}
+
+DEVICE u32 global_fetch_add(u64 address, u32 amount) {
+  u32 before;
+  asm volatile("atom.global.add.u32 %0, [%1], %2;" : "=r"(before) : "l"(address), "r"(amount) : "memory");
+  return before;
+}

@@ -1,0 +1,48 @@
+DEVICE float bits_to_float(u32 bits) { return __uint_as_float(bits); }
+
+DEVICE u32 float_to_bits(float value) { return __float_as_uint(value); }
+@for _, unary in ipairs({ { "fast_exp2", "ex2" }, { "fast_log2", "lg2" }, { "fast_reciprocal", "rcp" } }) do
+
+DEVICE float ${unary[1]}(float x) {
+  float y;
+  asm("${unary[2]}.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+@end
+@for _, bound in ipairs({ "max", "min" }) do
+
+DEVICE float ${bound}_keeping_nan(float a, float b) {
+  float y;
+  asm("${bound}.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b));
+  return y;
+}
+@end
+
+template <Format FORMAT>
+DEVICE u32 pack_pair(float low, float high) {
+  u32 pair;
+  if (FORMAT == BF16) asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  else asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+
+template <Format FORMAT>
+DEVICE float sum_of_pair(u32 pair) {
+  float low = __uint_as_float(pair << 16), high = __uint_as_float(pair & 0xffff0000);
+  if (FORMAT == FP16)
+    asm("{ .reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
+        : "=f"(low), "=f"(high) : "r"(pair));
+  return low + high;
+}
+
+DEVICE u32 fma_fp16_pairs(u32 a, u32 b, u32 c) {
+  u32 d;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(c));
+  return d;
+}
+
+// Keeps the compiler from moving uses of these registers across an asynchronous instruction's wait.
+template <int N>
+DEVICE void pin(float (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+f"(values[i])::"memory"); }
+template <int N>
+DEVICE void pin(u32 (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+r"(values[i])::"memory"); }

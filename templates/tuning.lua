@@ -1,0 +1,16 @@
+-- Schedules that measured fastest. A key with no row gets one derived from the budgets.
+local tuning = {}
+
+-- Rows are "arch head_dim value_dim mask shape" and serve both 16-bit types. Measured on an H100.
+---@type table<string, string>
+local ROWS = {
+}
+
+---@param key Key
+---@return string? fields
+function tuning.find(key)
+  local mask = key.causal and "causal" or "full"
+  return ROWS[("%s %d %d %s %s"):format(key.arch, key.head_dim, key.value_dim, mask, key.shape)]
+end
+
+return tuning
