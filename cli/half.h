@@ -1,0 +1,16 @@
+// fp16 and bf16 on the host. `dtype` is FLASHT_FP16 or FLASHT_BF16.
+#ifndef FLASHT_HALF_H
+#define FLASHT_HALF_H
+
+#include <stdint.h>
+
+enum { HALF_NAN = 0xffff };  // in both formats, and twice over in float32
+
+// Rounds to nearest, ties to even.
+uint16_t half_encode(int dtype, double value);
+float half_decode(int dtype, uint16_t bits);
+
+// The distance between neighbouring values near `value`.
+double half_spacing(int dtype, double value);
+
+#endif

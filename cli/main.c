@@ -1,0 +1,59 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/commands.h"
+#include "runtime/flasht.h"
+
+enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
+
+static const struct {
+  const char *name, *operands, *summary;
+  command_id id;
+  bool (*run)(const options *, ft_error *);
+} COMMANDS[] = {
+    {"emit", "", "Print one kernel's CUDA source, or its plan.", EMIT, command_emit},
+    {"pack", " -o FILE", "Compile every combination of the listed values into a pack.", PACK, command_pack},
+    {"inspect", " FILE", "Verify a pack, and list its kernels.", INSPECT, command_inspect},
+    {"run", "", "Run attention on random data, check it, and time it.", RUN, command_run},
+    {"doctor", "", "Report on the GPU, driver, NVRTC, packs and cache.", DOCTOR, command_doctor},
+};
+
+static void print_usage(FILE *stream) {
+  fputs("usage: flasht COMMAND [OPTION...]\n\n", stream);
+  for (size_t i = 0; i < FT_COUNT(COMMANDS); i++) fprintf(stream, "  %-9s%s\n", COMMANDS[i].name, COMMANDS[i].summary);
+  fputs("\n`flasht COMMAND --help` lists a command's options; `flasht --version` prints the version.\n", stream);
+}
+
+static int complain(const char *message, int status) {
+  fflush(stdout);
+  fprintf(stderr, "flasht: %s\n", message);
+  return status;
+}
+
+static int run_command(size_t which, int count, char **arguments) {
+  options given;
+  ft_error error;
+  if (!parse_options(COMMANDS[which].id, count, arguments, &given, &error)) return complain(error.message, EXIT_USAGE);
+  if (given.help) {
+    printf("usage: flasht %s [OPTION...]%s\n%s\n\n", COMMANDS[which].name, COMMANDS[which].operands,
+           COMMANDS[which].summary);
+    print_options(COMMANDS[which].id);
+  } else if (!COMMANDS[which].run(&given, &error)) {
+    return complain(error.message, EXIT_FAILED);
+  }
+  return fflush(stdout) == 0 && !ferror(stdout) ? 0 : complain("cannot write to standard output", EXIT_FAILED);
+}
+
+int main(int count, char **arguments) {
+  const char *word = count > 1 ? arguments[1] : "";
+  for (size_t i = 0; i < FT_COUNT(COMMANDS); i++)
+    if (strcmp(word, COMMANDS[i].name) == 0) return run_command(i, count - 1, arguments + 1);
+  if (strcmp(word, "--version") == 0) return printf("flasht %s\n", flasht_version()) < 0;
+  if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {
+    print_usage(stdout);
+    return 0;
+  }
+  if (*word) fprintf(stderr, "flasht: there is no command '%s'\n", word);
+  print_usage(stderr);
+  return EXIT_USAGE;
+}

@@ -1,0 +1,243 @@
+#include "cli/options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "runtime/flasht.h"
+
+typedef enum {
+  ARCH,
+  HEAD_DIM,
+  VALUE_DIM,
+  DTYPE,
+  CAUSAL,
+  NO_CAUSAL,
+  SHAPE,
+  BLOCK_SIZE,
+  SET,
+  PLAN,
+  PARAMS_HEADER,
+  OUTPUT,
+  JOBS,
+  BATCH,
+  HEADS,
+  KV_HEADS,
+  SEQLEN,
+  KV_SEQLEN,
+  SCALE,
+  SEED,
+  HELP,
+  OPTION_COUNT,
+} option_id;
+
+enum { KERNEL = EMIT | PACK | RUN, EVERY = KERNEL | INSPECT | DOCTOR };
+
+static const struct {
+  const char *name, *value;  // a value in brackets is optional
+  int commands;
+  char letter;
+  const char *help;
+} OPTIONS[OPTION_COUNT] = {
+    [ARCH] = {"arch", " ARCH", KERNEL, 0, "such as sm_90 (the default)"},
+    [HEAD_DIM] = {"head-dim", " N", KERNEL, 0, "a multiple of 8 up to 256 (default 128)"},
+    [VALUE_DIM] = {"value-dim", " N", KERNEL, 0, "V's head dimension, if it differs"},
+    [DTYPE] = {"dtype", " TYPE", KERNEL, 0, "fp16 or bf16 (the default)"},
+    [CAUSAL] = {"causal", "[=ALIGNMENT]", KERNEL, 0, "causal mask: bottom-right (the default) or top-left"},
+    [NO_CAUSAL] = {"no-causal", "", KERNEL, 0, "no mask"},
+    [SHAPE] = {"shape", " CLASS", EMIT | PACK, 0, "the lengths to schedule for: long, short or decode"},
+    [BLOCK_SIZE] = {"block-size", " ROWSxKEYS", KERNEL, 0, "tile sizes, such as 128x64"},
+    [SET] = {"set", " NAME=VALUE", KERNEL, 0, "override a schedule field; `flasht emit --plan` lists them"},
+    [PLAN] = {"plan", "", KERNEL, 0, "only print the schedule, with its register and shared-memory budget"},
+    [PARAMS_HEADER] = {"params-header", "", EMIT, 0, "print the C header of the kernel parameters"},
+    [OUTPUT] = {"output", " FILE", EMIT | PACK, 'o', "where to write"},
+    [JOBS] = {"jobs", " N", PACK, 'j', "compilers to run at once (default: one for each core)"},
+    [BATCH] = {"batch", " N", RUN, 0, "(default 2)"},
+    [HEADS] = {"heads", " N", RUN, 0, "query heads (default 16)"},
+    [KV_HEADS] = {"kv-heads", " N", RUN, 0, "key and value heads (default: as many)"},
+    [SEQLEN] = {"seqlen", " N", RUN, 0, "query length, such as 4096 or 4k (the default)"},
+    [KV_SEQLEN] = {"kv-seqlen", " N", RUN, 0, "key length (default: the same)"},
+    [SCALE] = {"scale", " X", RUN, 0, "(default: 1 / sqrt(head dimension))"},
+    [SEED] = {"seed", " N", RUN, 0, "of the random inputs (default 0)"},
+    [HELP] = {"help", "", EVERY, 'h', "print this"},
+};
+
+void print_options(command_id command) {
+  for (int id = 0; id < OPTION_COUNT; id++) {
+    if (!(OPTIONS[id].commands & (int)command)) continue;
+    char letter[8] = "", usage[64];
+    if (OPTIONS[id].letter) snprintf(letter, sizeof letter, "-%c, ", OPTIONS[id].letter);
+    snprintf(usage, sizeof usage, "%s--%s%s", letter, OPTIONS[id].name, OPTIONS[id].value);
+    printf("  %-24s %s\n", usage, OPTIONS[id].help);
+  }
+}
+
+static bool parse_count(const char *text, int64_t *count, ft_error *error) {
+  char *end = NULL;
+  errno = 0;
+  *count = isdigit((unsigned char)*text) ? strtoll(text, &end, 10) : 0;
+  const bool thousands = end && tolower((unsigned char)*end) == 'k';
+  if (!end || end[thousands] != '\0') return FT_FAIL(error, FT_INVALID, "'%s' is not a whole number", text);
+  if (errno || *count > (thousands ? INT32_MAX / 1024 : INT32_MAX))
+    return FT_FAIL(error, FT_INVALID, "%s is too large", text);
+  if (thousands) *count *= 1024;
+  return true;
+}
+
+static bool parse_dimension(const char *text, int *dimension, ft_error *error) {
+  int64_t count = 0;
+  const bool ok = parse_count(text, &count, error);
+  *dimension = (int)count;
+  return ok;
+}
+
+static bool parse_scale(const char *text, double *scale, ft_error *error) {
+  char *end = NULL;
+  *scale = strtod(text, &end);
+  return (end != text && *end == '\0') || FT_FAIL(error, FT_INVALID, "'%s' is not a number", text);
+}
+
+static bool add_value(int_list *list, int value, ft_error *error) {
+  for (int i = 0; i < list->count; i++)
+    if (list->values[i] == value) return true;
+  if ((size_t)list->count == FT_COUNT(list->values)) return FT_FAIL(error, FT_INVALID, "the list is too long");
+  list->values[list->count++] = value;
+  return true;
+}
+
+static bool parse_list(const char *text, bool (*parse)(const char *, int *, ft_error *), int_list *list,
+                       ft_error *error) {
+  static const char SEPARATORS[] = ",; \t\r\n";
+  if (!text[strspn(text, SEPARATORS)]) return FT_FAIL(error, FT_INVALID, "the value is empty");
+  while (*(text += strspn(text, SEPARATORS))) {
+    const size_t length = strcspn(text, SEPARATORS);
+    char item[64];
+    snprintf(item, sizeof item, "%.*s", (int)length, text);
+    int value = 0;
+    if (!parse(item, &value, error) || !add_value(list, value, error)) return false;
+    text += length;
+  }
+  return true;
+}
+
+// Takes _ for -, and either case.
+static bool same_word(const char *typed, size_t length, const char *word) {
+  if (strlen(word) != length) return false;
+  for (size_t i = 0; i < length; i++)
+    if ((typed[i] == '_' ? '-' : tolower((unsigned char)typed[i])) != word[i]) return false;
+  return true;
+}
+
+static bool parse_alignment(const char *text, options *result, ft_error *error) {
+  result->top_left = same_word(text, strlen(text), "top-left");
+  if (*text && !result->top_left && !same_word(text, strlen(text), "bottom-right"))
+    return FT_FAIL(error, FT_INVALID, "'%s' is neither bottom-right nor top-left; for no mask, use --no-causal", text);
+  return add_value(&result->masks, 1, error);
+}
+
+static bool add_overrides(const char *prefix, const char *text, ft_overrides *overrides, ft_error *error) {
+  char joined[2 * sizeof overrides->text];
+  snprintf(joined, sizeof joined, "%s,%s%s", overrides->text, prefix, text);
+  return ft_parse_overrides(joined, overrides, error);
+}
+
+static bool apply(option_id id, const char *value, options *result, ft_error *error) {
+  switch (id) {
+    case ARCH: return parse_list(value, ft_parse_arch, &result->archs, error);
+    case HEAD_DIM: return parse_list(value, parse_dimension, &result->head_dims, error);
+    case VALUE_DIM: return parse_list(value, parse_dimension, &result->value_dims, error);
+    case DTYPE: return parse_list(value, ft_parse_dtype, &result->dtypes, error);
+    case SHAPE: return parse_list(value, ft_parse_shape, &result->shapes, error);
+    case CAUSAL: return parse_alignment(value, result, error);
+    case NO_CAUSAL: return add_value(&result->masks, 0, error);
+    case BLOCK_SIZE: return add_overrides("block_size=", value, &result->overrides, error);
+    case SET: return add_overrides("", value, &result->overrides, error);
+    case JOBS: return parse_count(value, &result->jobs, error);
+    case BATCH: return parse_count(value, &result->batch, error);
+    case HEADS: return parse_count(value, &result->heads, error);
+    case KV_HEADS: return parse_count(value, &result->kv_heads, error);
+    case SEQLEN: return parse_count(value, &result->q_length, error);
+    case KV_SEQLEN: return parse_count(value, &result->kv_length, error);
+    case SEED: return parse_count(value, &result->seed, error);
+    case SCALE: return parse_scale(value, &result->scale, error);
+    case OUTPUT: result->output = value; break;
+    case PLAN: result->plan = true; break;
+    case PARAMS_HEADER: result->params_header = true; break;
+    case HELP: result->help = true; break;
+    case OPTION_COUNT: break;
+  }
+  return true;
+}
+
+// Also finds a value in the same word, as in --jobs=4 or -j4.
+static option_id identify(const char *word, const char **attached) {
+  const bool is_long = word[1] == '-';
+  const size_t length = strcspn(word, "=");
+  if (is_long) *attached = word[length] ? word + length + 1 : NULL;
+  else *attached = word[1] && word[2] ? word + 2 : NULL;
+  option_id id = 0;
+  while (id < OPTION_COUNT &&
+         !(is_long ? same_word(word + 2, length - 2, OPTIONS[id].name) : word[1] && word[1] == OPTIONS[id].letter))
+    id++;
+  return id;
+}
+
+static bool parse_option(command_id command, char ***cursor, const char *name, options *result, ft_error *error) {
+  const char *word = **cursor, *value = NULL;
+  const option_id id = identify(word, &value);
+  if (id == OPTION_COUNT || !(OPTIONS[id].commands & (int)command))
+    return FT_FAIL(error, FT_INVALID, "%s has no option %s; see `flasht %s --help`", name, word, name);
+  if (OPTIONS[id].value[0] == ' ' && !value && !(value = *++*cursor))
+    return FT_FAIL(error, FT_INVALID, "%s needs a value:%s", word, OPTIONS[id].value);
+  if (!OPTIONS[id].value[0] && value) return FT_FAIL(error, FT_INVALID, "--%s takes no value", OPTIONS[id].name);
+  return apply(id, value ? value : "", result, error) ||
+         FT_FAIL(error, FT_INVALID, "--%s: %s", OPTIONS[id].name, error->message);
+}
+
+static bool check_single_kernel(const options *given, ft_error *error) {
+  const struct {
+    const int_list *list;
+    option_id id;
+  } lists[] = {{&given->archs, ARCH},           {&given->dtypes, DTYPE}, {&given->head_dims, HEAD_DIM},
+               {&given->value_dims, VALUE_DIM}, {&given->masks, CAUSAL}, {&given->shapes, SHAPE}};
+  for (size_t i = 0; i < FT_COUNT(lists); i++)
+    if (lists[i].list->count > 1)
+      return FT_FAIL(error, FT_INVALID, "--%s has several values, which only `flasht pack` takes",
+                     OPTIONS[lists[i].id].name);
+  return true;
+}
+
+bool parse_options(command_id command, int count, char **arguments, options *result, ft_error *error) {
+  *result = (options){.batch = 2,
+                      .heads = 16,
+                      .kv_heads = FLASHT_AUTO,
+                      .q_length = 4096,
+                      .kv_length = FLASHT_AUTO,
+                      .scale = FLASHT_AUTO_SCALE};
+  for (char **cursor = arguments + 1; cursor < arguments + count; cursor++) {
+    if (**cursor == '-') {
+      if (!parse_option(command, &cursor, arguments[0], result, error)) return false;
+    } else if (command == INSPECT && !result->file) {
+      result->file = *cursor;
+    } else {
+      return FT_FAIL(error, FT_INVALID, "unexpected argument '%s' (lists take commas); see `flasht %s --help`", *cursor,
+                     arguments[0]);
+    }
+  }
+  return command == PACK || check_single_kernel(result, error);
+}
+
+static int first_or(const int_list *list, int fallback) { return list->count ? list->values[0] : fallback; }
+
+ft_key first_key(const options *given) {
+  const int head_dim = first_or(&given->head_dims, 128);
+  return (ft_key){.arch = first_or(&given->archs, 90),
+                  .dtype = first_or(&given->dtypes, FT_BF16),
+                  .head_dim = head_dim,
+                  .value_dim = first_or(&given->value_dims, head_dim),
+                  .causal = first_or(&given->masks, 0),
+                  .shape = first_or(&given->shapes, FT_SHAPE_LONG)};
+}

@@ -1,0 +1,161 @@
+#include "cli/reference.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "cli/half.h"
+
+enum { MAX_COLUMNS = 256, FEWEST_ROWS = 8, FLOAT64 = -1, FLOAT32 = -2 };
+
+typedef struct {
+  int64_t batch, head, row;
+} position;
+
+typedef struct {
+  const workload *work;
+  float decoded[1 << 16];
+  double *dots, *weights;  // one for each key
+  double worst_excess;     // error beyond the rounding of the result
+  position worst;
+  double squared_error, squared_reference;
+} checker;
+
+int64_t keys_seen(const flasht_problem *problem, int64_t row) {
+  if (problem->causal == FLASHT_CAUSAL_NONE) return problem->kv_length;
+  const int64_t diagonal = problem->causal == FLASHT_CAUSAL_TOP_LEFT ? 0 : problem->kv_length - problem->q_length;
+  const int64_t limit = row + 1 + diagonal;
+  if (limit < 0) return 0;
+  return limit < problem->kv_length ? limit : problem->kv_length;
+}
+
+// `precision` is a dtype, FLOAT32 or FLOAT64.
+static double round_to(const checker *check, int precision, double value) {
+  if (precision == FLOAT64) return value;
+  return precision == FLOAT32 ? (float)value : check->decoded[half_encode(precision, value)];
+}
+
+static const uint16_t *kv_row(const workload *work, ft_tensor_id id, position at, int64_t key) {
+  return workload_row(work, id, at.batch, at.head / (work->problem.heads / work->problem.kv_heads), key);
+}
+
+static void compute_dots(checker *check, position at) {
+  const workload *work = check->work;
+  const uint16_t *q = workload_row(work, FT_Q, at.batch, at.head, at.row);
+  for (int64_t key = 0; key < keys_seen(&work->problem, at.row); key++) {
+    const uint16_t *k = kv_row(work, FT_K, at, key);
+    double dot = 0;
+    for (int64_t i = 0; i < work->problem.head_dim; i++) dot += (double)check->decoded[q[i]] * check->decoded[k[i]];
+    check->dots[key] = dot;
+  }
+}
+
+// Unfused attention for one row, rounding wherever a framework would store a tensor. Returns the LSE.
+static double attend(checker *check, position at, int precision, double out[MAX_COLUMNS]) {
+  const flasht_problem *problem = &check->work->problem;
+  const int64_t keys = keys_seen(problem, at.row);
+  double *weights = check->weights, top = -INFINITY, sum = 0;
+  for (int64_t key = 0; key < keys; key++) {
+    weights[key] = round_to(check, precision, round_to(check, precision, check->dots[key]) * problem->scale);
+    top = fmax(top, weights[key]);
+  }
+  for (int64_t key = 0; key < keys; key++) sum += weights[key] = exp(weights[key] - top);
+  for (int i = 0; i < MAX_COLUMNS; i++) out[i] = 0;
+  for (int64_t key = 0; key < keys; key++) {
+    const double weight = round_to(check, precision, weights[key] / sum);
+    const uint16_t *v = kv_row(check->work, FT_V, at, key);
+    for (int64_t i = 0; i < problem->value_dim; i++) out[i] += weight * check->decoded[v[i]];
+  }
+  for (int64_t i = 0; i < problem->value_dim; i++) out[i] = round_to(check, precision, out[i]);
+  return top + log(sum);
+}
+
+static position position_of(const flasht_problem *problem, size_t index) {
+  const int64_t head = (int64_t)index / problem->q_length;
+  return (position){head / problem->heads, head % problem->heads, (int64_t)index % problem->q_length};
+}
+
+#define AT_FORMAT "batch %" PRId64 ", head %" PRId64 ", row %" PRId64
+#define AT(at) (at).batch, (at).head, (at).row
+
+static bool check_row(checker *check, size_t index, accuracy *result, ft_error *error) {
+  const flasht_problem *problem = &check->work->problem;
+  const position at = position_of(problem, index);
+  double exact[MAX_COLUMNS], baseline[MAX_COLUMNS], baseline_total = 0;
+  compute_dots(check, at);
+  const double lse = attend(check, at, FLOAT64, exact);
+  attend(check, at, problem->dtype, baseline);
+  for (int64_t i = 0; i < problem->value_dim; i++) baseline_total += baseline[i];
+  if (!isfinite(baseline_total)) attend(check, at, FLOAT32, baseline);
+
+  const uint16_t *out = workload_row(check->work, FT_OUT, at.batch, at.head, at.row);
+  for (int64_t i = 0; i < problem->value_dim; i++) {
+    const double miss = fabs(check->decoded[out[i]] - exact[i]);
+    const double excess = miss - half_spacing(problem->dtype, exact[i]) / 2;
+    if (excess > check->worst_excess) check->worst_excess = excess, check->worst = at;
+    result->max_error = fmax(result->max_error, miss);
+    result->baseline_error = fmax(result->baseline_error, fabs(baseline[i] - exact[i]));
+    check->squared_error += miss * miss;
+    check->squared_reference += exact[i] * exact[i];
+  }
+  result->rows_checked++;
+  const double found = check->work->lse[index];
+  if (!problem->lse || found == lse) return true;
+  result->lse_error = fmax(result->lse_error, fabs(found - lse));
+  return (isfinite(lse) && fabs(found - lse) <= 0x1p-7 + 0x1p-21 * fabs(lse)) ||
+         FT_FAIL(error, FT_INVALID, "the LSE of " AT_FORMAT " is %.9g, not %.9g", AT(at), found, lse);
+}
+
+static bool check_coverage(const checker *check, ft_error *error) {
+  const workload *work = check->work;
+  for (size_t index = 0; index < work->rows; index++) {
+    const position at = position_of(&work->problem, index);
+    const uint16_t *out = workload_row(work, FT_OUT, at.batch, at.head, at.row);
+    bool finite = !work->problem.lse || !isnan(work->lse[index]);
+    for (int64_t i = 0; i < work->problem.value_dim; i++) finite &= isfinite(check->decoded[out[i]]) != 0;
+    if (!finite) return FT_FAIL(error, FT_INVALID, AT_FORMAT " is unwritten or not finite", AT(at));
+  }
+  size_t written = 0;
+  for (size_t i = 0; i < work->elements[FT_OUT]; i++) written += work->host[FT_OUT][i] != HALF_NAN;
+  return written == work->rows * (size_t)work->problem.value_dim ||
+         FT_FAIL(error, FT_INVALID, "memory between the rows of the output was overwritten");
+}
+
+// One row from each of several equal stretches, and always the first and the last.
+static bool check_sample(checker *check, double budget, accuracy *result, ft_error *error) {
+  const flasht_problem *problem = &check->work->problem;
+  const size_t rows = check->work->rows;
+  const double row_cost = (double)(problem->kv_length + 1) * (double)(problem->head_dim + 2 * problem->value_dim + 64);
+  const size_t samples = (size_t)fmin((double)rows, fmax(budget / row_cost, FEWEST_ROWS));
+  uint64_t state = rows;
+  for (size_t i = 0; i < samples; i++) {
+    const size_t first = i * rows / samples, end = (i + 1) * rows / samples;
+    size_t index = i == 0 ? 0 : first + next_random(&state) % (end - first);
+    if (end == rows) index = rows - 1;
+    if (!check_row(check, index, result, error)) return false;
+  }
+  result->rms_error = check->squared_reference > 0 ? sqrt(check->squared_error / check->squared_reference) : 0;
+  const double allowed = 2 * result->baseline_error + 1e-5;
+  return check->worst_excess <= allowed ||
+         FT_FAIL(error, FT_INVALID, AT_FORMAT " is off by %.3g beyond rounding, and the accuracy rule allows %.3g",
+                 AT(check->worst), check->worst_excess, allowed);
+}
+
+bool check_accuracy(const workload *work, double budget, accuracy *result, ft_error *error) {
+  *result = (accuracy){0};
+  const size_t keys = (size_t)work->problem.kv_length + 1;
+  checker *check = calloc(1, sizeof *check);
+  double *per_key = calloc(2 * keys, sizeof *per_key);
+  bool ok = (check && per_key) || FT_OUT_OF_MEMORY(error);
+  if (ok) {
+    check->work = work;
+    check->dots = per_key;
+    check->weights = per_key + keys;
+    for (size_t bits = 0; bits < FT_COUNT(check->decoded); bits++)
+      check->decoded[bits] = half_decode(work->problem.dtype, (uint16_t)bits);
+    ok = check_coverage(check, error) && check_sample(check, budget, result, error);
+  }
+  free(per_key);
+  free(check);
+  return ok;
+}

@@ -1,0 +1,34 @@
+// A problem together with its data, on the host and on the GPU.
+#ifndef FLASHT_WORKLOAD_H
+#define FLASHT_WORKLOAD_H
+
+#include "runtime/problem.h"
+
+typedef struct {
+  flasht_problem problem;  // resolved, and pointing at device memory
+  uint16_t *host[FT_TENSOR_COUNT];
+  size_t elements[FT_TENSOR_COUNT];  // gaps between rows included
+  float *lse;
+  size_t rows;
+  void *workspace;
+  size_t workspace_bytes;
+} workload;
+
+// Allocates for the sizes and strides of `shape`. Inputs are standard normal, and any gaps hold NaN.
+// Call free_workload whether or not this succeeds.
+bool create_workload(const flasht_problem *shape, uint64_t seed, workload *work, ft_error *error);
+void free_workload(workload *work);
+
+uint16_t *workload_row(const workload *work, ft_tensor_id id, int64_t batch, int64_t head, int64_t row);
+
+// Copies the inputs over, fills outputs and workspace with NaN, runs, and copies the results back.
+bool run_workload(workload *work, ft_error *error);
+
+// Only queues the kernel, after a run_workload.
+bool launch_workload(const workload *work, ft_error *error);
+
+bool check_status(flasht_status status, ft_error *error);
+
+uint64_t next_random(uint64_t *state);
+
+#endif

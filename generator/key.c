@@ -1,0 +1,60 @@
+#include "generator/key.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+static const char *const DTYPE_SPELLINGS[FT_DTYPE_COUNT][4] = {
+    [FT_FP16] = {"fp16", "float16", "half", "f16"},
+    [FT_BF16] = {"bf16", "bfloat16", "bfloat", "bfp16"},
+};
+
+static const char *const SHAPE_NAMES[FT_SHAPE_COUNT] = {"long", "short", "decode"};
+
+const char *ft_dtype_name(int dtype) { return DTYPE_SPELLINGS[dtype][0]; }
+
+ft_key_text ft_format_key(const ft_key *key) {
+  char value_dim[32] = "";
+  if (key->value_dim != key->head_dim) snprintf(value_dim, sizeof value_dim, " value_dim=%d", key->value_dim);
+  const bool shaped = key->shape != FT_SHAPE_LONG;
+  ft_key_text result;
+  snprintf(result.text, sizeof result.text, "arch=sm_%d dtype=%s head_dim=%d%s%s%s%s", key->arch,
+           ft_dtype_name(key->dtype), key->head_dim, value_dim, key->causal ? " causal=1" : "", shaped ? " shape=" : "",
+           shaped ? SHAPE_NAMES[key->shape] : "");
+  return result;
+}
+
+static const char *after_prefix(const char *text, const char *prefix) {
+  const size_t length = strlen(prefix);
+  return strncasecmp(text, prefix, length) == 0 ? text + length : text;
+}
+
+bool ft_parse_arch(const char *text, int *arch, ft_error *error) {
+  const char *digits = after_prefix(after_prefix(text, "sm"), "compute");
+  if (digits != text && (*digits == '_' || *digits == '-')) digits++;
+  char *end = NULL;
+  long number = isdigit((unsigned char)*digits) ? strtol(digits, &end, 10) : 0;
+  if (end && number < 100 && end[0] == '.' && isdigit((unsigned char)end[1])) {
+    number = number * 10 + (end[1] - '0');
+    end += 2;
+  }
+  if (!end || *after_prefix(end, "a") != '\0' || number < 20 || number > 999)
+    return FT_FAIL(error, FT_INVALID, "'%s' is not an architecture: write it as sm_90, 90 or 9.0", text);
+  *arch = (int)number;
+  return true;
+}
+
+bool ft_parse_dtype(const char *text, int *dtype, ft_error *error) {
+  for (*dtype = 0; *dtype < FT_DTYPE_COUNT; ++*dtype)
+    for (size_t i = 0; i < FT_COUNT(DTYPE_SPELLINGS[0]); i++)
+      if (strcasecmp(after_prefix(text, "torch."), DTYPE_SPELLINGS[*dtype][i]) == 0) return true;
+  return FT_FAIL(error, FT_UNSUPPORTED, "dtype '%s' is not supported: use fp16 or bf16", text);
+}
+
+bool ft_parse_shape(const char *text, int *shape, ft_error *error) {
+  for (*shape = 0; *shape < FT_SHAPE_COUNT; ++*shape)
+    if (strcasecmp(text, SHAPE_NAMES[*shape]) == 0) return true;
+  return FT_FAIL(error, FT_INVALID, "'%s' is not a shape class: use long, short or decode", text);
+}

@@ -1,0 +1,35 @@
+// A key says what a kernel computes. Lengths, batch size and head counts are never in it.
+#ifndef FLASHT_KEY_H
+#define FLASHT_KEY_H
+
+#include "generator/error.h"
+
+typedef enum { FT_FP16, FT_BF16, FT_DTYPE_COUNT } ft_dtype;
+
+// Only a preference: every kernel is right at every length.
+typedef enum { FT_SHAPE_LONG, FT_SHAPE_SHORT, FT_SHAPE_DECODE, FT_SHAPE_COUNT } ft_shape;
+
+// All ints, so that keys can be hashed and compared as bytes.
+typedef struct {
+  int arch;  // 90 for sm_90
+  int dtype;
+  int head_dim, value_dim;
+  int causal;
+  int shape;
+} ft_key;
+
+typedef struct {
+  char text[256];
+} ft_key_text;
+
+// name=value pairs, with defaults left out. Packs store this text, so its form never changes.
+ft_key_text ft_format_key(const ft_key *key);
+
+const char *ft_dtype_name(int dtype);
+
+// These take the spellings that people type, in either case.
+bool ft_parse_arch(const char *text, int *arch, ft_error *error);
+bool ft_parse_dtype(const char *text, int *dtype, ft_error *error);
+bool ft_parse_shape(const char *text, int *shape, ft_error *error);
+
+#endif

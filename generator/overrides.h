@@ -1,0 +1,18 @@
+// Schedule overrides, as text. Only the templates know what the names and values mean.
+#ifndef FLASHT_OVERRIDES_H
+#define FLASHT_OVERRIDES_H
+
+#include "generator/error.h"
+
+// Lower-case name=value pairs, sorted, with one space between them.
+typedef struct {
+  char text[1024];
+} ft_overrides;
+
+// Pairs are separated by commas or white space, and the last value of a name wins. `text` may be NULL.
+bool ft_parse_overrides(const char *text, ft_overrides *overrides, ft_error *error);
+
+// Whether each pair of `wanted` stands in `first` or in `second`.
+bool ft_pairs_within(const char *wanted, const char *first, const char *second);
+
+#endif

@@ -1,0 +1,122 @@
+#include "generator/render.h"
+
+#include <lauxlib.h>
+#include <lua.h>
+#include <lualib.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "generator/templates.h"
+
+typedef struct {
+  const ft_templates *templates;
+  const char *function, *key, *overrides;
+} request;
+
+static const ft_template *require_template(lua_State *lua, const char *name) {
+  const request *call = *(const request **)lua_getextraspace(lua);
+  const ft_template *file = ft_find_template(call->templates, name);
+  if (!file) luaL_error(lua, "there is no template %s", name);
+  return file;
+}
+
+static int read_template(lua_State *lua) {
+  const ft_template *file = require_template(lua, luaL_checkstring(lua, 1));
+  lua_pushlstring(lua, file->text, file->size);
+  return 1;
+}
+
+// Stands in for `require`, which would search the file system.
+static int require_module(lua_State *lua) {
+  static const char BYTE_ORDER_MARK[3] = "\xef\xbb\xbf";
+  const char *module = luaL_checkstring(lua, 1);
+  if (lua_getfield(lua, lua_upvalueindex(1), module) != LUA_TNIL) return 1;
+  const char *label = lua_pushfstring(lua, "@%s.lua", luaL_gsub(lua, module, ".", "/"));
+  const ft_template *file = require_template(lua, label + 1);
+  const size_t skip = strncmp(file->text, BYTE_ORDER_MARK, sizeof BYTE_ORDER_MARK) ? 0 : sizeof BYTE_ORDER_MARK;
+  if (luaL_loadbufferx(lua, file->text + skip, file->size - skip, label, "t") != LUA_OK) return lua_error(lua);
+  lua_call(lua, 0, 1);
+  lua_pushvalue(lua, -1);
+  lua_setfield(lua, lua_upvalueindex(1), module);
+  return 1;
+}
+
+static int refuse_global(lua_State *lua) { return luaL_error(lua, "'%s' is not declared", lua_tostring(lua, 2)); }
+
+static void open_sandbox(lua_State *lua) {
+  static const luaL_Reg LIBRARIES[] = {{LUA_GNAME, luaopen_base},
+                                       {LUA_STRLIBNAME, luaopen_string},
+                                       {LUA_TABLIBNAME, luaopen_table},
+                                       {LUA_MATHLIBNAME, luaopen_math}};
+  static const char *const REMOVED[] = {"dofile", "loadfile", "print"};
+  static const luaL_Reg STRICT[] = {{"__index", refuse_global}, {"__newindex", refuse_global}, {NULL, NULL}};
+  for (size_t i = 0; i < FT_COUNT(LIBRARIES); i++) luaL_requiref(lua, LIBRARIES[i].name, LIBRARIES[i].func, 1);
+  for (size_t i = 0; i < FT_COUNT(REMOVED); i++) {
+    lua_pushnil(lua);
+    lua_setglobal(lua, REMOVED[i]);
+  }
+  lua_register(lua, "read_template", read_template);
+  lua_newtable(lua);
+  lua_pushcclosure(lua, require_module, 1);
+  lua_setglobal(lua, "require");
+  lua_pushglobaltable(lua);
+  luaL_newlib(lua, STRICT);
+  lua_setmetatable(lua, -2);
+}
+
+// Returns the rendering's four strings, or four nils, and then the reason for a refusal.
+static int run_request(lua_State *lua) {
+  static const char *const FIELDS[] = {"text", "schedule", "record", "target"};
+  const request *call = *(const request **)lua_getextraspace(lua);
+  open_sandbox(lua);
+  lua_settop(lua, 0);
+  lua_getglobal(lua, "require");
+  lua_pushliteral(lua, "init");
+  lua_call(lua, 1, 1);
+  lua_getfield(lua, 1, call->function);
+  lua_pushstring(lua, call->key);
+  lua_pushstring(lua, call->overrides);
+  lua_call(lua, 2, 2);
+  for (size_t i = 0; i < FT_COUNT(FIELDS); i++) {
+    if (lua_isnil(lua, 2)) lua_pushnil(lua);
+    else lua_getfield(lua, 2, FIELDS[i]);
+  }
+  lua_pushvalue(lua, 3);
+  return (int)FT_COUNT(FIELDS) + 1;
+}
+
+static const char *string_at(lua_State *lua, int index) {
+  return lua_type(lua, index) == LUA_TSTRING ? lua_tostring(lua, index) : "";
+}
+
+static bool collect(lua_State *lua, ft_rendering *result, ft_error *error) {
+  lua_pushcfunction(lua, run_request);
+  if (lua_pcall(lua, 0, LUA_MULTRET, 0) != LUA_OK)
+    return FT_FAIL(error, FT_COMPILE, "template error: %s", string_at(lua, -1));
+  if (lua_isnil(lua, 1)) return FT_FAIL(error, FT_UNSUPPORTED, "%s", string_at(lua, -1));
+  *result = (ft_rendering){strdup(string_at(lua, 1)), strdup(string_at(lua, 2)), strdup(string_at(lua, 3)),
+                           strdup(string_at(lua, 4))};
+  if (result->text && result->schedule && result->record && result->target) return true;
+  ft_free_rendering(result);
+  return FT_OUT_OF_MEMORY(error);
+}
+
+bool ft_render(const char *function, const char *key, const char *overrides, ft_rendering *result, ft_error *error) {
+  *result = (ft_rendering){0};
+  const request call = {ft_get_templates(error), function, key, overrides};
+  if (!call.templates) return false;
+  lua_State *lua = luaL_newstate();
+  if (!lua) return FT_OUT_OF_MEMORY(error);
+  *(const request **)lua_getextraspace(lua) = &call;
+  const bool ok = collect(lua, result, error);
+  lua_close(lua);
+  return ok;
+}
+
+void ft_free_rendering(ft_rendering *rendering) {
+  free(rendering->text);
+  free(rendering->schedule);
+  free(rendering->record);
+  free(rendering->target);
+  *rendering = (ft_rendering){0};
+}

@@ -1,0 +1,130 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/flasht.h"
+#include "runtime/launch.h"
+#include "runtime/lookup.h"
+#include "runtime/packs.h"
+#include "runtime/settings.h"
+
+_Static_assert((int)FT_SYSTEM == (int)FLASHT_ERROR_SYSTEM, "ft_failure follows flasht_status");
+
+enum { WORKSPACE_ALIGNMENT = 16 };
+
+static _Thread_local ft_error last_error;
+
+static flasht_status finish(bool ok, const ft_error *error) {
+  if (ok) return FLASHT_OK;
+  last_error = *error;
+  return (flasht_status)error->kind;
+}
+
+// A call in progress: the problem is valid, its GPU is current, and its kernel is loaded.
+typedef struct {
+  flasht_problem problem;
+  const ft_device *device;
+  const ft_kernel *kernel;
+  bool pushed;
+} call;
+
+static bool choose_device(call *current, ft_error *error) {
+  current->device = ft_choose_device(current->problem.device, current->problem.q.data, error);
+  return current->device != NULL;
+}
+
+static bool enter(call *current, ft_error *error) {
+  if (!choose_device(current, error) || !ft_enter_device(current->device, &current->pushed, error)) return false;
+  const ft_key key = ft_key_of(&current->problem, current->device->arch);
+  current->kernel = ft_find_kernel(current->device, &key, current->problem.schedule, error);
+  return current->kernel != NULL;
+}
+
+flasht_status flasht_supported(const flasht_problem *problem) {
+  ft_error error;
+  call current = {0};
+  if (!ft_resolve_problem(problem, &current.problem, &error) || !choose_device(&current, &error))
+    return finish(false, &error);
+  const ft_key key = ft_key_of(&current.problem, current.device->arch);
+  return finish(ft_kernel_is_available(&key, current.problem.schedule, &error), &error);
+}
+
+static bool check_info(const flasht_kernel_info *info, ft_error *error) {
+  return !info || info->size >= offsetof(flasht_kernel_info, origin) + sizeof info->origin ||
+         FT_FAIL(error, FT_INVALID, "info.size is %zu: set it to sizeof(flasht_kernel_info)", info->size);
+}
+
+flasht_status flasht_prepare(const flasht_problem *problem, flasht_kernel_info *info) {
+  ft_error error;
+  call current = {0};
+  const bool ok =
+      check_info(info, &error) && ft_resolve_problem(problem, &current.problem, &error) && enter(&current, &error);
+  ft_leave_device(current.pushed);
+  if (ok && info) {
+    const ft_kernel *kernel = current.kernel;
+    const size_t known = info->size < sizeof *info ? info->size : sizeof *info;
+    const flasht_kernel_info result = {info->size, kernel->record.workspace_bytes, kernel->key, kernel->schedule,
+                                       kernel->origin};
+    memcpy(info, &result, known);
+  }
+  return finish(ok, &error);
+}
+
+static bool check_workspace(const call *current, void *workspace, size_t bytes, void *stream, ft_error *error) {
+  const size_t needed = current->kernel->record.workspace_bytes;
+  if (needed == 0) return true;
+  if (!workspace || bytes < needed)
+    return FT_FAIL(error, FT_INVALID, "the workspace has %zu bytes and needs %zu: flasht_prepare gives the size",
+                   workspace ? bytes : 0, needed);
+  if ((uintptr_t)workspace % WORKSPACE_ALIGNMENT != 0)
+    return FT_FAIL(error, FT_INVALID, "the workspace (%p) is not aligned to %d bytes", workspace, WORKSPACE_ALIGNMENT);
+  return ft_check_residence(current->device, "the workspace", workspace, stream, error);
+}
+
+static bool check_tensors(const call *current, void *stream, ft_error *error) {
+  const flasht_problem *problem = &current->problem;
+  for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
+    if (!ft_is_empty(problem, id) &&
+        !ft_check_residence(current->device, ft_tensor_names[id], ft_tensor_of(problem, id)->data, stream, error))
+      return false;
+  return !problem->lse || ft_check_residence(current->device, "lse", problem->lse, stream, error);
+}
+
+flasht_status flasht_forward(const flasht_problem *problem, void *workspace, size_t workspace_bytes, void *stream) {
+  ft_error error;
+  call current = {0};
+  if (!ft_resolve_problem(problem, &current.problem, &error)) return finish(false, &error);
+  if (ft_is_empty(&current.problem, FT_OUT)) return FLASHT_OK;
+  const bool ok = ft_require_pointers(&current.problem, &error) && enter(&current, &error) &&
+                  check_tensors(&current, stream, &error) &&
+                  check_workspace(&current, workspace, workspace_bytes, stream, &error) &&
+                  ft_launch_kernel(current.device, current.kernel, &current.problem, workspace, stream, &error);
+  ft_leave_device(current.pushed);
+  if (ok) ft_log(FT_LOG_CALLS, "ran %s from %s", current.kernel->key, current.kernel->origin);
+  return finish(ok, &error);
+}
+
+flasht_status flasht_add_pack(const char *path) {
+  ft_error error;
+  return finish(path ? ft_add_packs(path, &error) : FT_FAIL(&error, FT_INVALID, "the pack's path is NULL"), &error);
+}
+
+flasht_status flasht_add_pack_bytes(const void *data, size_t size) {
+  ft_error error;
+  if (!data || size > FT_PACK_MAX_BYTES)
+    return finish(FT_FAIL(&error, FT_INVALID, "the pack's data is NULL, or over 2,000 MiB"), &error);
+  const ft_bytes copy = {malloc(size + 1), size};
+  if (!copy.data) return finish(FT_OUT_OF_MEMORY(&error), &error);
+  memcpy(copy.data, data, size);
+  return finish(ft_add_pack_bytes(copy, &error), &error);
+}
+
+const char *flasht_last_error(void) { return last_error.message; }
+
+const char *flasht_status_name(flasht_status status) {
+  static const char *const NAMES[] = {"FLASHT_OK",           "FLASHT_ERROR_INVALID",   "FLASHT_ERROR_UNSUPPORTED",
+                                      "FLASHT_ERROR_DRIVER", "FLASHT_ERROR_NO_KERNEL", "FLASHT_ERROR_COMPILE",
+                                      "FLASHT_ERROR_PACK",   "FLASHT_ERROR_SYSTEM"};
+  return (size_t)status < FT_COUNT(NAMES) ? NAMES[status] : "unknown status";
+}
+
+const char *flasht_version(void) { return FLASHT_VERSION; }

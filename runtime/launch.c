@@ -1,0 +1,88 @@
+#include "runtime/launch.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "generated/params.h"
+#include "runtime/driver.h"
+
+enum {
+  ELEMENT_BYTES = 2,
+  FIRST_DRIVER_TO_CAPTURE_OVERLAP = 12030,
+};
+
+static ft_tensor_view view_of(const flasht_tensor *tensor) {
+  return (ft_tensor_view){(uintptr_t)tensor->data, ELEMENT_BYTES * tensor->batch_stride,
+                          ELEMENT_BYTES * tensor->row_stride, ELEMENT_BYTES * tensor->head_stride};
+}
+
+static ft_params params_of(const flasht_problem *problem, void *workspace) {
+  // Kernels multiply masked scores (minus infinity) by this, so it must not be 0.
+  const double scale_log2 = fmin(fmax(fabs(problem->scale) * M_LOG2E, FLT_TRUE_MIN), FLT_MAX);
+  const bool bottom_right = problem->causal == FLASHT_CAUSAL_BOTTOM_RIGHT;
+  return (ft_params){.q = view_of(&problem->q),
+                     .k = view_of(&problem->k),
+                     .v = view_of(&problem->v),
+                     .out = view_of(&problem->out),
+                     .lse = (uintptr_t)problem->lse,
+                     .workspace = (uintptr_t)workspace,
+                     .batch = (int32_t)problem->batch,
+                     .heads = (int32_t)problem->heads,
+                     .kv_heads = (int32_t)problem->kv_heads,
+                     .q_length = (int32_t)problem->q_length,
+                     .kv_length = (int32_t)problem->kv_length,
+                     .diagonal = bottom_right ? (int32_t)(problem->kv_length - problem->q_length) : 0,
+                     .scale = (float)problem->scale,
+                     .scale_log2 = (float)scale_log2};
+}
+
+static bool encode_map(const flasht_problem *problem, ft_tensor_id id, ft_box box, ft_tensor_map *map,
+                       ft_error *error) {
+  // A map cannot be empty, and kernels never load from an empty tensor.
+  if (box.rows == 0 || ft_is_empty(problem, id)) return true;
+  const ft_extent extent = ft_extent_of(problem, id);
+  const ft_tensor_view view = view_of(ft_tensor_of(problem, id));
+  const uint64_t sizes[] = {(uint64_t)extent.columns, (uint64_t)extent.rows, (uint64_t)extent.heads,
+                            (uint64_t)extent.batch};
+  const uint64_t strides[] = {(uint64_t)view.row_stride, (uint64_t)view.head_stride, (uint64_t)view.batch_stride};
+  const uint32_t sides[] = {box.columns, box.rows, 1, 1}, steps[] = {1, 1, 1, 1};
+  const int status = ft_cuda.cuTensorMapEncodeTiled(map, FT_CU_MAP_UINT16, FT_COUNT(sizes), view.address, sizes, strides,
+                                                    sides, steps, 0, FT_CU_MAP_SWIZZLE_128, FT_CU_MAP_PROMOTE_128, 0);
+  return ft_check_cuda(status, "describe a tensor to the copy engine", error);
+}
+
+static unsigned grid_size(const ft_launch *launch, const flasht_problem *problem, int sm_count) {
+  const int64_t blocks = (problem->q_length + launch->block_m - 1) / launch->block_m * problem->heads * problem->batch;
+  switch (launch->grid) {
+    case FT_GRID_PERSISTENT:
+      return (unsigned)(blocks < sm_count ? blocks : sm_count);
+    case FT_GRID_ONE_IF_QUEUED:
+      return blocks > sm_count;
+  }
+  return 0;
+}
+
+bool ft_launch_kernel(const ft_device *device, const ft_kernel *kernel, const flasht_problem *problem, void *workspace,
+                      void *stream, ft_error *error) {
+  ft_params params = params_of(problem, workspace);
+  ft_tensor_map *const maps[FT_MAPPED_TENSORS] = {&params.q_map, &params.k_map, &params.v_map};
+  for (int id = 0; id < FT_MAPPED_TENSORS; id++)
+    if (!encode_map(problem, (ft_tensor_id)id, kernel->record.boxes[id], maps[id], error)) return false;
+
+  for (int i = 0; i < kernel->record.launch_count; i++) {
+    const ft_launch *launch = &kernel->record.launches[i];
+    ft_launch_attribute overlap = {FT_CU_LAUNCH_OVERLAP, {1}};
+    const ft_launch_config config = {
+        .grid = {grid_size(launch, problem, device->sm_count), 1, 1},
+        .block = {launch->threads, 1, 1},
+        .shared_bytes = launch->shared_bytes,
+        .stream = stream,
+        .attributes = &overlap,
+        .attribute_count = launch->overlap && ft_cuda.version >= FIRST_DRIVER_TO_CAPTURE_OVERLAP};
+    void *arguments[] = {&params};  // the driver copies as much of it as this kernel declares
+    if (config.grid[0] > 0 && !ft_check_cuda(ft_cuda.cuLaunchKernelEx(&config, kernel->entry_points[i], arguments, NULL),
+                                             "launch the kernel", error))
+      return false;
+  }
+  return true;
+}

@@ -1,0 +1,100 @@
+#include "runtime/record.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "generated/params.h"
+
+enum { MAX_FIELDS = 16 };
+
+// "kind name=value ...". Reading a field strikes it out, so those left over are unknown.
+typedef struct {
+  char text[512];
+  const char *kind;
+  const char *fields[MAX_FIELDS];
+  bool valid;
+} line;
+
+static void split_line(const char *text, size_t length, line *result) {
+  *result = (line){.valid = length < sizeof result->text};
+  if (result->valid) memcpy(result->text, text, length);
+  char *rest = result->text;
+  result->kind = strsep(&rest, " ");
+  for (int i = 0; i < MAX_FIELDS; i++) result->fields[i] = strsep(&rest, " ");
+  result->valid &= rest == NULL;
+}
+
+static const char *take_text(line *from, const char *name) {
+  const size_t length = strlen(name);
+  for (int i = 0; i < MAX_FIELDS; i++) {
+    const char *field = from->fields[i];
+    if (field && strncmp(field, name, length) == 0 && field[length] == '=') {
+      from->fields[i] = NULL;
+      return field + length + 1;
+    }
+  }
+  return "";
+}
+
+// An absent field reads as 0.
+static uint32_t take_number(line *from, const char *name, uint32_t least, uint32_t most) {
+  char *end = NULL;
+  const unsigned long number = strtoul(take_text(from, name), &end, 10);
+  from->valid &= *end == '\0' && number >= least && number <= most;
+  return (uint32_t)number;
+}
+
+static int take_choice(line *from, const char *name, const char *const *choices, int count) {
+  const char *text = take_text(from, name);
+  for (int i = 0; i < count; i++)
+    if (strcmp(text, choices[i]) == 0) return i;
+  from->valid = false;
+  return 0;
+}
+
+static void read_launch(line *from, ft_launch *launch) {
+  static const char *const GRIDS[] = {[FT_GRID_PERSISTENT] = "persistent", [FT_GRID_ONE_IF_QUEUED] = "one_if_queued"};
+  const int length = snprintf(launch->entry, sizeof launch->entry, "%s", take_text(from, "entry"));
+  from->valid &= length > 0 && (size_t)length < sizeof launch->entry;
+  launch->grid = (ft_grid_rule)take_choice(from, "grid", GRIDS, FT_COUNT(GRIDS));
+  launch->block_m = take_number(from, "block_m", 16, 1024);
+  launch->threads = take_number(from, "threads", 1, 1024);
+  launch->shared_bytes = take_number(from, "shared", 0, 1 << 20);
+  launch->overlap = take_number(from, "overlap", 0, 1);
+}
+
+static bool read_line(line *from, ft_record *record) {
+  static const char *const WORKSPACE_RULES[] = {"fixed"};
+  if (strcmp(from->kind, "params") == 0) {
+    take_number(from, "bytes", 1, FT_PARAMS_BYTES);
+  } else if (strcmp(from->kind, "map") == 0) {
+    ft_box *box = &record->boxes[take_choice(from, "tensor", ft_tensor_names, FT_MAPPED_TENSORS)];
+    box->columns = take_number(from, "columns", 8, 64);
+    box->rows = take_number(from, "rows", 1, 256);
+    take_number(from, "swizzle", 128, 128);
+  } else if (strcmp(from->kind, "workspace") == 0) {
+    take_choice(from, "rule", WORKSPACE_RULES, FT_COUNT(WORKSPACE_RULES));
+    record->workspace_bytes = take_number(from, "bytes", 0, INT32_MAX);
+  } else if (strcmp(from->kind, "launch") == 0 && record->launch_count < FT_MAX_LAUNCHES) {
+    read_launch(from, &record->launches[record->launch_count++]);
+  } else {
+    return false;
+  }
+  for (int i = 0; i < MAX_FIELDS; i++) from->valid &= from->fields[i] == NULL;
+  return from->valid;
+}
+
+bool ft_parse_record(const char *text, ft_record *record, ft_error *error) {
+  *record = (ft_record){0};
+  while (*(text += strspn(text, "\n"))) {
+    const size_t length = strcspn(text, "\n");
+    line next;
+    split_line(text, length, &next);
+    if (!read_line(&next, record))
+      return FT_FAIL(error, FT_PACK, "FlashT %s cannot follow the launch record '%.*s': upgrade, or rebuild the pack",
+                     FLASHT_VERSION, (int)length, text);
+    text += length;
+  }
+  return record->launch_count > 0 || FT_FAIL(error, FT_PACK, "a launch record is empty: rebuild the pack");
+}
