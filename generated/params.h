@@ -18,6 +18,7 @@ typedef struct {
   ft_tensor_map q_map;
   ft_tensor_map k_map;
   ft_tensor_map v_map;
+  ft_tensor_map out_map;
   ft_tensor_view q;
   ft_tensor_view k;
   ft_tensor_view v;
@@ -34,24 +35,25 @@ typedef struct {
   float scale_log2;  // |scale| x log2(e), never 0 or infinite
 } ft_params;
 
-enum { FT_PARAMS_BYTES = 560 };
+enum { FT_PARAMS_BYTES = 688 };
 
 _Static_assert(offsetof(ft_params, q_map) == 0, "kernels read q_map here");
 _Static_assert(offsetof(ft_params, k_map) == 128, "kernels read k_map here");
 _Static_assert(offsetof(ft_params, v_map) == 256, "kernels read v_map here");
-_Static_assert(offsetof(ft_params, q) == 384, "kernels read q here");
-_Static_assert(offsetof(ft_params, k) == 416, "kernels read k here");
-_Static_assert(offsetof(ft_params, v) == 448, "kernels read v here");
-_Static_assert(offsetof(ft_params, out) == 480, "kernels read out here");
-_Static_assert(offsetof(ft_params, lse) == 512, "kernels read lse here");
-_Static_assert(offsetof(ft_params, workspace) == 520, "kernels read workspace here");
-_Static_assert(offsetof(ft_params, batch) == 528, "kernels read batch here");
-_Static_assert(offsetof(ft_params, heads) == 532, "kernels read heads here");
-_Static_assert(offsetof(ft_params, kv_heads) == 536, "kernels read kv_heads here");
-_Static_assert(offsetof(ft_params, q_length) == 540, "kernels read q_length here");
-_Static_assert(offsetof(ft_params, kv_length) == 544, "kernels read kv_length here");
-_Static_assert(offsetof(ft_params, diagonal) == 548, "kernels read diagonal here");
-_Static_assert(offsetof(ft_params, scale) == 552, "kernels read scale here");
-_Static_assert(offsetof(ft_params, scale_log2) == 556, "kernels read scale_log2 here");
+_Static_assert(offsetof(ft_params, out_map) == 384, "kernels read out_map here");
+_Static_assert(offsetof(ft_params, q) == 512, "kernels read q here");
+_Static_assert(offsetof(ft_params, k) == 544, "kernels read k here");
+_Static_assert(offsetof(ft_params, v) == 576, "kernels read v here");
+_Static_assert(offsetof(ft_params, out) == 608, "kernels read out here");
+_Static_assert(offsetof(ft_params, lse) == 640, "kernels read lse here");
+_Static_assert(offsetof(ft_params, workspace) == 648, "kernels read workspace here");
+_Static_assert(offsetof(ft_params, batch) == 656, "kernels read batch here");
+_Static_assert(offsetof(ft_params, heads) == 660, "kernels read heads here");
+_Static_assert(offsetof(ft_params, kv_heads) == 664, "kernels read kv_heads here");
+_Static_assert(offsetof(ft_params, q_length) == 668, "kernels read q_length here");
+_Static_assert(offsetof(ft_params, kv_length) == 672, "kernels read kv_length here");
+_Static_assert(offsetof(ft_params, diagonal) == 676, "kernels read diagonal here");
+_Static_assert(offsetof(ft_params, scale) == 680, "kernels read scale here");
+_Static_assert(offsetof(ft_params, scale_log2) == 684, "kernels read scale_log2 here");
 
 #endif

@@ -65,8 +65,8 @@ static unsigned grid_size(const ft_launch *launch, const flasht_problem *problem
 bool ft_launch_kernel(const ft_device *device, const ft_kernel *kernel, const flasht_problem *problem, void *workspace,
                       void *stream, ft_error *error) {
   ft_params params = params_of(problem, workspace);
-  ft_tensor_map *const maps[FT_MAPPED_TENSORS] = {&params.q_map, &params.k_map, &params.v_map};
-  for (int id = 0; id < FT_MAPPED_TENSORS; id++)
+  ft_tensor_map *const maps[FT_TENSOR_COUNT] = {&params.q_map, &params.k_map, &params.v_map, &params.out_map};
+  for (int id = 0; id < FT_TENSOR_COUNT; id++)
     if (!encode_map(problem, (ft_tensor_id)id, kernel->record.boxes[id], maps[id], error)) return false;
 
   for (int i = 0; i < kernel->record.launch_count; i++) {

@@ -75,13 +75,14 @@ bool ft_add_pack_bytes(ft_bytes file, ft_error *error) {
 bool ft_search_packs(const char *key, const char *overrides, const char *templates, ft_match *match, ft_error *error) {
   *match = (ft_match){0};
   if (!add_environment_packs(error)) return false;
-  for (const node *at = first; at && !match->entry; at = at->next) {
+  for (const node *at = first; at; at = at->next) {
     const ft_entry *entry = at->pack.entries + ft_seek_key(&at->pack, key);
     for (; entry < at->pack.entries + at->pack.entry_count && strcmp(entry->text[FT_KEY], key) == 0; entry++) {
       if (templates && strcmp(entry->text[FT_TEMPLATES], templates) != 0) continue;
-      if (strcmp(entry->text[FT_OVERRIDES], overrides) == 0 ||
-          (!match->entry && ft_pairs_within(overrides, entry->text[FT_OVERRIDES], entry->text[FT_SCHEDULE])))
+      const bool exact = strcmp(entry->text[FT_OVERRIDES], overrides) == 0;
+      if (exact || (!match->entry && ft_pairs_within(overrides, entry->text[FT_OVERRIDES], entry->text[FT_SCHEDULE])))
         *match = (ft_match){&at->pack, entry};
+      if (exact) return true;
     }
   }
   return true;

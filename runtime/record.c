@@ -69,7 +69,7 @@ static bool read_line(line *from, ft_record *record) {
   if (strcmp(from->kind, "params") == 0) {
     take_number(from, "bytes", 1, FT_PARAMS_BYTES);
   } else if (strcmp(from->kind, "map") == 0) {
-    ft_box *box = &record->boxes[take_choice(from, "tensor", ft_tensor_names, FT_MAPPED_TENSORS)];
+    ft_box *box = &record->boxes[take_choice(from, "tensor", ft_tensor_names, FT_TENSOR_COUNT)];
     box->columns = take_number(from, "columns", 8, 64);
     box->rows = take_number(from, "rows", 1, 256);
     take_number(from, "swizzle", 128, 128);

@@ -6,7 +6,7 @@
 
 #include "runtime/problem.h"
 
-enum { FT_MAX_LAUNCHES = 4, FT_MAPPED_TENSORS = FT_V + 1 };
+enum { FT_MAX_LAUNCHES = 4 };
 
 // Packs depend on these rules: one may be added, but none may change its meaning.
 typedef enum {
@@ -27,7 +27,7 @@ typedef struct {
 
 typedef struct {
   uint32_t workspace_bytes;
-  ft_box boxes[FT_MAPPED_TENSORS];
+  ft_box boxes[FT_TENSOR_COUNT];
   ft_launch launches[FT_MAX_LAUNCHES];
   int launch_count;
 } ft_record;

@@ -21,6 +21,7 @@ local DECLARED = {
   { "q_map", "map" },
   { "k_map", "map" },
   { "v_map", "map" },
+  { "out_map", "map" },
   { "q", "tensor" },
   { "k", "tensor" },
   { "v", "tensor" },

@@ -1,9 +1,10 @@
--- Schedules that measured fastest. A key with no row gets one derived from the budgets.
+-- Schedules that measured faster than the one derived from the budgets.
 local tuning = {}
 
 -- Rows are "arch head_dim value_dim mask shape" and serve both 16-bit types. Measured on an H100.
 ---@type table<string, string>
 local ROWS = {
+  ["sm_90 64 64 full long"] = "block_m=192 block_n=128 stages=3 q_stages=1 q_registers=0 turns=both",
 }
 
 ---@param key Key

@@ -1,7 +1,7 @@
 // ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
 
 constexpr Format FORMAT = ${key.dtype:upper()};
-constexpr int HEAD_DIM = ${key.head_dim}, VALUE_DIM = ${key.value_dim};
+[[maybe_unused]] constexpr int HEAD_DIM = ${key.head_dim}, VALUE_DIM = ${key.value_dim};
 constexpr int BLOCK_M = ${schedule.block_m};  // query rows in a block
 constexpr int BLOCK_N = ${schedule.block_n};  // keys in a tile
 

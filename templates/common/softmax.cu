@@ -114,7 +114,8 @@ struct Softmax {
 @end
 
   static DEVICE void pack(const Scores &scores, Weights &weights) {
-    UNROLL for (int i = 0; i < Weights::SIZE; i++) weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
+    UNROLL for (int i = 0; i < Weights::SIZE; i++)
+      weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
   }
 @if frozen and key.dtype == "fp16" then
 
@@ -171,8 +172,8 @@ struct Softmax {
   }
 @if frozen then
 
-  DEVICE bool held(const Params &params, float row_sum, int half) const {
-    return row_sum < 0x1p100f && !is_huge(shift_for(params, origin(half)));
+  DEVICE bool held(const Params &params, PerRow sums) const {
+    return (sums.at[0] + sums.at[1] < 0x1p100f) & !is_huge(shift_for(params, fmaxf(fabsf(origin(0)), fabsf(origin(1)))));
   }
 @end
 };

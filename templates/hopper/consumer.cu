@@ -3,8 +3,7 @@
 // ---- Consumers: each warpgroup computes 64 rows of every block ----
 
 enum Step {
-  START,   // a block's first tile, with nothing in flight
-  BRIDGE,  // a block's first tile, overlapped with the end of the block before
+  FIRST,   // a block's first tile, which overlaps the end of the block before
   EDGE,    // a tile that may need the mask, or the exact softmax
   STEADY,
 };
@@ -39,30 +38,39 @@ struct Consumer {
   DEVICE void await_output() {
     wgmma_wait<0>();
     pin(output.at), pin(weights.at);
-    v.release();
   }
 
+  // This warp's share of the oldest ticket. Reading it again saves holding it in registers.
   DEVICE Block unfinished_rows() const {
     const Block block = unfinished.read().block;
-    return {block.batch, block.head, block.row + warp_row};
+    return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row) + warp_row};
   }
 
   DEVICE void finish_block(const Softmax &finished) {
-    const u32 staging = shared_base() + ${layout.at.staging} + warp_row / 16 * STAGING_BYTES;
 @if frozen then
     const bool exact = unfinished.read().order == COMPUTE_EXACTLY;
-    if (!store_rows(params, unfinished_rows(), finished, output, staging) && !exact) shared_store_word(unfinished.failure_flag(), 1);
+    if (exact) tma_await_stores();  // the failed attempt must land first
+    const bool trusted = store_rows(params, unfinished_rows(), finished, output);
+    if (!trusted && !exact) shared_store_word(unfinished.failure_flag(), 1);
     warp_sync();
 @else
-    store_rows(params, unfinished_rows(), finished, output, staging);
+    store_rows(params, unfinished_rows(), finished, output);
 @end
     unfinished.release();
   }
 
-  // The scores and softmax of one tile, overlapped with P V for the tile before.
-  template <Step STEP> DEVICE void step(int row, int tile) {
-    constexpr bool FIRST = STEP == START || STEP == BRIDGE, OVERLAPS = STEP != START;
-    if (FIRST) {
+  // Ends a block when there is no next tile to overlap it with.
+  DEVICE void drain() {
+    start_output();
+    wgmma_commit();
+    await_output();
+    v.release();
+    finish_block(softmax);
+  }
+
+  // The scores and softmax of one tile, overlapped with P V for the tile before, if that is in flight.
+  template <Step STEP> DEVICE void step(int row, int tile, bool in_flight = true) {
+    if (STEP == FIRST) {
       q.await_full();
 @if layout.q_register_steps > 0 then
       query.load(q, warp_row);
@@ -75,31 +83,34 @@ struct Consumer {
     await_turn();
 @end
     query.issue_scores(scores, q, k, group);
+    wgmma_commit();
 @if turns == "scores" then
     end_turn();
 @end
-    if (OVERLAPS) start_output();
+    if (in_flight) start_output();
+    wgmma_commit();  // even if empty: ptxas serializes the products when a wait's count depends on a branch
 @if turns == "both" then
     end_turn();
 @end
 
-    wgmma_wait<OVERLAPS>();
+    wgmma_wait<1>();
     pin(scores.at);
     k.release();
-    if (${layout.q_register_steps == layout.q_steps and "FIRST" or "tile == 0"}) q.release();
+    if (${layout.q_register_steps == layout.q_steps and "STEP == FIRST" or "tile == 0"}) q.release();
 
     const Softmax finished = softmax;
     if (STEP != STEADY) mask_scores(params, scores, row, tile);
-    const Decay decay = STEP == STEADY ? softmax.steady_step(params, scores) : softmax.exact_step<FIRST>(params, scores);
+    const Decay decay = STEP == STEADY ? softmax.steady_step(params, scores) : softmax.exact_step<STEP == FIRST>(params, scores);
     pin(scores.at);
 
     // Waiting for the next K here ends the basic block; ptxas would otherwise lift the wait below over the softmax.
     if (tile > 0) k.await_full();
-    if (OVERLAPS) await_output();
-    if (STEP == BRIDGE) finish_block(finished);
+    await_output();
+    if (in_flight) v.release();
     softmax.finish_step<STEP == STEADY>(params, decay, scores, weights, output);
     pin(weights.at), pin(output.at);
-    accumulate = !FIRST;
+    if (STEP == FIRST && in_flight) finish_block(finished);
+    accumulate = STEP != FIRST;
   }
 
   DEVICE void run() {
@@ -111,18 +122,14 @@ struct Consumer {
       tickets.await_full();
       const Ticket ticket = tickets.read();
       const int block_row = warp_uniform(ticket.block.row), order = warp_uniform(ticket.order), row = block_row + warp_row;
-@if schedule.x & 8 == 0 then
       const KeyTiles tiles = key_tiles(params, block_row + 64 * group, 64);
-@else
-      const KeyTiles tiles = key_tiles(params, block_row, BLOCK_M);
-@end
       const int unseen = key_tiles(params, block_row, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
 
 @if turns ~= "off" then
       if (unseen > 0) await_turn(), end_turn();
 @end
       if (in_flight && (unseen > 0 || tiles.count == 0)) {
-        start_output(), await_output(), finish_block(softmax);
+        drain();
         in_flight = false;
       }
       if (order == STOP) return;
@@ -135,14 +142,12 @@ struct Consumer {
       if (tiles.count == 0) {
         if (unseen > 0) q.skip();
         store_rows_without_keys(params, unfinished_rows());
-        warp_sync();
         unfinished.release();
         continue;
       }
 
       int tile = tiles.count - 1;
-      if (in_flight) step<BRIDGE>(row, tile);
-      else step<START>(row, tile);
+      step<FIRST>(row, tile, in_flight);
       const int steady = ${frozen and "order == COMPUTE_EXACTLY ? 0 : " or ""}tiles.steady;
       ROLLED for (tile--; tile >= steady; tile--) step<EDGE>(row, tile);
       ROLLED for (; tile >= 0; tile--) step<STEADY>(row, tile);

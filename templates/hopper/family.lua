@@ -20,43 +20,52 @@ local FIELDS = {
   { name = "turns", choices = { "off", "scores", "both" }, meaning = "products that a warpgroup issues in its turn" },
   { name = "deal", choices = { "static", "dynamic" }, meaning = "blocks go to CTAs in rotation, or from a counter" },
   { name = "l2_mib", least = 1, most = 64, meaning = "K and V that causal blocks keep in L2 together" },
-  { name = "x", least = 0, most = 255, meaning = "experiments" },
 }
 
--- Below these tile widths, a further warpgroup costs more than it hides.
-local NARROWEST_TILE = { [192] = 96 }
+---Tile sizes, the preferred first. Narrow heads are bound by the softmax, and want more warpgroups to hide it.
+---@param key Key
+---@return integer[][]
+local function tile_sizes(key)
+  if key.shape == "decode" then
+    return { { 64, 128 }, { 64, 64 }, { 64, 32 }, { 64, 16 } }
+  end
+  local sizes = { { 128, 128 }, { 128, 64 }, { 128, 32 }, { 128, 16 }, { 64, 16 } }
+  if key.head_dim + key.value_dim <= 224 then
+    table.insert(sizes, 1, { 192, 64 })
+    table.insert(sizes, 1, { 256, 64 })
+  end
+  return sizes
+end
 
 ---@param key Key
 ---@param overrides Schedule
 ---@return Schedule[]
 local function candidates(key, overrides)
-  local whole_q = (key.head_dim + 15) // 16 * 16
-  local defaults = {
-    family = "hopper",
-    max = "frozen",
-    row_sum = "tensor",
-    exp2_poly = 0,
-    turns = "both",
-    deal = key.causal and "dynamic" or "static",
-    l2_mib = 16,
-    x = 0,
-  }
-  local axes = {
-    { "block_m", key.shape == "decode" and { 64 } or { 192, 128 } },
-    { "block_n", { 128, 112, 96, 80, 64, 48, 32, 16 } },
-    { "stages", { 3, 2 } },
-    { "q_registers", { whole_q, 0 } },
-    { "q_stages", { 1 } },
-  }
-  for _, axis in ipairs(axes) do
-    axis[2] = overrides[axis[1]] and { overrides[axis[1]] } or axis[2]
-  end
   local list = {}
-  for _, tiles in ipairs(schedules.combinations(axes)) do
-    if overrides.block_m or tiles.block_n >= (NARROWEST_TILE[tiles.block_m] or 0) then
-      list[#list + 1] = schedules.merge(defaults, tiles)
+  for _, size in ipairs(tile_sizes(key)) do
+    local block_m, block_n = overrides.block_m or size[1], overrides.block_n or size[2]
+    local crowded = block_m > 128
+    local fixed = {
+      family = "hopper",
+      block_m = block_m,
+      block_n = block_n,
+      max = "frozen",
+      row_sum = "tensor",
+      exp2_poly = 0,
+      turns = crowded and "off" or "both",
+      deal = key.causal and "dynamic" or "static",
+      l2_mib = 16,
+    }
+    for _, buffers in ipairs(schedules.combinations({
+      { "stages", block_n > 64 and { 3, 2 } or { 8, 4, 3, 2 } },
+      { "q_registers", { (key.head_dim + 15) // 16 * 16, 0 } },
+      { "q_stages", { block_m == 256 and 2 or 1, 1 } },
+    })) do
+      list[#list + 1] = schedules.merge(fixed, buffers)
     end
   end
+  -- What fits only with a single stage is slow, but possible.
+  list[#list + 1] = schedules.merge(list[#list], { stages = 1 })
   return list
 end
 

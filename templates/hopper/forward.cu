@@ -1,5 +1,5 @@
-@for _, part in ipairs({ "common/fragments", "common/blocks", "common/mask", "common/softmax", "common/epilogue",
-@                        "hopper/pipeline", "hopper/producers", "hopper/products", "hopper/consumer" }) do
+@for _, part in ipairs({ "common/fragments", "common/blocks", "common/mask", "common/softmax", "hopper/writer",
+@                        "common/epilogue", "hopper/pipeline", "hopper/producers", "hopper/products", "hopper/consumer" }) do
 ${include(part .. ".cu")}
 
 @end
@@ -16,7 +16,10 @@ KERNEL(32) void flasht_prepare(ARGUMENT(Params) params) {
 // Persistent: one CTA for each SM. Warpgroup 0 produces, the others consume.
 KERNEL(THREADS) void ${symbol}(ARGUMENT(Params) params) {
   const int warp = warp_uniform(thread_index() / 32);
-  if (thread_index() == 32) prefetch_tensor_map(params.q_map), prefetch_tensor_map(params.k_map), prefetch_tensor_map(params.v_map);
+  if (thread_index() == 32) {
+    prefetch_tensor_map(params.q_map), prefetch_tensor_map(params.k_map);
+    prefetch_tensor_map(params.v_map), prefetch_tensor_map(params.out_map);
+  }
   init_shared_memory();
   let_next_kernel_start();
   await_previous_kernel();
@@ -32,5 +35,6 @@ KERNEL(THREADS) void ${symbol}(ARGUMENT(Params) params) {
     grow_registers<${layout.split.consumer}>();
 @end
     Consumer(params, warp - 4).run();
+    tma_await_buffers();
   }
 }

@@ -116,16 +116,16 @@ local function launch_record(layout, key, schedule)
   local function add(format, ...)
     record[#record + 1] = format:format(...)
   end
-  for _, map in ipairs({ { "q", schedule.block_m }, { "k", schedule.block_n }, { "v", schedule.block_n } }) do
+  local maps = { { "q", schedule.block_m }, { "k", schedule.block_n }, { "v", schedule.block_n }, { "out", 16 } }
+  for _, map in ipairs(maps) do
     add("map tensor=%s columns=%d rows=%d swizzle=%d", map[1], CHUNK_COLUMNS, map[2], ROW_BYTES)
   end
-  local overlap = schedule.x & 1 == 0 and 1 or 0
   if schedule.deal == "dynamic" then
     add("workspace rule=fixed bytes=16")
-    add("launch entry=flasht_prepare grid=one_if_queued block_m=%d threads=32 overlap=%d", schedule.block_m, overlap)
+    add("launch entry=flasht_prepare grid=one_if_queued block_m=%d threads=32 overlap=1", schedule.block_m)
   end
-  add("launch entry=%s grid=persistent block_m=%d threads=%d shared=%d overlap=%d",
-    keys.symbol(key), schedule.block_m, layout.threads, layout.shared.used, overlap)
+  add("launch entry=%s grid=persistent block_m=%d threads=%d shared=%d overlap=1",
+    keys.symbol(key), schedule.block_m, layout.threads, layout.shared.used)
   return record
 end
 
@@ -165,6 +165,5 @@ end
 return function(key, schedule, chip)
   -- One wide product beats two narrow ones, where its larger block of ones fits.
   local worth_interleaving = schedule.row_sum == "ones" and divide_up(key.value_dim, CHUNK_COLUMNS) == 2
-    and schedule.x & 2 == 0
   return worth_interleaving and refusal.catch(place, key, schedule, chip, true) or place(key, schedule, chip, false)
 end

@@ -45,11 +45,14 @@ DEVICE void deal_blocks(const Params &params) {
 @end
     tickets.post(ticket);
     if (ticket.order == STOP) return;
-@if schedule.x & 4 ~= 0 then
-    if (key_tiles(params, ticket.block.row, BLOCK_M).count > 0)
-      UNROLL for (int column = 0; column < HEAD_DIM; column += 64) tma_prefetch(params.q_map, column, ticket.block.row, ticket.block.head, ticket.block.batch);
+    const Block block = ticket.block;
+    if (key_tiles(params, block.row, BLOCK_M).count == 0) continue;
+@if schedule.q_stages == 1 and layout.q_register_steps < layout.q_steps then
+    // Q's buffer is busy until the current block ends. Meanwhile the next can get as far as L2.
+    UNROLL for (int column = 0; column < HEAD_DIM; column += 64)
+      tma_prefetch(params.q_map, column, block.row, block.head, block.batch);
 @end
-    if (key_tiles(params, ticket.block.row, BLOCK_M).count > 0) q.load(params.q_map, ticket.block);
+    q.load(params.q_map, block);
   }
 }
 

@@ -46,7 +46,6 @@ struct Query {
     UNROLL for (int step = ${math.max(held, 1)}; step < ${layout.q_steps}; step++)
       ${qk("shared")}(scores.at, rows.descriptor(step_offset<QRing>(step)), keys.descriptor(step_offset<KRing>(step)), true);
 @end
-    wgmma_commit();
   }
 };
 
@@ -74,5 +73,4 @@ DEVICE void issue_output(Output &output, const Weights &weights, const VRing &v,
     ${ptx:wgmma({ format = key.dtype, columns = product.columns, a = "registers", b = "N_MAJOR" })}(
         output.at + ${product.first // 2}, weights.at + 4 * step, ${operand}, accumulate || step > 0);
 @end
-  wgmma_commit();
 }
