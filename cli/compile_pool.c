@@ -38,7 +38,8 @@ static _Noreturn void compile_in_child(ft_build *build, mailbox *result) {
 }
 
 static bool start(worker *slot, ft_build *build, ft_error *error) {
-  mailbox *result = mmap(NULL, sizeof *result, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  mailbox *result =
+      mmap(NULL, sizeof *result, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (result == MAP_FAILED) return FT_OUT_OF_MEMORY(error);
   ft_set_error(&result->error, FT_COMPILE, "the compiler was killed; if memory is short, lower --jobs");
   const pid_t process = fork();

@@ -81,7 +81,8 @@ static void report_cache(const char *directory) {
 static bool report_compiler(const ft_settings *settings) {
   ft_error error;
   const ft_templates *templates = ft_get_templates(&error);
-  if (templates) REPORT("templates", "%s, %s", templates->directory ? templates->directory : "built in", templates->digest);
+  if (templates)
+    REPORT("templates", "%s, %s", templates->directory ? templates->directory : "built in", templates->digest);
   else report_problem("templates", &error);
   report_cache(settings->cache_directory);
   const ft_nvrtc *nvrtc = ft_get_nvrtc(&error);

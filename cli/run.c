@@ -36,7 +36,8 @@ static bool prepare(const options *given, const flasht_problem *problem, ft_erro
   const ft_device *device = open_gpu(FLASHT_AUTO, error);
   if (!device) return false;
   if (given->archs.count && given->archs.values[0] != device->arch)
-    return FT_FAIL(error, FT_UNSUPPORTED, "--arch is sm_%d, and the GPU is sm_%d", given->archs.values[0], device->arch);
+    return FT_FAIL(error, FT_UNSUPPORTED, "--arch is sm_%d, and the GPU is sm_%d", given->archs.values[0],
+                   device->arch);
   flasht_kernel_info info = {.size = sizeof info};
   const double start = seconds_now();
   if (!check_status(flasht_prepare(problem, &info), error)) return false;

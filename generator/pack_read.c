@@ -147,7 +147,9 @@ uint32_t ft_seek_key(const ft_pack *pack, const char *key) {
   return low;
 }
 
-static bool spans_fit(uint64_t offset, uint64_t length, size_t size) { return offset <= size && length <= size - offset; }
+static bool spans_fit(uint64_t offset, uint64_t length, size_t size) {
+  return offset <= size && length <= size - offset;
+}
 
 // The driver takes no length, and believes whatever offsets the ELF file holds.
 static bool is_whole_elf(ft_bytes cubin) {

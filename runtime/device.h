@@ -12,7 +12,8 @@ typedef struct {
   int sm_count;
 } ft_device;
 
-// Loads the driver if need be. A negative `ordinal` means the GPU that holds `hint`, or else the current one, or else 0.
+// Loads the driver if need be. A negative `ordinal` means the GPU that holds `hint`, or else the current one, or else
+// 0.
 const ft_device *ft_choose_device(int64_t ordinal, const void *hint, ft_error *error);
 
 void *ft_primary_context(const ft_device *device, ft_error *error);

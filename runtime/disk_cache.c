@@ -45,10 +45,12 @@ static cache_path note_path(const char *directory) {
 static bool read_note(const char *directory, compiler_note *note) {
   ft_error ignored;
   ft_bytes file = {0};
-  const bool found = ft_read_file(note_path(directory).text, sizeof *note, &file, &ignored) && file.size == sizeof *note;
+  const bool found =
+      ft_read_file(note_path(directory).text, sizeof *note, &file, &ignored) && file.size == sizeof *note;
   if (found) memcpy(note, file.data, sizeof *note);
   free(file.data);
-  return found && memchr(note->version, '\0', sizeof note->version) && memchr(note->library, '\0', sizeof note->library);
+  return found && memchr(note->version, '\0', sizeof note->version) &&
+         memchr(note->library, '\0', sizeof note->library);
 }
 
 static void stamp(compiler_note *note) {

@@ -36,28 +36,28 @@ typedef struct {
 } ft_launch_config;
 
 // The signatures are those of CUDA 12.0, which is the version we ask for.
-#define FT_DRIVER_FUNCTIONS(X)                                                                                      \
-  X(cuInit, unsigned flags)                                                                                         \
-  X(cuDriverGetVersion, int *version)                                                                               \
-  X(cuGetErrorString, int status, const char **text)                                                                \
-  X(cuDeviceGetCount, int *count)                                                                                   \
-  X(cuDeviceGetName, char *name, int size, int device)                                                              \
-  X(cuDeviceGetAttribute, int *value, int attribute, int device)                                                    \
-  X(cuDevicePrimaryCtxRetain, void **context, int device)                                                           \
-  X(cuCtxGetDevice, int *device)                                                                                    \
-  X(cuCtxPushCurrent, void *context)                                                                                \
-  X(cuCtxPopCurrent, void **context)                                                                                \
-  X(cuPointerGetAttributes, unsigned count, const int *attributes, void **values, uint64_t pointer)                 \
-  X(cuStreamIsCapturing, void *stream, int *status)                                                                 \
-  X(cuThreadExchangeStreamCaptureMode, int *mode)                                                                   \
-  X(cuLibraryLoadData, void **library, const void *code, void *, void *, unsigned, void *, void *, unsigned)        \
-  X(cuLibraryUnload, void *library)                                                                                 \
-  X(cuLibraryGetKernel, void **kernel, void *library, const char *name)                                             \
-  X(cuKernelGetFunction, void **function, void *kernel)                                                             \
-  X(cuKernelSetAttribute, int attribute, int value, void *kernel, int device)                                       \
-  X(cuTensorMapEncodeTiled, void *map, int type, uint32_t rank, uint64_t address, const uint64_t *sizes,            \
+#define FT_DRIVER_FUNCTIONS(X)                                                                                       \
+  X(cuInit, unsigned flags)                                                                                          \
+  X(cuDriverGetVersion, int *version)                                                                                \
+  X(cuGetErrorString, int status, const char **text)                                                                 \
+  X(cuDeviceGetCount, int *count)                                                                                    \
+  X(cuDeviceGetName, char *name, int size, int device)                                                               \
+  X(cuDeviceGetAttribute, int *value, int attribute, int device)                                                     \
+  X(cuDevicePrimaryCtxRetain, void **context, int device)                                                            \
+  X(cuCtxGetDevice, int *device)                                                                                     \
+  X(cuCtxPushCurrent, void *context)                                                                                 \
+  X(cuCtxPopCurrent, void **context)                                                                                 \
+  X(cuPointerGetAttributes, unsigned count, const int *attributes, void **values, uint64_t pointer)                  \
+  X(cuStreamIsCapturing, void *stream, int *status)                                                                  \
+  X(cuThreadExchangeStreamCaptureMode, int *mode)                                                                    \
+  X(cuLibraryLoadData, void **library, const void *code, void *, void *, unsigned, void *, void *, unsigned)         \
+  X(cuLibraryUnload, void *library)                                                                                  \
+  X(cuLibraryGetKernel, void **kernel, void *library, const char *name)                                              \
+  X(cuKernelGetFunction, void **function, void *kernel)                                                              \
+  X(cuKernelSetAttribute, int attribute, int value, void *kernel, int device)                                        \
+  X(cuTensorMapEncodeTiled, void *map, int type, uint32_t rank, uint64_t address, const uint64_t *sizes,             \
     const uint64_t *strides, const uint32_t *box, const uint32_t *steps, int interleave, int swizzle, int promotion, \
-    int fill)                                                                                                       \
+    int fill)                                                                                                        \
   X(cuLaunchKernelEx, const ft_launch_config *config, void *kernel, void **arguments, void **extra)
 
 #define FT_DECLARE_DRIVER_FUNCTION(name, ...) int (*name)(__VA_ARGS__);

@@ -46,18 +46,17 @@ static bool encode_map(const flasht_problem *problem, ft_tensor_id id, ft_box bo
                             (uint64_t)extent.batch};
   const uint64_t strides[] = {(uint64_t)view.row_stride, (uint64_t)view.head_stride, (uint64_t)view.batch_stride};
   const uint32_t sides[] = {box.columns, box.rows, 1, 1}, steps[] = {1, 1, 1, 1};
-  const int status = ft_cuda.cuTensorMapEncodeTiled(map, FT_CU_MAP_UINT16, FT_COUNT(sizes), view.address, sizes, strides,
-                                                    sides, steps, 0, FT_CU_MAP_SWIZZLE_128, FT_CU_MAP_PROMOTE_128, 0);
+  const int status =
+      ft_cuda.cuTensorMapEncodeTiled(map, FT_CU_MAP_UINT16, FT_COUNT(sizes), view.address, sizes, strides, sides, steps,
+                                     0, FT_CU_MAP_SWIZZLE_128, FT_CU_MAP_PROMOTE_128, 0);
   return ft_check_cuda(status, "describe a tensor to the copy engine", error);
 }
 
 static unsigned grid_size(const ft_launch *launch, const flasht_problem *problem, int sm_count) {
   const int64_t blocks = (problem->q_length + launch->block_m - 1) / launch->block_m * problem->heads * problem->batch;
   switch (launch->grid) {
-    case FT_GRID_PERSISTENT:
-      return (unsigned)(blocks < sm_count ? blocks : sm_count);
-    case FT_GRID_ONE_IF_QUEUED:
-      return blocks > sm_count;
+    case FT_GRID_PERSISTENT: return (unsigned)(blocks < sm_count ? blocks : sm_count);
+    case FT_GRID_ONE_IF_QUEUED: return blocks > sm_count;
   }
   return 0;
 }
@@ -80,8 +79,9 @@ bool ft_launch_kernel(const ft_device *device, const ft_kernel *kernel, const fl
         .attributes = &overlap,
         .attribute_count = launch->overlap && ft_cuda.version >= FIRST_DRIVER_TO_CAPTURE_OVERLAP};
     void *arguments[] = {&params};  // the driver copies as much of it as this kernel declares
-    if (config.grid[0] > 0 && !ft_check_cuda(ft_cuda.cuLaunchKernelEx(&config, kernel->entry_points[i], arguments, NULL),
-                                             "launch the kernel", error))
+    if (config.grid[0] > 0 &&
+        !ft_check_cuda(ft_cuda.cuLaunchKernelEx(&config, kernel->entry_points[i], arguments, NULL), "launch the kernel",
+                       error))
       return false;
   }
   return true;

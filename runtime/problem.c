@@ -108,7 +108,8 @@ static bool resolve_options(flasht_problem *problem, ft_error *error) {
   if (problem->causal < FLASHT_CAUSAL_NONE || problem->causal > FLASHT_CAUSAL_TOP_LEFT)
     return FT_FAIL(error, FT_INVALID, "causal is %d: set it to one of FLASHT_CAUSAL_*", problem->causal);
   if (problem->device < 0 && problem->device != FLASHT_AUTO)
-    return FT_FAIL(error, FT_INVALID, "device is %" PRId64 ": set it to a GPU's number or FLASHT_AUTO", problem->device);
+    return FT_FAIL(error, FT_INVALID, "device is %" PRId64 ": set it to a GPU's number or FLASHT_AUTO",
+                   problem->device);
   if (problem->scale == FLASHT_AUTO_SCALE) problem->scale = 1 / sqrt((double)problem->head_dim);
   return fabs(problem->scale) <= FLT_MAX ||
          FT_FAIL(error, FT_INVALID, "scale is %g: it must be finite as a float", problem->scale);
@@ -147,7 +148,8 @@ static bool resolve_tensor(flasht_problem *problem, ft_tensor_id id, ft_error *e
     if (empty || next->size == 1) *next->stride = extent.columns;
     if (*next->stride < 0 || *next->stride > MAX_STRIDE || *next->stride % (ALIGNMENT / ELEMENT_BYTES) != 0)
       return FT_FAIL(error, FT_INVALID,
-                     "%s.%s_stride is %" PRId64 " elements: it must be a multiple of 16 bytes, from 0 to 2^40; "
+                     "%s.%s_stride is %" PRId64
+                     " elements: it must be a multiple of 16 bytes, from 0 to 2^40; "
                      "copy %s to a dense array",
                      name, next->name, *next->stride, name);
   }

@@ -14,7 +14,7 @@ local engine = require("engine")
 local Ptx = {}
 Ptx.__index = Ptx
 
-local FILES = { "ptx/threads.cu", "ptx/memory.cu", "ptx/numbers.cu", "ptx/async.cu", "ptx/wgmma.cu" }
+Ptx.FILES = { "ptx/threads.cu", "ptx/memory.cu", "ptx/numbers.cu", "ptx/async.cu", "ptx/wgmma.cu" }
 
 ---@return Ptx
 function Ptx.new()
@@ -58,7 +58,7 @@ end
 ---@return string
 function Ptx:render(body)
   local code, kept = body:gsub("//[^\n]*", ""), {}
-  for _, file in ipairs(FILES) do
+  for _, file in ipairs(Ptx.FILES) do
     -- Each paragraph of these files defines one primitive, or the overloads of one.
     for paragraph in (engine.render_file(file, { ptx = self }) .. "\n\n"):gmatch("(.-)\n\n+") do
       local name = paragraph:match("\nDEVICE [%w_]+ ([%w_]+)") or paragraph:match("^DEVICE [%w_]+ ([%w_]+)")

@@ -1,0 +1,924 @@
+// FlashT attention, forward: bf16, head dimension 128, value dimension 128, causal.
+// Generated; edit the templates instead. Compile as C++17 for sm_90a.
+// family=hopper block_m=128 block_n=128 stages=2 q_stages=1 q_registers=128
+// max=frozen row_sum=ones exp2_poly=0 turns=both deal=dynamic l2_mib=16
+
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i64 = long long;
+
+struct alignas(128) TensorMap { u64 opaque[16]; };
+struct Tensor { u64 address; i64 batch_stride, row_stride, head_stride; };  // strides in bytes
+struct Words { u32 at[4]; };
+enum Format { FP16, BF16 };
+enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
+
+struct Params {
+  TensorMap q_map;
+  TensorMap k_map;
+  TensorMap v_map;
+  TensorMap out_map;
+  Tensor q;
+  Tensor k;
+  Tensor v;
+  Tensor out;
+  u64 lse;  // float [batch, heads, q_length], or 0
+  u64 workspace;
+  int batch;
+  int heads;
+  int kv_heads;
+  int q_length;
+  int kv_length;
+  int diagonal;  // a causal mask keeps key <= row + diagonal
+  float scale;  // as the caller gave it
+  float scale_log2;  // |scale| x log2(e), never 0 or infinite
+};
+
+// ==== PTX layer ====
+
+#define DEVICE __device__ __forceinline__
+#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1)
+#define ARGUMENT(Type) const __grid_constant__ Type
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+
+DEVICE u32 thread_index() { return threadIdx.x; }
+
+DEVICE u32 lane_index() { return threadIdx.x % 32; }
+
+DEVICE u32 cta_index() { return blockIdx.x; }
+
+DEVICE u32 cta_count() { return gridDim.x; }
+
+// Lane 0's value. It also tells the compiler that the result may live in a uniform register.
+DEVICE int warp_uniform(int value) { return __shfl_sync(~0u, value, 0); }
+
+DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(~0u, value, lanes); }
+
+DEVICE bool warp_any(bool vote) { return __any_sync(~0u, vote); }
+
+DEVICE void warp_sync() { __syncwarp(); }
+
+DEVICE bool elect_one() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+}
+
+DEVICE void cta_sync() { __syncthreads(); }
+
+DEVICE void barrier_sync(u32 id, u32 threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+
+DEVICE void barrier_arrive(u32 id, u32 threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+template <int COUNT>
+DEVICE void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+
+template <int COUNT>
+DEVICE void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+
+DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+
+// Global memory is off limits until this returns.
+DEVICE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+DEVICE u32 shared_base() {
+  extern __shared__ __align__(1024) unsigned char shared[];
+  return (u32)__cvta_generic_to_shared(shared);
+}
+
+DEVICE u32 shared_load_word(u32 address) {
+  u32 word;
+  asm volatile("ld.shared.u32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
+  return word;
+}
+
+DEVICE void shared_store_word(u32 address, u32 word) {
+  asm volatile("st.shared.u32 [%0], %1;" ::"r"(address), "r"(word) : "memory");
+}
+
+DEVICE Words shared_load(u32 address) {
+  Words words;
+  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "r"(address) : "memory");
+  return words;
+}
+
+DEVICE void shared_store(u32 address, Words words) {
+  asm volatile("st.shared.v4.u32 [%4], {%0, %1, %2, %3};"
+               ::"r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]), "r"(address) : "memory");
+}
+
+// Four 8 x 8 matrices; lane i gives the address of row i % 8 of matrix i / 8.
+DEVICE Words load_matrices(u32 address) {
+  Words words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "r"(address) : "memory");
+  return words;
+}
+
+DEVICE void store_matrices(u32 address, Words words) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};"
+               ::"r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]), "r"(address) : "memory");
+}
+
+DEVICE void global_store_word(u64 address, u32 word) {
+  asm volatile("st.global.u32 [%0], %1;" ::"l"(address), "r"(word) : "memory");
+}
+
+// Predicated, because a branch around each store would keep them from overlapping.
+DEVICE void global_store_if(bool wanted, u64 address, Words words) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.v4.u32 [%4], {%0, %1, %2, %3}; }"
+               ::"r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]),
+                 "l"(address), "r"((u32)wanted) : "memory");
+}
+
+DEVICE u32 global_fetch_add(u64 address, u32 amount) {
+  u32 before;
+  asm volatile("atom.global.add.u32 %0, [%1], %2;" : "=r"(before) : "l"(address), "r"(amount) : "memory");
+  return before;
+}
+
+DEVICE float bits_to_float(u32 bits) { return __uint_as_float(bits); }
+
+DEVICE u32 float_to_bits(float value) { return __float_as_uint(value); }
+
+DEVICE float fast_exp2(float x) {
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+DEVICE float fast_log2(float x) {
+  float y;
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+DEVICE float fast_reciprocal(float x) {
+  float y;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+template <Format FORMAT>
+DEVICE u32 pack_pair(float low, float high) {
+  u32 pair;
+  if (FORMAT == BF16) asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  else asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+
+// Keeps the compiler from moving uses of these registers across an asynchronous instruction's wait.
+template <int N>
+DEVICE void pin(float (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+f"(values[i])::"memory"); }
+template <int N>
+DEVICE void pin(u32 (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+r"(values[i])::"memory"); }
+
+DEVICE void mbarrier_init(u32 barrier, u32 arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+DEVICE void mbarrier_arrive_if(bool wanted, u32 barrier) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
+               ::"r"(barrier), "r"((u32)wanted) : "memory");
+}
+
+DEVICE void mbarrier_arrive_expecting(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+DEVICE void mbarrier_wait(u32 barrier, u32 parity) {
+  asm volatile("{ .reg .pred done; RETRY: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra RETRY; }"
+               ::"r"(barrier), "r"(parity) : "memory");
+}
+
+// Shows this thread's writes to shared memory to TMA and wgmma.
+DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+DEVICE void tma_load(u32 to, u32 barrier, const TensorMap &map, int column, int row, int head, int batch) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%2, {%3, %4, %5, %6}], [%1];"
+               ::"r"(to), "r"(barrier), "l"(&map), "r"(column), "r"(row), "r"(head), "r"(batch) : "memory");
+}
+
+DEVICE void prefetch_tensor_map(const TensorMap &map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+DEVICE void tma_store(const TensorMap &map, u32 from, int column, int row, int head, int batch) {
+  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];"
+               "cp.async.bulk.commit_group;"
+               ::"l"(&map), "r"(from), "r"(column), "r"(row), "r"(head), "r"(batch) : "memory");
+}
+
+// Until this thread's stores have read their shared memory.
+DEVICE void tma_await_buffers() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+
+// Until they are in global memory.
+DEVICE void tma_await_stores() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int STILL_RUNNING>
+DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(STILL_RUNNING) : "memory"); }
+
+// d = a b + (accumulate ? d : 0), 64 x N x 16. An operand in shared memory is a descriptor.
+template <Format, int N, Major B, class A>
+DEVICE void wgmma(float *d, A a, u64 b, bool accumulate);
+template <>
+DEVICE void wgmma<BF16, 128, K_MAJOR>(float *d, const u32 *a, u64 b, bool accumulate) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %69, 0; wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
+      "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35,"
+      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53,"
+      "%54, %55, %56, %57, %58, %59, %60, %61, %62, %63},"
+      "{%64, %65, %66, %67}, %68, p, 1, 1, 0; }"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+        "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]), "+f"(d[15]),
+        "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]), "+f"(d[22]), "+f"(d[23]),
+        "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]), "+f"(d[29]), "+f"(d[30]), "+f"(d[31]),
+        "+f"(d[32]), "+f"(d[33]), "+f"(d[34]), "+f"(d[35]), "+f"(d[36]), "+f"(d[37]), "+f"(d[38]), "+f"(d[39]),
+        "+f"(d[40]), "+f"(d[41]), "+f"(d[42]), "+f"(d[43]), "+f"(d[44]), "+f"(d[45]), "+f"(d[46]), "+f"(d[47]),
+        "+f"(d[48]), "+f"(d[49]), "+f"(d[50]), "+f"(d[51]), "+f"(d[52]), "+f"(d[53]), "+f"(d[54]), "+f"(d[55]),
+        "+f"(d[56]), "+f"(d[57]), "+f"(d[58]), "+f"(d[59]), "+f"(d[60]), "+f"(d[61]), "+f"(d[62]), "+f"(d[63])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((u32)accumulate));
+}
+template <>
+DEVICE void wgmma<BF16, 136, N_MAJOR>(float *d, const u32 *a, u64 b, bool accumulate) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %73, 0; wgmma.mma_async.sync.aligned.m64n136k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
+      "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35,"
+      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53,"
+      "%54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65, %66, %67},"
+      "{%68, %69, %70, %71}, %72, p, 1, 1, 1; }"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+        "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]), "+f"(d[15]),
+        "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]), "+f"(d[22]), "+f"(d[23]),
+        "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]), "+f"(d[29]), "+f"(d[30]), "+f"(d[31]),
+        "+f"(d[32]), "+f"(d[33]), "+f"(d[34]), "+f"(d[35]), "+f"(d[36]), "+f"(d[37]), "+f"(d[38]), "+f"(d[39]),
+        "+f"(d[40]), "+f"(d[41]), "+f"(d[42]), "+f"(d[43]), "+f"(d[44]), "+f"(d[45]), "+f"(d[46]), "+f"(d[47]),
+        "+f"(d[48]), "+f"(d[49]), "+f"(d[50]), "+f"(d[51]), "+f"(d[52]), "+f"(d[53]), "+f"(d[54]), "+f"(d[55]),
+        "+f"(d[56]), "+f"(d[57]), "+f"(d[58]), "+f"(d[59]), "+f"(d[60]), "+f"(d[61]), "+f"(d[62]), "+f"(d[63]),
+        "+f"(d[64]), "+f"(d[65]), "+f"(d[66]), "+f"(d[67])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((u32)accumulate));
+}
+
+// d = a b, with the old d dead.
+template <Format, int N, Major B, class A>
+DEVICE void wgmma_fresh(float *d, A a, u64 b);
+template <>
+DEVICE void wgmma_fresh<BF16, 128, K_MAJOR>(float *d, const u32 *a, u64 b) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %69, 0; wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
+      "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35,"
+      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53,"
+      "%54, %55, %56, %57, %58, %59, %60, %61, %62, %63},"
+      "{%64, %65, %66, %67}, %68, p, 1, 1, 0; }"
+      : "=f"(d[0]), "=f"(d[1]), "=f"(d[2]), "=f"(d[3]), "=f"(d[4]), "=f"(d[5]), "=f"(d[6]), "=f"(d[7]),
+        "=f"(d[8]), "=f"(d[9]), "=f"(d[10]), "=f"(d[11]), "=f"(d[12]), "=f"(d[13]), "=f"(d[14]), "=f"(d[15]),
+        "=f"(d[16]), "=f"(d[17]), "=f"(d[18]), "=f"(d[19]), "=f"(d[20]), "=f"(d[21]), "=f"(d[22]), "=f"(d[23]),
+        "=f"(d[24]), "=f"(d[25]), "=f"(d[26]), "=f"(d[27]), "=f"(d[28]), "=f"(d[29]), "=f"(d[30]), "=f"(d[31]),
+        "=f"(d[32]), "=f"(d[33]), "=f"(d[34]), "=f"(d[35]), "=f"(d[36]), "=f"(d[37]), "=f"(d[38]), "=f"(d[39]),
+        "=f"(d[40]), "=f"(d[41]), "=f"(d[42]), "=f"(d[43]), "=f"(d[44]), "=f"(d[45]), "=f"(d[46]), "=f"(d[47]),
+        "=f"(d[48]), "=f"(d[49]), "=f"(d[50]), "=f"(d[51]), "=f"(d[52]), "=f"(d[53]), "=f"(d[54]), "=f"(d[55]),
+        "=f"(d[56]), "=f"(d[57]), "=f"(d[58]), "=f"(d[59]), "=f"(d[60]), "=f"(d[61]), "=f"(d[62]), "=f"(d[63])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(0));
+}
+
+// ==== End of PTX layer ====
+
+// ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
+
+constexpr Format FORMAT = BF16;
+[[maybe_unused]] constexpr int HEAD_DIM = 128, VALUE_DIM = 128;
+constexpr int BLOCK_M = 128;  // query rows in a block
+constexpr int BLOCK_N = 128;  // keys in a tile
+
+// A thread holds parts of two rows, its halves. The four lanes of a quad hold the same two.
+template <int COLUMNS> struct Fragment {
+  static constexpr int SIZE = COLUMNS / 2;
+  float at[SIZE];
+};
+DEVICE constexpr int half_of(int i) { return i / 2 % 2; }
+DEVICE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }  // counted from lane_column()
+DEVICE int lane_row(int half) { return lane_index() / 4 + 8 * half; }
+DEVICE int lane_column() { return lane_index() % 4 * 2; }
+
+using Scores = Fragment<BLOCK_N>;
+using Output = Fragment<136>;
+constexpr int SUM_COLUMN = 128;  // the eight columns of Output from here on each hold the row sum
+
+// Exponentiated scores, rounded and paired: four words are the A operand for 16 keys.
+struct Weights {
+  static constexpr int SIZE = BLOCK_N / 4;
+  u32 at[SIZE];
+};
+
+struct PerRow { float at[2]; };
+
+DEVICE float infinity() { return bits_to_float(0x7f800000); }
+
+// Byte offset of a 16-byte piece in a tile of 128-byte rows, swizzled as TMA and wgmma do it.
+DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) * 16; }
+
+// ---- Blocks: the units of work, and their order ----
+
+struct Block { int batch, head, row; };
+
+DEVICE u32 blocks_per_head(const Params &params) { return (params.q_length + BLOCK_M - 1u) / BLOCK_M; }
+DEVICE u32 block_count(const Params &params) { return blocks_per_head(params) * params.heads * params.batch; }
+DEVICE int kv_head_of(const Params &params, int head) { return (u32)head / ((u32)params.heads / params.kv_heads); }
+
+// Longest blocks first, within groups of heads whose K and V fit in L2 together. Groups are counted
+// from the end, so that the last one is full and has short blocks to level the finish with.
+DEVICE Block block_at(const Params &params, u32 index) {
+  constexpr u32 KEYS_IN_L2 = (16 << 20) / (2 * (HEAD_DIM + VALUE_DIM));
+  const u32 all_heads = params.batch * params.heads, from_end = block_count(params) - 1 - index;
+  const u32 kv_heads_in_l2 = max(KEYS_IN_L2 / max(params.kv_length, BLOCK_N), 1u);
+  const u32 full_group = min((u64)kv_heads_in_l2 * ((u32)params.heads / params.kv_heads), (u64)all_heads);
+  const u32 heads_after = from_end / (full_group * blocks_per_head(params)) * full_group;
+  const u32 group = min(full_group, all_heads - heads_after), within = from_end - heads_after * blocks_per_head(params);
+  const u32 head = all_heads - 1 - heads_after - within % group;
+  return {int(head / params.heads), int(head % params.heads), int(within / group * BLOCK_M)};
+}
+
+// ---- Mask: which keys a row sees ----
+
+// One past the last key of `row`.
+DEVICE int key_limit(const Params &params, int row) {
+  return max(min(row + 1 + params.diagonal, params.kv_length), 0);
+}
+
+// Tiles are visited from count - 1 down to 0. Those below `steady` need no mask, and every row
+// has met a key before it reaches them. The others are edge tiles.
+struct KeyTiles { int count, steady; };
+
+DEVICE KeyTiles key_tiles(const Params &params, int row, int rows) {
+  if (row >= params.q_length) return {0, 0};
+  const u32 most_keys = key_limit(params, min(row + rows, params.q_length) - 1);
+  const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, row) - 1, 0);
+  return {int((most_keys + BLOCK_N - 1) / BLOCK_N), int(steady_keys / BLOCK_N)};
+}
+
+// Readies an edge tile of the 16 rows from `row` on. The softmax takes the scale as positive.
+DEVICE void mask_scores(const Params &params, Scores &scores, int row, int tile) {
+  if (params.scale < 0)
+    UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] = -scores.at[i];
+  if (key_limit(params, row) >= (tile + 1) * BLOCK_N) return;
+  int visible[2];
+  UNROLL for (int half = 0; half < 2; half++)
+    visible[half] = key_limit(params, row + lane_row(half)) - tile * BLOCK_N - lane_column();
+  UNROLL for (int i = 0; i < Scores::SIZE; i++)
+    if (column_of(i) >= visible[half_of(i)]) scores.at[i] = -infinity();
+}
+
+// ---- Online softmax: frozen maximum, row sum on the tensor cores ----
+
+// Past this, the rounding of top x scale would show in the weights, or overflow them.
+constexpr float HUGE_SHIFT = 4096.f;
+// Weights are 2^-HEADROOM at the row's top score.
+constexpr float HEADROOM = 0.f;
+
+DEVICE PerRow lane_maxima(const Scores &scores) {
+  float chains[4];
+  UNROLL for (int i = 0; i < Scores::SIZE; i++) chains[i % 4] = i < 4 ? scores.at[i] : fmaxf(chains[i % 4], scores.at[i]);
+  return {{fmaxf(chains[0], chains[1]), fmaxf(chains[2], chains[3])}};
+}
+
+DEVICE float quad_max(float value) {
+  value = fmaxf(value, shuffle_xor(value, 1));
+  return fmaxf(value, shuffle_xor(value, 2));
+}
+
+template <int COLUMNS> DEVICE void scale_rows(Fragment<COLUMNS> &fragment, PerRow factor) {
+  UNROLL for (int i = 0; i < fragment.SIZE; i++) fragment.at[i] *= factor.at[half_of(i)];
+}
+
+// What the output so far must be multiplied by, once the tensor cores have let go of it.
+struct Decay {
+  bool needed;
+  PerRow factor;
+};
+
+struct Softmax {
+  PerRow top;  // the unscaled score that the weights are relative to
+
+  static DEVICE float shift_for(const Params &params, float score) { return fmaf(score, params.scale_log2, HEADROOM); }
+  static DEVICE bool is_huge(float shift) { return fabsf(shift) > HUGE_SHIFT; }
+  DEVICE float origin(int half) const { return top.at[half] == -infinity() ? 0.f : top.at[half]; }
+  DEVICE PerRow shifts(const Params &params) const { return {{shift_for(params, top.at[0]), shift_for(params, top.at[1])}}; }
+
+  // Moves `top` up to this tile's maxima, and says by how much to shift the scaled scores.
+  template <bool FIRST> DEVICE Decay raise_top(const Params &params, Scores &scores, PerRow maxima, PerRow &shift) {
+    Decay decay = {!FIRST, {{0.f, 0.f}}};
+    UNROLL for (int half = 0; half < 2; half++) {
+      const float before = top.at[half], highest = quad_max(maxima.at[half]);
+      top.at[half] = FIRST ? highest : fmaxf(before, highest);
+      if (!FIRST) decay.factor.at[half] = fast_exp2((before - origin(half)) * params.scale_log2);
+      shift.at[half] = shift_for(params, origin(half));
+    }
+    if (warp_any(is_huge(shift.at[0]) || is_huge(shift.at[1]))) {
+      UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] -= origin(half_of(i));
+      shift = {{HEADROOM, HEADROOM}};
+    }
+    return decay;
+  }
+
+  DEVICE void exponentiate(const Params &params, Scores &scores, PerRow shift) {
+    UNROLL for (int i = 0; i < Scores::SIZE; i++) {
+      const float x = fmaf(scores.at[i], params.scale_log2, -shift.at[half_of(i)]);
+      scores.at[i] = fast_exp2(x);
+    }
+  }
+
+  // Exponentiates any tile, whatever its scores.
+  template <bool FIRST> DEVICE Decay exact_step(const Params &params, Scores &scores) {
+    PerRow shift;
+    const Decay decay = raise_top<FIRST>(params, scores, lane_maxima(scores), shift);
+    exponentiate(params, scores, shift);
+    return decay;
+  }
+
+  // Keeps the top that the edge tiles left. held() tells afterwards whether that was safe.
+  DEVICE Decay steady_step(const Params &params, Scores &scores) {
+    exponentiate(params, scores, shifts(params));
+    return {false, {}};
+  }
+
+  static DEVICE void pack(const Scores &scores, Weights &weights) {
+    UNROLL for (int i = 0; i < Weights::SIZE; i++)
+      weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
+  }
+
+  // Ends a step, once the product that reads the previous weights is done.
+  template <bool STEADY> DEVICE void finish_step(const Params &params, Decay decay, Scores &scores, Weights &weights, Output &output) {
+    if (decay.needed) scale_rows(output, decay.factor);
+    pack(scores, weights);
+  }
+
+  DEVICE float row_sum(const Output &output, int half) const {
+    return output.at[SUM_COLUMN / 2 + 2 * half];
+  }
+
+  DEVICE float log_sum_exp(const Params &params, float row_sum, int half) const {
+    return fmaf(origin(half), fabsf(params.scale), (fast_log2(row_sum) + HEADROOM) * 0.69314718f);
+  }
+
+  DEVICE bool held(const Params &params, PerRow sums) const {
+    return (sums.at[0] + sums.at[1] < 0x1p100f) & !is_huge(shift_for(params, fmaxf(fabsf(origin(0)), fabsf(origin(1)))));
+  }
+};
+
+// ---- Writer: a warp's output leaves through shared memory by TMA, 64 columns at a time ----
+
+struct Writer {
+  const Params &params;
+  const Block rows;
+
+  DEVICE u32 buffer() const { return shared_base() + 196608 + (u32)rows.row % BLOCK_M * 128; }
+
+  DEVICE void begin() const {
+    tma_await_buffers();
+    warp_sync();
+  }
+
+  // Sixteen columns, as the pairs of an MMA fragment.
+  DEVICE void put(int column, Words pairs) const {
+    store_matrices(buffer() + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
+  }
+
+  DEVICE void send(int first_column) const {
+    fence_async_proxy();
+    warp_sync();
+    if (elect_one()) tma_store(params.out_map, buffer(), first_column, rows.row, rows.head, rows.batch);
+  }
+};
+
+// ---- Epilogue: normalizes a warp's 16 rows and writes them out ----
+
+DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
+  const int row = rows.row + lane_row(half);
+  const u64 index = u64(rows.batch * params.heads + rows.head) * params.q_length + row;
+  if (lane_column() == 0 && row < params.q_length) global_store_word(params.lse + 4 * index, float_to_bits(lse));
+}
+
+DEVICE void store_rows_without_keys(const Params &params, Block rows) {
+  constexpr int PIECES = VALUE_DIM / 8;
+  const Tensor &out = params.out;
+  const u64 head = out.address + rows.batch * out.batch_stride + rows.head * out.head_stride;
+  ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32) {
+    const int row = rows.row + i / PIECES;
+    global_store_if(row < params.q_length, head + row * out.row_stride + i % PIECES * 16, {});
+  }
+  if (params.lse)
+    UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, -infinity());
+}
+
+// Returns whether this lane's results can be trusted.
+DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax, const Output &output) {
+  PerRow sum, inverse;
+  UNROLL for (int half = 0; half < 2; half++) {
+    sum.at[half] = softmax.row_sum(output, half);
+    inverse.at[half] = sum.at[half] == 0.f ? 0.f : fast_reciprocal(sum.at[half]);
+  }
+
+  const Writer writer = {params, rows};
+  float probe = 0.f;  // stays finite unless the output overflowed
+  UNROLL for (int first = 0; first < VALUE_DIM; first += 64) {
+    writer.begin();
+    UNROLL for (int column = first; column < first + 64 && column < VALUE_DIM; column += 16) {
+      Words pairs = {};
+      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < VALUE_DIM; j++) {
+        const int i = column / 2 + 2 * j;
+        const float low = output.at[i] * inverse.at[half_of(i)], high = output.at[i + 1] * inverse.at[half_of(i)];
+        pairs.at[j] = pack_pair<FORMAT>(low, high);
+        probe = fmaf(low, high, probe);
+      }
+      writer.put(column, pairs);
+    }
+    writer.send(first);
+  }
+
+  if (params.lse)
+    UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
+  return softmax.held(params, sum) & (fabsf(probe) < infinity());
+}
+
+// ---- Pipeline: rings of buffers in shared memory, between the producers and the consumers ----
+
+constexpr int GROUPS = 2, CONSUMER_WARPS = 4 * GROUPS, THREADS = 384;
+
+// One party's position in a ring. Each stage has a barrier for "full" and one for "free".
+template <int STAGES, u32 BARRIERS> struct Ring {
+  u32 stage = 0, lap = 0;
+
+  DEVICE u32 full() const { return shared_base() + BARRIERS + 8 * stage; }
+  DEVICE u32 free() const { return full() + 8 * STAGES; }
+  DEVICE void await_full() const { mbarrier_wait(full(), lap); }
+  DEVICE void await_free() const { mbarrier_wait(free(), lap ^ 1); }
+  DEVICE void advance() {
+    if (++stage == STAGES) stage = 0, lap ^= 1;
+  }
+  // Every consumer warp releases every stage.
+  DEVICE void release() {
+    mbarrier_arrive_if(lane_index() == 0, free());
+    advance();
+  }
+  DEVICE void init() {
+    UNROLL for (int i = 0; i < STAGES; i++, advance()) mbarrier_init(full(), 1), mbarrier_init(free(), CONSUMER_WARPS);
+  }
+};
+
+// A ring of tiles, each made of chunks of ROWS rows by 64 columns.
+template <int STAGES, u32 BARRIERS, u32 FIRST, int ROWS, int CHUNKS, bool INTERLEAVED = false>
+struct TileRing : Ring<STAGES, BARRIERS> {
+  static constexpr u32 CHUNK_BYTES = ROWS * 128;
+  static constexpr u32 CHUNK_GAP = INTERLEAVED ? STAGES * CHUNK_BYTES : CHUNK_BYTES;
+
+  DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * (INTERLEAVED ? 1 : CHUNKS) * CHUNK_BYTES; }
+  DEVICE void load(const TensorMap &map, Block from) {
+    this->await_free();
+    mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
+    UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
+      tma_load(tile() + chunk * CHUNK_GAP, this->full(), map, 64 * chunk, from.row, from.head, from.batch);
+    this->advance();
+  }
+  DEVICE void skip() {
+    this->await_full();
+    warp_sync();
+    this->release();
+  }
+};
+
+using QRing = TileRing<1, 213120, 0, BLOCK_M, 2>;
+using KRing = TileRing<2, 213136, 32768, BLOCK_N, 2>;
+using VRing = TileRing<2, 213168, 98304, BLOCK_N, 2, true>;
+
+// A ticket tells the CTA what to do next. PAUSE and STOP carry a block past the last row, which has no keys.
+enum Order : int { COMPUTE, COMPUTE_EXACTLY, PAUSE, STOP };
+struct Ticket {
+  Block block;
+  int order;
+};
+
+constexpr int TICKET_SLOTS = 4;
+struct TicketRing : Ring<TICKET_SLOTS, 213200> {
+  DEVICE u32 slot() const { return shared_base() + 212992 + 32 * stage; }
+  DEVICE u32 failure_flag() const { return slot() + 16; }
+  DEVICE Ticket read() const {
+    const Words words = shared_load(slot());
+    return {{(int)words.at[0], (int)words.at[1], (int)words.at[2]}, (int)words.at[3]};
+  }
+  DEVICE void post(Ticket ticket) {
+    shared_store(slot(), {{(u32)ticket.block.batch, (u32)ticket.block.head, (u32)ticket.block.row, (u32)ticket.order}});
+    mbarrier_arrive_if(true, full());
+    advance();
+  }
+};
+
+// The K and V loader asks for each ticket just in time, so that no CTA hoards work.
+DEVICE u32 ticket_wanted() { return shared_base() + 213264; }
+
+constexpr u32 ONES_BYTES = 32768;
+DEVICE u32 ones_block() { return shared_base() + 163840; }
+
+DEVICE void init_shared_memory() {
+  if (thread_index() == 0) {
+    QRing().init(), KRing().init(), VRing().init(), TicketRing().init();
+    mbarrier_init(ticket_wanted(), 1);
+    for (TicketRing tickets; tickets.lap == 0; tickets.advance()) shared_store_word(tickets.failure_flag(), 0);
+  }
+  const u32 ones = pack_pair<FORMAT>(1.f, 1.f);
+  for (u32 at = 16 * thread_index(); at < ONES_BYTES; at += 16 * THREADS) shared_store(ones_block() + at, {{ones, ones, ones, ones}});
+  fence_async_proxy();
+  cta_sync();
+}
+
+// ---- Producers: one thread deals blocks and loads Q, another loads K and V ----
+
+// Hands out this CTA's blocks. The first is its own; the rest come from a counter.
+struct Deck {
+  u32 index = cta_index();
+  bool started = false;
+
+  DEVICE bool draw(const Params &params) {
+    const u32 count = block_count(params);
+    if (started && index < count) index = cta_count() + (count > cta_count() ? global_fetch_add(params.workspace, 1) : 0);
+    started = true;
+    return index < count;
+  }
+};
+
+DEVICE void deal_blocks(const Params &params) {
+  Deck deck;
+  TicketRing tickets;
+  QRing q;
+  int pauses = 0;
+  ROLLED for (u32 dealt = 0;; dealt++) {
+    mbarrier_wait(ticket_wanted(), ~dealt & 1);
+    tickets.await_free();
+    Ticket ticket = {{0, 0, params.q_length}, STOP};
+    // A block whose frozen maximum failed is dealt again. Until every slot has come back clean, one may yet.
+    if (shared_load_word(tickets.failure_flag())) {
+      shared_store_word(tickets.failure_flag(), 0);
+      ticket = {tickets.read().block, COMPUTE_EXACTLY};
+    } else if (deck.draw(params)) {
+      ticket = {block_at(params, deck.index), COMPUTE};
+    } else if (pauses < TICKET_SLOTS - 1) {
+      ticket.order = PAUSE;
+    }
+    pauses = ticket.order == PAUSE ? pauses + 1 : 0;
+    tickets.post(ticket);
+    if (ticket.order == STOP) return;
+    const Block block = ticket.block;
+    if (key_tiles(params, block.row, BLOCK_M).count == 0) continue;
+    q.load(params.q_map, block);
+  }
+}
+
+// K runs one tile ahead of V, across blocks too, because that is the order of their use.
+DEVICE void load_keys_and_values(const Params &params) {
+  constexpr int LEAD = 2;  // tiles' worth of time for the dealer to find the next block
+  KRing k;
+  VRing v;
+  Block owed;
+  bool owes_v = false;
+  ROLLED for (TicketRing tickets;; tickets.advance()) {
+    tickets.await_full();
+    const Ticket ticket = tickets.read();
+    const int tiles = key_tiles(params, ticket.block.row, BLOCK_M).count, kv_head = kv_head_of(params, ticket.block.head);
+    ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
+      mbarrier_arrive_if(tile == min(tiles - 1, LEAD), ticket_wanted());
+      const Block keys = {ticket.block.batch, kv_head, tile * BLOCK_N};
+      k.load(params.k_map, keys);
+      if (owes_v) v.load(params.v_map, owed);
+      owed = keys, owes_v = true;
+    }
+    if (tiles > 0) continue;
+    if (owes_v) v.load(params.v_map, owed);
+    owes_v = false;
+    if (ticket.order == STOP) return;
+    mbarrier_arrive_if(true, ticket_wanted());
+  }
+}
+
+// ---- Products: S = Q K^T and O += P V, issued to the tensor cores ----
+
+// An operand in shared memory with the 128-byte swizzle. `gap` separates its 64-column chunks.
+struct Operand {
+  u32 word;
+
+  static DEVICE Operand at(u32 address, u32 gap = 0) { return {(address & 0x3ffff) / 16 + (gap << 12)}; }
+  DEVICE u64 descriptor(u32 bytes_on = 0, int gap_change = 0) const {
+    constexpr u64 SWIZZLE_128 = 1ull << 62, EIGHT_ROWS_APART = u64(1024 / 16) << 32;
+    return SWIZZLE_128 | EIGHT_ROWS_APART | u32(word + bytes_on / 16 + gap_change * 4096);
+  }
+};
+
+// Where columns 16 x step onward of a K-major tile begin.
+template <class Tiles> DEVICE constexpr u32 step_offset(int step) { return step / 4 * Tiles::CHUNK_GAP + step % 4 * 32; }
+
+struct Query {
+  u32 held[32];  // the first 128 columns
+
+  DEVICE void load(const QRing &q, int warp_row) {
+    UNROLL for (int step = 0; step < 8; step++) {
+      const u32 chunk = q.tile() + step / 4 * QRing::CHUNK_GAP + warp_row * 128;
+      const Words words = load_matrices(chunk + swizzled(lane_index() % 16, step % 4 * 2 + lane_index() / 16));
+      UNROLL for (int i = 0; i < 4; i++) held[4 * step + i] = words.at[i];
+    }
+  }
+
+  DEVICE void issue_scores(Scores &scores, const QRing &q, const KRing &k, int group) const {
+    const Operand keys = Operand::at(k.tile());
+    wgmma_fence();
+    wgmma_fresh<BF16, 128, K_MAJOR>(scores.at, held, keys.descriptor());
+    UNROLL for (int step = 1; step < 8; step++)
+      wgmma<BF16, 128, K_MAJOR>(scores.at, held + 4 * step, keys.descriptor(step_offset<KRing>(step)), true);
+  }
+};
+
+DEVICE void issue_output(Output &output, const Weights &weights, const VRing &v, bool accumulate) {
+  constexpr int STEP_BYTES = 16 * 128;
+  wgmma_fence();
+  // The chunk after V's last holds ones, so the row sum comes with the product.
+  const Operand values = Operand::at(v.tile(), VRing::CHUNK_GAP);
+  UNROLL for (int step = 0; step < BLOCK_N / 16; step++)
+    wgmma<BF16, 136, N_MAJOR>(
+        output.at + 0, weights.at + 4 * step, values.descriptor(step * STEP_BYTES), accumulate || step > 0);
+}
+
+// ---- Consumers: each warpgroup computes 64 rows of every block ----
+
+enum Step {
+  FIRST,   // a block's first tile, which overlaps the end of the block before
+  EDGE,    // a tile that may need the mask, or the exact softmax
+  STEADY,
+};
+
+struct Consumer {
+  const Params &params;
+  const int group, warp_row;
+  QRing q;
+  KRing k;
+  VRing v;
+  TicketRing unfinished;  // the oldest ticket not yet given back
+  Query query;
+  Softmax softmax;
+  Weights weights;
+  Output output;
+  bool accumulate;  // whether `output` already belongs to the same block as `weights`
+
+  DEVICE Consumer(const Params &params, int warp)
+      : params(params), group(warp / 4), warp_row(16 * warp), softmax(), weights(), output(), accumulate(false) {}
+
+  // Warpgroups take turns on the tensor cores, so that one's softmax runs under another's products.
+  DEVICE void await_turn() const { barrier_sync(1 + group, 256); }
+  DEVICE void end_turn() const { barrier_arrive(group == GROUPS - 1 ? 1 : 2 + group, 256); }
+
+  DEVICE void start_output() {
+    v.await_full();
+    issue_output(output, weights, v, accumulate);
+  }
+
+  DEVICE void await_output() {
+    wgmma_wait<0>();
+    pin(output.at), pin(weights.at);
+  }
+
+  // This warp's share of the oldest ticket. Reading it again saves holding it in registers.
+  DEVICE Block unfinished_rows() const {
+    const Block block = unfinished.read().block;
+    return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row) + warp_row};
+  }
+
+  DEVICE void finish_block(const Softmax &finished) {
+    const bool exact = unfinished.read().order == COMPUTE_EXACTLY;
+    if (exact) tma_await_stores();  // the failed attempt must land first
+    const bool trusted = store_rows(params, unfinished_rows(), finished, output);
+    if (!trusted && !exact) shared_store_word(unfinished.failure_flag(), 1);
+    warp_sync();
+    unfinished.release();
+  }
+
+  // Ends a block when there is no next tile to overlap it with.
+  DEVICE void drain() {
+    start_output();
+    wgmma_commit();
+    await_output();
+    v.release();
+    finish_block(softmax);
+  }
+
+  // The scores and softmax of one tile, overlapped with P V for the tile before, if that is in flight.
+  template <Step STEP> DEVICE void step(int row, int tile, bool in_flight = true) {
+    if (STEP == FIRST) {
+      q.await_full();
+      query.load(q, warp_row);
+      k.await_full();
+    }
+
+    Scores scores;
+    await_turn();
+    query.issue_scores(scores, q, k, group);
+    wgmma_commit();
+    if (in_flight) start_output();
+    wgmma_commit();  // even if empty: ptxas serializes the products when a wait's count depends on a branch
+    end_turn();
+
+    wgmma_wait<1>();
+    pin(scores.at);
+    k.release();
+    if (STEP == FIRST) q.release();
+
+    const Softmax finished = softmax;
+    if (STEP != STEADY) mask_scores(params, scores, row, tile);
+    const Decay decay = STEP == STEADY ? softmax.steady_step(params, scores) : softmax.exact_step<STEP == FIRST>(params, scores);
+    pin(scores.at);
+
+    // Waiting for the next K here ends the basic block; ptxas would otherwise lift the wait below over the softmax.
+    if (tile > 0) k.await_full();
+    await_output();
+    if (in_flight) v.release();
+    softmax.finish_step<STEP == STEADY>(params, decay, scores, weights, output);
+    pin(weights.at), pin(output.at);
+    if (STEP == FIRST && in_flight) finish_block(finished);
+    accumulate = STEP != FIRST;
+  }
+
+  DEVICE void run() {
+    if (group == GROUPS - 1) end_turn();
+    bool in_flight = false;  // whether the last block's final P V is still to be issued
+    ROLLED for (TicketRing tickets;; tickets.advance()) {
+      tickets.await_full();
+      const Ticket ticket = tickets.read();
+      const int block_row = warp_uniform(ticket.block.row), order = warp_uniform(ticket.order), row = block_row + warp_row;
+      const KeyTiles tiles = key_tiles(params, block_row + 64 * group, 64);
+      const int unseen = key_tiles(params, block_row, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
+
+      if (unseen > 0) await_turn(), end_turn();
+      if (in_flight && (unseen > 0 || tiles.count == 0)) {
+        drain();
+        in_flight = false;
+      }
+      if (order == STOP) return;
+      ROLLED for (int i = 0; i < unseen; i++) {
+        if (i > 0) await_turn(), end_turn();
+        k.skip(), v.skip();
+      }
+      if (tiles.count == 0) {
+        if (unseen > 0) q.skip();
+        store_rows_without_keys(params, unfinished_rows());
+        unfinished.release();
+        continue;
+      }
+
+      int tile = tiles.count - 1;
+      step<FIRST>(row, tile, in_flight);
+      const int steady = order == COMPUTE_EXACTLY ? 0 : tiles.steady;
+      ROLLED for (tile--; tile >= steady; tile--) step<EDGE>(row, tile);
+      ROLLED for (; tile >= 0; tile--) step<STEADY>(row, tile);
+      in_flight = true;
+    }
+  }
+};
+
+// ---- Entry points ----
+
+KERNEL(32) void flasht_prepare(ARGUMENT(Params) params) {
+  let_next_kernel_start();
+  await_previous_kernel();
+  if (thread_index() == 0) global_store_word(params.workspace, 0);
+}
+
+// Persistent: one CTA for each SM. Warpgroup 0 produces, the others consume.
+KERNEL(THREADS) void flasht_forward_bf16_d128_causal(ARGUMENT(Params) params) {
+  const int warp = warp_uniform(thread_index() / 32);
+  if (thread_index() == 32) {
+    prefetch_tensor_map(params.q_map), prefetch_tensor_map(params.k_map);
+    prefetch_tensor_map(params.v_map), prefetch_tensor_map(params.out_map);
+  }
+  init_shared_memory();
+  let_next_kernel_start();
+  await_previous_kernel();
+
+  if (warp < 4) {
+    shrink_registers<24>();
+    if (warp == 0 && elect_one()) deal_blocks(params);
+    if (warp == 1 && elect_one()) load_keys_and_values(params);
+  } else {
+    grow_registers<240>();
+    Consumer(params, warp - 4).run();
+    tma_await_buffers();
+  }
+}

@@ -1,0 +1,24 @@
+// ---- Writer: a warp's output leaves through shared memory by TMA, 64 columns at a time ----
+
+struct Writer {
+  const Params &params;
+  const Block rows;
+
+  DEVICE u32 buffer() const { return shared_base() + ${layout.at.staging} + (u32)rows.row % BLOCK_M * 128; }
+
+  DEVICE void begin() const {
+    tma_await_buffers();
+    warp_sync();
+  }
+
+  // Sixteen columns, as the pairs of an MMA fragment.
+  DEVICE void put(int column, Words pairs) const {
+    store_matrices(buffer() + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
+  }
+
+  DEVICE void send(int first_column) const {
+    fence_async_proxy();
+    warp_sync();
+    if (elect_one()) tma_store(params.out_map, buffer(), first_column, rows.row, rows.head, rows.batch);
+  }
+};

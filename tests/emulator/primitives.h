@@ -1,0 +1,66 @@
+// What the emulated PTX layer calls. Each function acts for the thread whose fiber is running.
+#ifndef EMULATOR_PRIMITIVES_H
+#define EMULATOR_PRIMITIVES_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+// Where dynamic shared memory starts in the shared window, as on the hardware.
+enum { EMU_SHARED_BASE = 1024 };
+
+uint32_t emu_thread_index(void);
+uint32_t emu_cta_index(void);
+uint32_t emu_cta_count(void);
+void emu_await_previous_kernel(void);
+
+// Waits for the warp's 32 lanes, which must all name the same `instruction`, and returns their values.
+const uint32_t *emu_exchange(const char *instruction, uint32_t value);
+
+// `threads` of 0 means the whole CTA.
+void emu_barrier(uint32_t id, uint32_t threads, bool wait);
+void emu_set_registers(uint32_t count);
+
+void emu_mbarrier_init(uint32_t address, uint32_t arrivals);
+void emu_mbarrier_arrive(uint32_t address, uint32_t expected_bytes);
+void emu_mbarrier_wait(uint32_t address, uint32_t parity);
+
+void emu_shared_load(uint32_t address, void *to, uint32_t bytes);
+void emu_shared_store(uint32_t address, const void *from, uint32_t bytes);
+void emu_load_matrices(uint32_t address, uint32_t words[4]);
+void emu_store_matrices(uint32_t address, const uint32_t words[4]);
+void emu_fence_async_proxy(void);
+
+// The checked host address of an aligned access to global memory.
+void *emu_global(uint64_t address, uint32_t bytes);
+
+void emu_tma_load(uint32_t to, uint32_t barrier, const void *map, const int coordinates[4]);
+void emu_tma_store(uint32_t from, const void *map, const int coordinates[4]);
+void emu_tma_await_stores(bool until_written);
+
+typedef struct {
+  float *d;
+  const uint32_t *a_registers;  // or NULL
+  uint64_t a_descriptor, b_descriptor;
+  int columns;
+  bool bf16, b_is_n_major, accumulate;
+} emu_wgmma_operands;
+
+void emu_wgmma_fence(void);
+void emu_wgmma(const emu_wgmma_operands *operands);
+void emu_wgmma_commit(void);
+void emu_wgmma_wait(int still_running);
+
+float emu_to_float(bool bf16, uint16_t bits);
+uint16_t emu_from_float(bool bf16, double value);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif

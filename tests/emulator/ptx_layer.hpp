@@ -1,0 +1,163 @@
+// Takes the place of a generated kernel's PTX layer. The kernel has already declared u32, Words, Format and the like.
+#include "primitives.h"
+
+#define DEVICE inline
+#define KERNEL(threads) extern "C" __attribute__((visibility("default")))
+#define ARGUMENT(Type) const Type &
+#define UNROLL
+#define ROLLED
+
+// What CUDA provides without a header.
+template <class T>
+inline T min(T a, T b) {
+  return a < b ? a : b;
+}
+template <class T>
+inline T max(T a, T b) {
+  return a > b ? a : b;
+}
+inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline float fabsf(float a) { return __builtin_fabsf(a); }
+inline float fmaxf(float a, float b) { return a > b || b != b ? a : b; }
+
+// templates/ptx/numbers.cu
+
+inline float bits_to_float(u32 bits) { return __builtin_bit_cast(float, bits); }
+inline u32 float_to_bits(float value) { return __builtin_bit_cast(u32, value); }
+inline float flush_subnormal(float x) { return fabsf(x) < 0x1p-126f ? x * 0.f : x; }
+inline float fast_exp2(float x) { return flush_subnormal(__builtin_exp2f(x)); }
+inline float fast_log2(float x) { return __builtin_log2f(flush_subnormal(x)); }
+inline float fast_reciprocal(float x) { return flush_subnormal(1 / flush_subnormal(x)); }
+inline float max_keeping_nan(float a, float b) { return a > b || a != a ? a : b; }
+inline float min_keeping_nan(float a, float b) { return a < b || a != a ? a : b; }
+
+template <Format FORMAT>
+inline u32 pack_pair(float low, float high) {
+  return emu_from_float(FORMAT == BF16, low) | u32(emu_from_float(FORMAT == BF16, high)) << 16;
+}
+
+template <Format FORMAT>
+inline float sum_of_pair(u32 pair) {
+  return emu_to_float(FORMAT == BF16, pair) + emu_to_float(FORMAT == BF16, pair >> 16);
+}
+
+inline u32 fma_fp16_pairs(u32 a, u32 b, u32 c) {
+  u32 result = 0;
+  for (int at = 0; at < 32; at += 16) {
+    const double product = double(emu_to_float(false, a >> at)) * emu_to_float(false, b >> at);
+    result |= u32(emu_from_float(false, product + emu_to_float(false, c >> at))) << at;
+  }
+  return result;
+}
+
+template <class Registers>
+inline void pin(Registers &) {}
+
+// templates/ptx/threads.cu
+
+inline u32 thread_index() { return emu_thread_index(); }
+inline u32 lane_index() { return emu_thread_index() % 32; }
+inline u32 cta_index() { return emu_cta_index(); }
+inline u32 cta_count() { return emu_cta_count(); }
+inline int warp_uniform(int value) { return emu_exchange("shfl.idx", value)[0]; }
+inline float shuffle_xor(float value, int lanes) {
+  return bits_to_float(emu_exchange("shfl.bfly", float_to_bits(value))[lane_index() ^ lanes]);
+}
+inline bool warp_any(bool vote) {
+  const u32 *votes = emu_exchange("vote.any", vote);
+  for (int lane = 0; lane < 32; lane++) vote |= votes[lane];
+  return vote;
+}
+inline void warp_sync() { emu_exchange("bar.warp.sync", 0); }
+inline bool elect_one() {
+  emu_exchange("elect.sync", 0);
+  return lane_index() == 0;
+}
+inline void cta_sync() { emu_barrier(0, 0, true); }
+inline void barrier_sync(u32 id, u32 threads) { emu_barrier(id, threads, true); }
+inline void barrier_arrive(u32 id, u32 threads) { emu_barrier(id, threads, false); }
+template <int COUNT>
+inline void grow_registers() {
+  emu_set_registers(COUNT);
+}
+template <int COUNT>
+inline void shrink_registers() {
+  emu_set_registers(COUNT);
+}
+inline void let_next_kernel_start() {}
+inline void await_previous_kernel() { emu_await_previous_kernel(); }
+
+// templates/ptx/memory.cu
+
+inline u32 shared_base() { return EMU_SHARED_BASE; }
+inline u32 shared_load_word(u32 address) {
+  u32 word;
+  emu_shared_load(address, &word, sizeof word);
+  return word;
+}
+inline Words shared_load(u32 address) {
+  Words words;
+  emu_shared_load(address, &words, sizeof words);
+  return words;
+}
+inline void shared_store_word(u32 address, u32 word) { emu_shared_store(address, &word, sizeof word); }
+inline void shared_store(u32 address, Words words) { emu_shared_store(address, &words, sizeof words); }
+inline Words load_matrices(u32 address) {
+  Words words;
+  emu_load_matrices(address, words.at);
+  return words;
+}
+inline void store_matrices(u32 address, Words words) { emu_store_matrices(address, words.at); }
+inline void global_store_word(u64 address, u32 word) { *(u32 *)emu_global(address, sizeof word) = word; }
+inline void global_store_if(bool wanted, u64 address, Words words) {
+  if (wanted) *(Words *)emu_global(address, sizeof words) = words;
+}
+inline u32 global_fetch_add(u64 address, u32 amount) {
+  return (*(u32 *)emu_global(address, sizeof amount) += amount) - amount;
+}
+
+// templates/ptx/async.cu
+
+inline void mbarrier_init(u32 barrier, u32 arrivals) { emu_mbarrier_init(barrier, arrivals); }
+inline void mbarrier_arrive_if(bool wanted, u32 barrier) {
+  if (wanted) emu_mbarrier_arrive(barrier, 0);
+}
+inline void mbarrier_arrive_expecting(u32 barrier, u32 bytes) { emu_mbarrier_arrive(barrier, bytes); }
+inline void mbarrier_wait(u32 barrier, u32 parity) { emu_mbarrier_wait(barrier, parity); }
+inline void fence_async_proxy() { emu_fence_async_proxy(); }
+inline void tma_load(u32 to, u32 barrier, const TensorMap &map, int column, int row, int head, int batch) {
+  const int coordinates[] = {column, row, head, batch};
+  emu_tma_load(to, barrier, &map, coordinates);
+}
+inline void tma_store(const TensorMap &map, u32 from, int column, int row, int head, int batch) {
+  const int coordinates[] = {column, row, head, batch};
+  emu_tma_store(from, &map, coordinates);
+}
+inline void tma_await_buffers() { emu_tma_await_stores(false); }
+inline void tma_await_stores() { emu_tma_await_stores(true); }
+inline void tma_prefetch(const TensorMap &, int, int, int, int) {}
+inline void prefetch_tensor_map(const TensorMap &) {}
+
+// templates/ptx/wgmma.cu
+
+inline void wgmma_fence() { emu_wgmma_fence(); }
+inline void wgmma_commit() { emu_wgmma_commit(); }
+template <int STILL_RUNNING>
+inline void wgmma_wait() {
+  emu_wgmma_wait(STILL_RUNNING);
+}
+template <Format FORMAT, int N, Major B>
+inline void wgmma(float *d, const u32 *a, u64 b, bool accumulate) {
+  const emu_wgmma_operands operands = {d, a, 0, b, N, FORMAT == BF16, B == N_MAJOR, accumulate};
+  emu_wgmma(&operands);
+}
+template <Format FORMAT, int N, Major B>
+inline void wgmma(float *d, u64 a, u64 b, bool accumulate) {
+  const emu_wgmma_operands operands = {d, nullptr, a, b, N, FORMAT == BF16, B == N_MAJOR, accumulate};
+  emu_wgmma(&operands);
+}
+template <Format FORMAT, int N, Major B, class A>
+inline void wgmma_fresh(float *d, A a, u64 b) {
+  for (int i = 0; i < N / 2; i++) d[i] = __builtin_nanf("");  // until the wait
+  wgmma<FORMAT, N, B>(d, a, b, false);
+}

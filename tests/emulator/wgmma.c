@@ -1,0 +1,112 @@
+// wgmma. Each warp computes its 16 rows as late as is legal, at the wait, and only then reads its registers.
+#include <string.h>
+
+#include "tests/emulator/machine.h"
+
+enum { DEPTH = 16, MAX_COLUMNS = 256 };
+
+typedef struct {
+  uint32_t start, chunk_gap, eight_rows_gap;
+} operand;
+
+static operand decode_descriptor(uint64_t descriptor) {
+  static const uint64_t FIELDS = 0xc0003fff3fff3fff;
+  if (descriptor >> 62 != 1 || descriptor & ~FIELDS)
+    fault("the emulator models only descriptors with the 128-byte swizzle, not %#llx", (unsigned long long)descriptor);
+  return (operand){(descriptor & 0x3fff) << 4, (descriptor >> 16 & 0x3fff) << 4, (descriptor >> 32 & 0x3fff) << 4};
+}
+
+static void read_eight(const pending_wgmma *work, uint32_t unswizzled, float *to, size_t step) {
+  uint16_t bits[8];
+  memcpy(bits, read_asynchronously("a wgmma", swizzle_128(unswizzled), work->issued_at), sizeof bits);
+  for (size_t i = 0; i < 8; i++) to[i * step] = decoded_halves[work->operands.bf16][bits[i]];
+}
+
+static uint32_t row_address(operand from, uint32_t row) {
+  return from.start + row / 8 * from.eight_rows_gap + row % 8 * LINE_BYTES;
+}
+
+static void read_a(const pending_wgmma *work, float a[16][DEPTH]) {
+  if (!work->operands.a_registers) {
+    const operand from = decode_descriptor(work->operands.a_descriptor);
+    for (uint32_t row = 0; row < 16; row++)
+      for (uint32_t k = 0; k < DEPTH; k += 8)
+        read_eight(work, row_address(from, current->index / 32 % 4 * 16 + row) + 2 * k, &a[row][k], 1);
+    return;
+  }
+  for (int lane = 0; lane < 32; lane++)
+    for (int i = 0; i < 8; i++) {
+      const uint16_t bits = (uint16_t)(work->a_registers[lane][i / 2] >> i % 2 * 16);
+      a[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2] = decoded_halves[work->operands.bf16][bits];
+    }
+}
+
+static void read_b(const pending_wgmma *work, float b[DEPTH][MAX_COLUMNS]) {
+  const operand from = decode_descriptor(work->operands.b_descriptor);
+  const bool n_major = work->operands.b_is_n_major;
+  for (uint32_t n = 0; n < (uint32_t)work->operands.columns; n += n_major ? 8 : 1)
+    for (uint32_t k = 0; k < DEPTH; k += n_major ? 1 : 8) {
+      if (n_major) read_eight(work, row_address(from, k) + n / 64 * from.chunk_gap + n % 64 * 2, &b[k][n], 1);
+      else read_eight(work, row_address(from, n) + 2 * k, &b[k][n], MAX_COLUMNS);
+    }
+}
+
+static void execute(const pending_wgmma *work) {
+  static float a[16][DEPTH], b[DEPTH][MAX_COLUMNS];
+  const int columns = work->operands.columns;
+  read_a(work, a);
+  read_b(work, b);
+  for (int row = 0; row < 16; row++) {
+    float product[MAX_COLUMNS];
+    memset(product, 0, sizeof(float) * (size_t)columns);
+    for (int k = 0; k < DEPTH; k++)
+      for (int n = 0; n < columns; n++) product[n] += a[row][k] * b[k][n];
+    for (int n = 0; n < columns; n++) {
+      float *d = &work->d[row % 8 * 4 + n % 8 / 2][n / 8 * 4 + row / 8 * 2 + n % 2];
+      *d = work->operands.accumulate ? *d + product[n] : product[n];
+    }
+  }
+}
+
+void emu_wgmma_fence(void) {
+  emu_exchange("wgmma.fence", 0);
+  current->wgmma_fenced = true;
+}
+
+static bool agree(const emu_wgmma_operands *a, const emu_wgmma_operands *b) {
+  return a->a_descriptor == b->a_descriptor && a->b_descriptor == b->b_descriptor && a->columns == b->columns &&
+         a->accumulate == b->accumulate;
+}
+
+void emu_wgmma(const emu_wgmma_operands *operands) {
+  warp *lanes = current->warp;
+  const uint32_t number = current->wgmmas_issued++;
+  if (!current->wgmma_fenced) fault("a wgmma has no wgmma.fence between it and the last wait");
+  if (number - lanes->wgmmas_done >= MAX_WGMMAS) fault("the emulator holds only %d running wgmmas", MAX_WGMMAS);
+  pending_wgmma *work = &lanes->wgmmas[number % MAX_WGMMAS];
+  if (number == lanes->wgmmas_issued) {
+    lanes->wgmmas_issued++;
+    work->operands = *operands;
+    work->issued_at = event_clock;
+    work->group = current->wgmma_groups;
+  } else if (!agree(&work->operands, operands)) {
+    fault("the lanes of its warp give a wgmma different operands");
+  }
+  work->d[current->index % 32] = operands->d;
+  work->a_registers[current->index % 32] = operands->a_registers;
+}
+
+void emu_wgmma_commit(void) { current->wgmma_groups++; }
+
+void emu_wgmma_wait(int still_running) {
+  warp *lanes = current->warp;
+  // The first lane to leave does the work for all.
+  if (emu_exchange("wgmma.wait_group", current->wgmmas_issued)[0] != current->wgmmas_issued)
+    fault("the lanes of its warp have issued different numbers of wgmmas");
+  for (; lanes->wgmmas_done != current->wgmmas_issued; lanes->wgmmas_done++) {
+    const pending_wgmma *work = &lanes->wgmmas[lanes->wgmmas_done % MAX_WGMMAS];
+    if (work->group + (uint32_t)still_running >= current->wgmma_groups) break;
+    execute(work);
+  }
+  current->wgmma_fenced = false;
+}

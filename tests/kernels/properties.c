@@ -1,0 +1,122 @@
+// Seeded random problems and schedules. FLASHT_TEST_SEED picks another sample.
+#include <stdio.h>
+
+#include "generator/files.h"
+#include "tests/support/kernel_test.h"
+
+enum { KERNELS = 64, PROBLEMS_PER_KERNEL = 7 };
+
+static uint64_t random_state;
+
+static void reseed(int index) {
+  const char *seed = ft_environment("FLASHT_TEST_SEED");
+  random_state = (seed ? (uint64_t)strtoull(seed, NULL, 10) << 32 : 0) + (uint64_t)index;
+}
+
+static int below(int limit) { return (int)(next_random(&random_state) % (uint64_t)limit); }
+
+#define PICK(type, ...) ((type[]){__VA_ARGS__})[below(sizeof((type[]){__VA_ARGS__}) / sizeof(type))]
+
+typedef struct {
+  flasht_problem problem;
+  int block_m, block_n;
+  char schedule[256];
+} kernel_choice;
+
+static void draw_kernel(kernel_choice *choice) {
+  flasht_problem *problem = &choice->problem;
+  *problem = usual_problem(100, 100);
+  problem->dtype = PICK(int, FLASHT_FP16, FLASHT_BF16);
+  problem->causal = below(3);
+  problem->head_dim = below(2) ? PICK(int, 64, 128, 192, 256) : 8 + 8 * below(32);
+  problem->value_dim = below(3) ? problem->head_dim : 8 + 8 * below(32);
+  choice->block_m = 64 + 64 * below(4);
+  choice->block_n = PICK(int, 16, 32, 48, 64, 64, 80, 96, 128, 128, 176, 256);
+  char *end = choice->schedule;
+  end += sprintf(end, "block_size=%dx%d", choice->block_m, choice->block_n);
+  if (below(2)) end += sprintf(end, " max=%s", PICK(const char *, "running", "lazy", "frozen"));
+  if (below(2)) end += sprintf(end, " row_sum=%s", PICK(const char *, "vector", "ones", "mma"));
+  if (below(4) == 0) end += sprintf(end, " exp2_poly=%d", below(9));
+  if (below(2)) end += sprintf(end, " stages=%d", 1 + below(4));
+  if (below(2)) end += sprintf(end, " q_stages=%d", 1 + below(2));
+  if (below(2)) end += sprintf(end, " q_registers=%d", 16 * below(5));
+  if (below(2)) end += sprintf(end, " turns=%s", PICK(const char *, "off", "scores", "both"));
+  if (below(2)) sprintf(end, " deal=%s", PICK(const char *, "static", "dynamic"));
+  problem->schedule = choice->schedule;
+}
+
+// On, just under or just over the edge of a tile, a warpgroup or a warp.
+static int64_t draw_length(int tile, int most_tiles) {
+  const int length = tile * below(most_tiles + 1) + PICK(int, 0, 0, 0, 16, 64, below(tile)) + below(3) - 1;
+  return length < 0 ? 1 : length;
+}
+
+static void draw_strides(flasht_problem *problem, ft_tensor_id id) {
+  flasht_tensor *tensor = (flasht_tensor *)ft_tensor_of(problem, id);
+  const ft_extent extent = ft_extent_of(problem, id);
+  int64_t *const strides[] = {&tensor->head_stride, &tensor->row_stride, &tensor->batch_stride};
+  const int64_t sizes[] = {extent.heads, extent.rows, extent.batch};
+  const int first = below(3), direction = 1 + below(2);
+  int64_t span = extent.columns;
+  for (int i = 0; i < 3; i++) {
+    const int axis = (first + direction * i) % 3;
+    *strides[axis] = span + PICK(int, 0, 0, 8, 40);
+    span = *strides[axis] * sizes[axis];
+  }
+}
+
+static void check_one_problem(const kernel_choice *choice) {
+  flasht_problem problem = choice->problem;
+  problem.device = below(ft_cuda.device_count > 1 && on_emulator() ? ft_cuda.device_count : 1);
+  problem.batch = 1 + below(2);
+  problem.kv_heads = 1 + below(2);
+  problem.heads = problem.kv_heads * (1 + below(2));
+  problem.q_length = draw_length(choice->block_m, 2);
+  problem.kv_length = below(4) ? draw_length(choice->block_n, 4) : problem.q_length;
+  if (below(4) == 0) problem.scale = PICK(double, 1, 0.01, -0.2);
+  for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++) draw_strides(&problem, id);
+
+  workload work = make_workload(problem, next_random(&random_state));
+  if (below(3) == 0) scale_values(&work, FT_Q, 5);
+  if (below(3) == 0 && problem.kv_length > 0) boost_key(&work, below((int)problem.kv_length), PICK(int, 15, 60, 200));
+  float *lse = work.problem.lse;
+  if (below(4) == 0) work.problem.lse = NULL;
+  run_and_check(&work, "random problem");
+  work.problem.lse = lse;
+  free_workload(&work);
+}
+
+TEST(random_schedules_and_problems) {
+  for (int index = 0; index < KERNELS; index++) {
+    if (!is_my_part(index)) continue;
+    reseed(index);
+    kernel_choice choice;
+    int attempts = 0;
+    do {
+      draw_kernel(&choice);
+      assert_in_range(++attempts, 1, 200);
+    } while (flasht_supported(&choice.problem) == FLASHT_ERROR_UNSUPPORTED);
+    for (int i = 0; i < PROBLEMS_PER_KERNEL; i++) check_one_problem(&choice);
+  }
+}
+
+TEST(every_head_dimension_by_default) {
+  for (int index = 0; index < 32; index++) {
+    if (!is_my_part(index)) continue;
+    reseed(KERNELS + index);
+    flasht_problem problem = usual_problem(257 + below(64), 257 + below(200));
+    problem.dtype = PICK(int, FLASHT_FP16, FLASHT_BF16);
+    problem.causal = below(3);
+    problem.head_dim = 8 + 8 * (int64_t)index;
+    workload work = make_workload(problem, (uint64_t)index);
+    run_and_check(&work, "default schedule");
+    free_workload(&work);
+  }
+}
+
+int main(int count, char **arguments) {
+  start_kernel_tests(count, arguments);
+  const struct CMUnitTest tests[] = {cmocka_unit_test(random_schedules_and_problems),
+                                     cmocka_unit_test(every_head_dimension_by_default)};
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,76 @@
+local planner = require("planner")
+local refusal = require("refusal")
+local schedules = require("schedule")
+
+local tests = {}
+
+local function key(head_dim, rest)
+  return ("arch=sm_90 dtype=bf16 head_dim=%d %s"):format(head_dim, rest or "")
+end
+
+local function refuses(key_text, overrides, expected)
+  local plan, reason = refusal.catch(planner.plan, key_text, overrides)
+  assert(not plan and reason:find(expected, 1, true), reason or "accepted")
+end
+
+function tests.every_pair_of_dimensions_has_a_plan_within_budget()
+  for head_dim = 8, 256, 8 do
+    for value_dim = 8, 256, 8 do
+      for _, shape in ipairs({ "long", "decode" }) do
+        local plan = planner.plan(key(head_dim, ("value_dim=%d shape=%s"):format(value_dim, shape)), "")
+        local layout = plan.layout
+        assert(layout.shared.used <= 227 * 1024 and layout.registers.used <= layout.registers.limit)
+        assert(plan.schedule.stages >= 2 and plan.schedule.block_n >= 64)
+        for _, tile in ipairs({ "q", "k", "v", "ones", "staging" }) do
+          assert(layout.at[tile] % 1024 == 0, tile .. " breaks the swizzle's alignment")
+        end
+        local covered = 0
+        for _, product in ipairs(layout.products) do
+          assert(product.first == covered and product.columns <= 256 and product.columns % 8 == 0)
+          covered = covered + product.columns
+        end
+        assert(covered == layout.output_columns)
+      end
+    end
+  end
+end
+
+function tests.overrides_win_and_the_rest_adapts()
+  local schedule = planner.plan(key(256), "block_size=64x128 max=lazy").schedule
+  assert(schedule.block_m == 64 and schedule.block_n == 128 and schedule.max == "lazy" and schedule.stages == 1)
+end
+
+function tests.a_printed_schedule_gives_the_same_plan()
+  for head_dim = 8, 256, 8 do
+    local plan = planner.plan(key(head_dim, "causal=1"), "")
+    local text = schedules.format(plan.family.fields, plan.schedule)
+    assert(schedules.format(plan.family.fields, planner.plan(key(head_dim, "shape=decode"), text).schedule) == text)
+  end
+end
+
+function tests.a_tuned_row_yields_when_overrides_do_not_fit_it()
+  assert(planner.plan(key(64), "").tuned and planner.plan(key(64), "max=lazy").tuned)
+  local plan = planner.plan(key(64), "block_n=256")
+  assert(not plan.tuned and plan.schedule.block_n == 256)
+end
+
+function tests.tensor_row_sum_takes_the_form_that_suits()
+  assert(planner.plan(key(128), "row_sum=tensor").schedule.row_sum == "ones")
+  assert(planner.plan(key(72), "row_sum=tensor").schedule.row_sum == "mma")
+end
+
+function tests.refusals_give_the_reason()
+  refuses(key(100), "", "multiple of 8")
+  refuses(key(64, "value_dim=512"), "", "value dimension 512")
+  refuses("arch=sm_70 dtype=fp16 head_dim=64", "", "no kernels for sm_70")
+  refuses(key(256), "block_size=256x128", "registers per consumer thread")
+  refuses(key(256), "block_size=128x64 stages=4", "bytes of shared memory")
+  refuses(key(64), "q_registers=128", "more than Q's 64 columns")
+  refuses(key(64), "block_n=100", "multiple of 16 from 16 to 256")
+  refuses(key(64), "max=fastest", "one of running, lazy, frozen")
+  refuses(key(64), "colour=red", "the fields are family, block_m")
+  refuses(key(64), "block_size=128", "ROWSxKEYS")
+  refuses(key(64), "block_m=64 block_size=128x64", "both 64 and 128")
+end
+
+return tests

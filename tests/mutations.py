@@ -1,0 +1,86 @@
+"""Breaks the templates in known ways, and fails unless the kernel tests catch each. Run it with `./dev mutate`."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+SUITES = ("cases", "softmax", "properties")
+
+# name: (file, text, replacement)
+MUTATIONS = {
+    "mask-off-by-one": ("common/mask.cu", ">= visible[half_of(i)]", "> visible[half_of(i)]"),
+    "edge-tile-taken-as-steady": ("common/mask.cu", "key_limit(params, row) - 1, 0)", "key_limit(params, row) + 15, 0)"),
+    "scale-sign-ignored": ("common/mask.cu", "= -scores.at[i]", "= scores.at[i]"),
+    "wrong-swizzle": ("common/fragments.cu", "piece ^ row % 8", "piece ^ row % 4"),
+    "wrong-gqa-head": ("common/blocks.cu", "head / ((u32)params.heads / params.kv_heads)", "head % params.kv_heads"),
+    "dropped-rescale": ("common/softmax.cu", "if (decay.needed) scale_rows(output, decay.factor);", ""),
+    "huge-logits-unhandled": ("common/softmax.cu", "fabsf(shift) > HUGE_SHIFT", "false"),
+    "fp16-thaw-skips-output": ("common/softmax.cu", "    scale_rows(output, factor);", ""),
+    "stale-maximum-sums-unrounded": (
+        "common/softmax.cu",
+        "vector_sum and (frozen or lazy), vector_sum and not (frozen or lazy)",
+        "false, vector_sum",
+    ),
+    "output-overflow-unchecked": ("common/epilogue.cu", "probe = fmaf(low, high, probe);", ""),
+    "fallback-disabled": ("hopper/consumer.cu", "!trusted && !exact", "false"),
+    "fallback-races-first-attempt": ("hopper/consumer.cu", "if (exact) tma_await_stores();", ""),
+    "dropped-wait-for-v": ("hopper/consumer.cu", "    v.await_full();", ""),
+    "dropped-wait-for-scores": ("hopper/consumer.cu", "wgmma_wait<1>();", "wgmma_wait<2>();"),
+    "dropped-wait-for-free-buffer": ("hopper/pipeline.cu", "    this->await_free();", ""),
+    "dropped-proxy-fence": ("hopper/writer.cu", "fence_async_proxy();", ""),
+    "dropped-wait-for-staging": ("hopper/writer.cu", "tma_await_buffers();", ""),
+    "stops-before-last-verdict": ("hopper/producers.cu", "pauses < TICKET_SLOTS - 1", "pauses < 1"),
+    "counter-not-zeroed": ("hopper/forward.cu", "global_store_word(params.workspace, 0)", "(void)0"),
+}
+
+
+def first_failure(templates):
+    """What the first failing test printed, or None."""
+    environment = os.environ | {
+        "FLASHT_TEMPLATES": str(templates),
+        "FLASHT_CACHE_DIR": str(templates.parent / "cache"),
+        "CMOCKA_TEST_ABORT": "1",
+    }
+    for suite in SUITES:
+        program = ROOT / f"build/tests/kernels_{suite}"
+        result = subprocess.run([program], env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        if result.returncode:
+            test, *details = result.stdout.rpartition("[ RUN      ] ")[2].splitlines()
+            return f"{suite}.{test}: {' '.join(details)}"
+    return None
+
+
+def is_caught(name):
+    file, text, replacement = MUTATIONS[name]
+    with tempfile.TemporaryDirectory() as directory:
+        templates = shutil.copytree(ROOT / "templates", Path(directory, "templates"))
+        source = (templates / file).read_text()
+        assert source.count(text) == 1, f"{name}: {file} must hold {text!r} once"
+        (templates / file).write_text(source.replace(text, replacement))
+        failure = first_failure(templates)
+    assert not re.search("template error|nvrtc-.* failed", failure or ""), f"{name} does not compile: {failure}"
+    print(f"{name}: caught by {failure:.170}" if failure else f"{name}: SURVIVED", flush=True)
+    return failure is not None
+
+
+def main():
+    names = sys.argv[1:] or list(MUTATIONS)
+    if unknown := set(names) - set(MUTATIONS):
+        sys.exit(f"there is no mutation {', '.join(unknown)}; they are {', '.join(MUTATIONS)}")
+    with tempfile.TemporaryDirectory() as directory:
+        if failure := first_failure(shutil.copytree(ROOT / "templates", Path(directory, "templates"))):
+            sys.exit(f"the tests fail with no mutation: {failure}")
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        caught = sum(pool.map(is_caught, names))
+    print(f"{caught} of {len(names)} mutations caught")
+    sys.exit(caught != len(names))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,222 @@
+// Small kernels that use each PTX primitive and write what they saw to the workspace, and some with planted faults.
+
+struct Log {
+  const Params &params;
+  u32 count = 0;
+
+  DEVICE void word(u32 value) { global_store_word(params.workspace + 4 * (count++ * 256 + thread_index()), value); }
+  // NaNs may differ in their payload.
+  DEVICE void number(float value) { word(value == value ? float_to_bits(value) : 0x7fffffff); }
+  DEVICE void words(Words values) { UNROLL for (int i = 0; i < 4; i++) word(values.at[i]); }
+};
+
+DEVICE u32 scramble(u32 x) {
+  x = (x ^ x >> 15) * 0x2c1b3c6d + 1;
+  x = (x ^ x >> 12) * 0x297a2d39;
+  return x ^ x >> 15;
+}
+
+// Edge cases in the first threads, and then values of every size that the 16-bit formats tell apart.
+DEVICE float sample(u32 round) {
+  constexpr u32 SPECIAL[] = {0, 0x80000000, 0x7f800000, 0xff800000, 0x7fc00000, 1, 0x00800000, 0x7f7fffff,
+                             0x477fe000, 0x477ff000, 0x33000000, 0x33800000, 0x3f808000, 0x3f818000, 0x3f801000, 0xc2fe0000};
+  const u32 bits = scramble(thread_index() + 128 * round);
+  if (thread_index() < 16) return bits_to_float(SPECIAL[(thread_index() + round) % 16]);
+  return bits_to_float((bits & 0x807fffff) | (100 + bits / 4096 % 46) << 23);
+}
+
+KERNEL(256) void probe_threads(ARGUMENT(Params) params) {
+  let_next_kernel_start();
+  await_previous_kernel();
+  Log log = {params};
+  const u32 thread = thread_index(), slot = shared_base() + 4 * (thread % 128);
+  log.word(lane_index() + 100 * cta_index() + 1000 * cta_count());
+  log.word(warp_uniform(scramble(thread)));
+  UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) log.number(shuffle_xor(thread, lanes));
+  log.word(warp_any(thread == 77));
+  log.word(elect_one());
+  if (thread < 128) {
+    shared_store_word(slot, scramble(thread));
+    barrier_arrive(3, 256);
+  } else {
+    barrier_sync(3, 256);
+    log.word(shared_load_word(slot));
+  }
+  const u64 counter = params.workspace + 4 * 256 * 20;
+  if (thread == 0) global_store_word(counter, 0);
+  cta_sync();
+  global_fetch_add(counter, thread);
+  cta_sync();
+  if (thread == 0) log.word(global_fetch_add(counter, 5));
+  global_store_if(thread % 3 == 0, counter + 1024 + 16 * thread, {{thread, 1, 2, 3}});
+}
+
+KERNEL(512) void probe_registers(ARGUMENT(Params) params) {
+  if (thread_index() < 256) {
+    grow_registers<216>();
+    Log{params}.word(thread_index());
+  } else {
+    shrink_registers<40>();
+  }
+}
+
+KERNEL(128) void probe_conversions(ARGUMENT(Params) params) {
+  Log log = {params};
+  ROLLED for (u32 round = 0; round < 16; round++) {
+    const float a = sample(round), b = sample(round + 21);
+    log.word(pack_pair<FP16>(a, b)), log.word(pack_pair<BF16>(a, b));
+    log.number(sum_of_pair<FP16>(pack_pair<FP16>(a, b))), log.number(sum_of_pair<BF16>(pack_pair<BF16>(a, b)));
+    log.word(fma_fp16_pairs(pack_pair<FP16>(a, b), pack_pair<FP16>(b, 3.f), pack_pair<FP16>(a, a)));
+    log.number(max_keeping_nan(a, b)), log.number(min_keeping_nan(a, b));
+  }
+}
+
+KERNEL(128) void probe_approximations(ARGUMENT(Params) params) {
+  Log log = {params};
+  ROLLED for (u32 round = 0; round < 16; round++) {
+    const float x = sample(round);
+    log.number(fast_exp2(x)), log.number(fast_reciprocal(x));
+    log.number(fast_log2(x) + 128.f);  // its error is absolute
+  }
+}
+
+KERNEL(128) void probe_matrices(ARGUMENT(Params) params) {
+  Log log = {params};
+  const u32 thread = thread_index(), warp_area = shared_base() + thread / 32 * 512;
+  shared_store(shared_base() + 16 * thread, {{scramble(thread), thread, ~thread, scramble(~thread)}});
+  warp_sync();
+  const Words loaded = load_matrices(warp_area + (thread * 5 + 3) % 32 * 16);
+  log.words(loaded);
+  warp_sync();
+  store_matrices(warp_area + (thread * 11 + 7) % 32 * 16, loaded);
+  warp_sync();
+  log.words(shared_load(shared_base() + 16 * thread));
+}
+
+// q is 40 rows of 72 columns, in boxes of 16 x 64: most of these overhang it.
+KERNEL(128) void probe_copies(ARGUMENT(Params) params) {
+  Log log = {params};
+  const u32 tile = shared_base() + 1024, full = shared_base(), free = full + 8;
+  if (thread_index() == 0) {
+    mbarrier_init(full, 1), mbarrier_init(free, 128);
+    prefetch_tensor_map(params.q_map);
+    tma_prefetch(params.q_map, 0, 0, 0, 0);
+    fence_async_proxy();
+  }
+  cta_sync();
+  ROLLED for (int round = 0; round < 6; round++) {
+    const int column = round % 2 * 64, row = round / 2 * 16;
+    if (thread_index() == 0) {
+      mbarrier_wait(free, ~round & 1);
+      mbarrier_arrive_expecting(full, 2048);
+      tma_load(tile, full, params.q_map, column, row - 3, round % 3, 1);
+    }
+    mbarrier_wait(full, round & 1);
+    log.words(shared_load(tile + 16 * thread_index()));
+    if (thread_index() == 0) {
+      tma_store(params.out_map, tile, column, row, 1, round % 2);
+      tma_await_buffers();
+    }
+    mbarrier_arrive_if(true, free);
+  }
+  tma_await_stores();
+}
+
+DEVICE u64 descriptor(u32 offset, u32 gap) { return 0x4000004000000000 | (shared_base() + offset) / 16 | gap / 16 << 16; }
+
+// Small integers, so that sums are exact in any order.
+template <Format FORMAT> DEVICE u32 integer_pair(u32 seed) {
+  return pack_pair<FORMAT>(int(scramble(seed) % 15) - 7, int(scramble(~seed) % 15) - 7);
+}
+
+template <Format FORMAT> DEVICE void fill_shared() {
+  ROLLED for (u32 at = 4 * thread_index(); at < 32768; at += 512) shared_store_word(shared_base() + at, integer_pair<FORMAT>(at));
+  fence_async_proxy();
+  cta_sync();
+}
+
+@for _, format in ipairs({ "fp16", "bf16" }) do
+KERNEL(128) void probe_wgmma_${format}(ARGUMENT(Params) params) {
+  Log log = {params};
+  fill_shared<${format:upper()}>();
+  u32 a[4];
+  UNROLL for (int i = 0; i < 4; i++) a[i] = integer_pair<${format:upper()}>(4 * thread_index() + i + 1);
+@  for _, shape in ipairs({ { 80, "shared", "K_MAJOR" }, { 24, "registers", "K_MAJOR" }, { 136, "registers", "N_MAJOR" },
+@                           { 8, "registers", "N_MAJOR" }, { 40, "shared", "N_MAJOR" } }) do
+@    local function call(fresh)
+@      return ptx:wgmma({ format = format, columns = shape[1], a = shape[2], b = shape[3], fresh = fresh })
+@    end
+@    local a = shape[2] == "shared" and "descriptor(16384 + 96, 0)" or "(const u32 *)a"
+@    local second_b = shape[3] == "K_MAJOR" and "descriptor(2048 + 32, 0)" or "descriptor(2048, 5120)"
+  {
+    float d[${shape[1] // 2}];
+    wgmma_fence();
+    ${call(true)}(d, ${a}, descriptor(0, 4096));
+    ${call()}(d, ${a}, ${second_b}, true);
+    wgmma_commit();
+    wgmma_commit();
+    wgmma_wait<1>();
+    pin(d);
+    UNROLL for (float value : d) log.number(value + 0.f);
+    wgmma_fence();
+    ${call()}(d, ${a}, ${second_b}, params.batch < 0);
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin(d), pin(a);
+    UNROLL for (float value : d) log.number(value + 0.f);
+  }
+@  end
+}
+
+@end
+// ---- Planted faults, for the emulator alone ----
+
+KERNEL(128) void fault_deadlock(ARGUMENT(Params) params) {
+  if (thread_index() == 0) mbarrier_init(shared_base() + 8, 2);
+  cta_sync();
+  if (thread_index() < 32) barrier_sync(5, 64);
+  else mbarrier_wait(shared_base() + 8, 0);
+}
+
+KERNEL(128) void fault_global_bounds(ARGUMENT(Params) params) {
+  if (thread_index() == 37) global_store_word(params.workspace - 4, 0);
+}
+
+KERNEL(128) void fault_shared_bounds(ARGUMENT(Params) params) {
+  if (thread_index() == 99) shared_store_word(shared_base() + 32768, 0);
+}
+
+KERNEL(128) void fault_divergence(ARGUMENT(Params) params) {
+  if (lane_index() < 16) warp_any(true);
+  else warp_sync();
+}
+
+KERNEL(128) void fault_copy_not_awaited(ARGUMENT(Params) params) {
+  if (thread_index() != 0) return;
+  mbarrier_init(shared_base(), 1);
+  tma_load(shared_base() + 1024, shared_base(), params.q_map, 0, 0, 0, 0);
+  tma_load(shared_base() + 1024, shared_base(), params.q_map, 0, 0, 0, 0);
+}
+
+KERNEL(128) void fault_no_proxy_fence(ARGUMENT(Params) params) {
+  shared_store(shared_base() + 16 * thread_index(), {});
+  cta_sync();
+  if (thread_index() == 0) tma_store(params.out_map, shared_base(), 0, 0, 0, 0), tma_await_buffers();
+}
+
+// Logs three numbers, of which only the last has had its wait.
+KERNEL(128) void fault_early_reads(ARGUMENT(Params) params) {
+  Log log = {params};
+  log.number(bits_to_float(shared_load_word(shared_base())));
+  cta_sync();
+  fill_shared<BF16>();
+  float d[4];
+  const u32 a[4] = {};
+  wgmma_fence();
+  ${ptx:wgmma({ format = "bf16", columns = 8, a = "registers", b = "N_MAJOR", fresh = true })}(d, a, descriptor(0, 0));
+  wgmma_commit();
+  wgmma_wait<1>();
+  pin(d), log.number(d[0]);
+  wgmma_wait<0>();
+  pin(d), log.number(d[0] + 0.f);
+}

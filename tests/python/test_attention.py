@@ -1,0 +1,103 @@
+"""flasht.attention, on the emulator or on a GPU."""
+
+import pytest
+import torch
+
+import flasht
+from accuracy import DEVICE, assert_accurate, normal
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("causal", [False, True, "top_left"])
+@pytest.mark.parametrize(("q_length", "kv_length"), [(130, 257), (200, 70)])
+def test_it_matches_the_reference(dtype, causal, q_length, kv_length):
+    q, k, v = (normal(2, *shape, dtype=dtype) for shape in ((q_length, 4, 72), (kv_length, 2, 72), (kv_length, 2, 40)))
+    out, lse = flasht.attention(q, k, v, causal=causal, return_lse=True)
+    assert_accurate(out, lse, q, k, v, causal=causal)
+    assert torch.equal(flasht.attention(q, k, v, causal), out)
+
+
+@pytest.mark.parametrize("scale", [0, -0.5, 2])
+def test_any_finite_scale(scale):
+    q, k, v = normal(3, 1, 100, 2, 64)
+    assert_accurate(*flasht.attention(q, k, v, scale=scale, return_lse=True), q, k, v, scale=scale)
+
+
+def test_odd_strides_in_any_order():
+    dense = normal(3, 100, 2, 64)
+    layouts = [
+        normal(1, 100, 2, 64).expand(3, -1, -1, -1),
+        dense,
+        normal(dense.numel() + 1)[1:].view_as(dense),
+        normal(3, 2, 100, 64).transpose(1, 2),
+        normal(3, 100, 3, 2, 64)[:, :, 1],
+        normal(3, 100, 2, 68)[..., :64],
+        normal(3, 100, 64, 2).transpose(2, 3),
+    ]
+    for x in layouts + layouts[::-1]:
+        assert_accurate(flasht.attention(x, x, x), None, x, x, x)
+
+
+def test_empty_tensors():
+    some, none = normal(1, 5, 2, 64), normal(1, 0, 2, 64)
+    assert flasht.attention(none, some, some).shape == (1, 0, 2, 64)
+    assert flasht.attention(some[:0], some[:0], some[:0]).shape == (0, 5, 2, 64)
+    out, lse = flasht.attention(some, none, none, return_lse=True)
+    assert (out == 0).all()
+    assert (lse == -torch.inf).all()
+
+
+def test_schedule_overrides():
+    q, k, v = normal(3, 1, 100, 2, 64)
+    out = flasht.attention(q, k, v, schedule={"block_size": "64x32", "max": "lazy"})
+    assert_accurate(out, None, q, k, v)
+    assert torch.equal(out, flasht.attention(q, k, v, schedule="max=lazy, block_size=64x32"))
+    with pytest.raises(flasht.UnsupportedError, match="registers"):
+        flasht.attention(q, k, v, schedule="block_size=256x256")
+
+
+def test_gradients_are_refused_and_not_lost():
+    q, k, v = normal(3, 1, 100, 2, 64)
+    out = flasht.attention(q.clone().requires_grad_(), k, v)
+    assert torch.equal(out, flasht.attention(q, k, v))
+    with pytest.raises(flasht.UnsupportedError, match="no backward"):
+        out.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x: dict(q=x[0]), r"q has shape \(8, 4, 64\)"),
+        (lambda x: dict(k=x.half()), "must match"),
+        (lambda x: dict(q=x.float(), k=x.float(), v=x.float()), "torch.float32 is not supported"),
+        (lambda x: dict(v=x[:, :4]), "do not fit"),
+        (lambda x: dict(k=x[..., :32]), "do not fit"),
+        (lambda x: dict(k=x[:, :, :3], v=x[:, :, :3]), "multiple of kv_heads"),
+        (lambda x: dict(v=x[..., :20]), "value_dim is 20"),
+        (lambda x: dict(causal="upper"), "'top_left'"),
+        (lambda x: dict(scale=float("nan")), "finite"),
+        (lambda x: dict(q=x.to("meta"), k=x.to("meta"), v=x.to("meta")), "CUDA device"),
+    ],
+)
+def test_bad_arguments_name_the_cause(change, message):
+    x = normal(1, 8, 4, 64)
+    with pytest.raises(ValueError, match=message):
+        flasht.attention(**(dict(q=x, k=x, v=x) | change(x)))
+
+
+def test_host_tensors_are_refused(monkeypatch):
+    x = normal(1, 8, 4, 64).cpu()
+    monkeypatch.delenv("FLASHT_HOST_TENSORS", raising=DEVICE == "cpu")
+    with pytest.raises(flasht.InvalidError, match="CUDA device"):
+        flasht.attention(x, x, x)
+
+
+def test_a_bad_pack_is_refused(tmp_path):
+    (tmp_path / "x.pack").write_text("a text file, long enough to hold a pack's header")
+    with pytest.raises(flasht.FlashTError, match="not a FlashT pack"):
+        flasht.add_pack(tmp_path)

@@ -1,0 +1,17 @@
+"""generated/ holds what the templates give today."""
+
+import pytest
+
+from support import ROOT
+
+GENERATED = ROOT / "generated"
+SAMPLES = {name: options for name, *options in map(str.split, (GENERATED / "samples.txt").read_text().splitlines())}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_it_is_current(program, name):
+    assert program("emit", *SAMPLES[name]) == (GENERATED / name).read_text(), "stale: run ./dev generate"
+
+
+def test_nothing_else_is_there():
+    assert {path.name for path in GENERATED.iterdir()} == {*SAMPLES, "samples.txt"}

@@ -1,0 +1,91 @@
+"""What only hardware can show: streams, graphs, large sizes, and the error beside FlashAttention-2's."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import flasht
+from accuracy import assert_accurate, normal, unfused
+from support import ROOT
+
+
+def test_a_graph_replays_with_new_inputs_and_may_compile_while_capturing():
+    q, k, v = normal(3, 4, 1000, 16, 88)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        first = flasht.attention(q, k, v, causal=True)
+        second = flasht.attention(first, k, v, causal=True)
+    for _ in range(3):
+        q.normal_()
+        graph.replay()
+        assert_accurate(first, None, q, k, v, causal=True)
+        assert torch.equal(second, flasht.attention(first, k, v, causal=True))
+
+
+def test_a_graph_may_own_its_memory():
+    script = """
+import flasht, torch
+x = torch.ones(1, 300, 2, 64, device="cuda").bfloat16()
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    total = flasht.attention(x + 1, x, x + 2, causal=True).float().mean()
+graph.replay()
+assert total.item() == 3
+"""
+    environment = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+
+def test_a_call_keeps_stream_order_and_does_not_wait():
+    q, k, v = normal(3, 2, 1000, 16, 64)
+    flasht.attention(q, k, v, causal=True)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(2):  # the first round warms the allocator
+            torch.cuda._sleep(200_000_000)
+            out = flasht.attention(q.normal_(), k, v, causal=True)
+            still_running = not torch.cuda.current_stream().query()
+            assert_accurate(out, None, q, k, v, causal=True)
+    assert still_running
+
+
+def test_offsets_past_32_bits():
+    storage = torch.empty(2**32 + 2**16, device="cuda", dtype=torch.bfloat16)
+    x = storage.as_strided((2, 100, 2, 64), (2**32, 128, 64, 1)).normal_()
+    assert_accurate(flasht.attention(x, x, x), None, x, x, x)
+    q = normal(1, 128, 2, 128).expand(2**17 + 2, -1, -1, -1)
+    out, lse = flasht.attention(q, q[:, :16], q[:, :16], return_lse=True)
+    assert_accurate(out[-1:], lse[-1:], q[:1], q[:1, :16], q[:1, :16])
+
+
+def test_extra_memory_is_constant():
+    q, k, v = normal(3, 1, 32768, 2, 64)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    out = flasht.attention(q, k, v, causal=True)
+    assert torch.cuda.max_memory_allocated() - before <= out.nbytes + 512
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("head_dim", [64, 72, 128, 256])
+@pytest.mark.parametrize("gain", [1, 6])
+def test_rms_error_is_near_flash_attention_2(dtype, head_dim, gain):
+    torch.manual_seed(0)
+    q, k, v = normal(3, 1, 4500, 4, head_dim, dtype=dtype)
+    q *= gain
+    exact = unfused(q.double(), k.double(), v.double(), causal=True)[0]
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        peer = torch.nn.functional.scaled_dot_product_attention(*(x.transpose(1, 2) for x in (q, k, v)), is_causal=True)
+    ratio = (flasht.attention(q, k, v, causal=True) - exact).norm() / (peer.transpose(1, 2) - exact).norm()
+    print(f"RMS error ratio {ratio:.3f}")
+    assert ratio <= 1.15
+
+
+@pytest.mark.parametrize("mask", ["--causal", "--no-causal"])
+def test_packs_of_every_format_version_run(program, mask):
+    old = program.using(FLASHT_PACKS=ROOT / "tests/packs/version-1.pack", FLASHT_JIT=0)
+    assert "correct" in old("run", "--head-dim", "64", "--seqlen", "1000", mask)

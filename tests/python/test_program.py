@@ -1,0 +1,128 @@
+"""The flasht program, as people use it."""
+
+import re
+import shutil
+
+import pytest
+
+from support import ROOT, SMALL_RUN
+
+
+def test_emit_is_self_contained_and_repeats(program):
+    source = program("emit", "--arch", "sm_90", "--head-dim", "128", "--dtype", "bf16", "--causal")
+    assert "flasht_forward_bf16_d128_causal" in source
+    assert "#include" not in source
+    assert program("emit", "--arch=9.0", "--head_dim=128", "--DTYPE", "BFloat16", "--causal=bottom-right") == source
+
+
+def test_a_feature_that_is_off_emits_nothing(program):
+    source = program("emit", "--set", "max=running,row_sum=vector,turns=off")
+    for name in ("polynomial_exp2", "failure_flag", "ones_block", "barrier_sync", "flasht_prepare", "thaw"):
+        assert name not in source
+
+
+def test_plan_shows_overrides_and_budgets(program):
+    plan = program("emit", "--plan", "--block-size", "128X64", "--set", "max=lazy", "--set", "Stages=3")
+    for part in ("block_m=128", "block_n=64", "max=lazy", "stages=3", "of 240 registers", "of 232448 bytes"):
+        assert part in plan
+    assert "shape=decode" in program("run", "--plan", "--seqlen", "1")
+    assert program("pack", "--plan", "--head-dim", "64,128", "--causal").count("launch record") == 6
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("emit --head-dim 256 --block-size 256x128", 1, "registers per consumer thread"),
+        ("emit --head-dim 100", 1, "multiple of 8"),
+        ("emit --arch sm_70", 1, "no kernels for sm_70"),
+        ("emit --set colour=red", 1, "not a schedule field"),
+        ("emit --set lazy", 2, "name=value"),
+        ("emit --dtype fp32", 2, "fp16 or bf16"),
+        ("emit --head-dim 64,128", 2, "only `flasht pack`"),
+        ("emit --head-dim", 2, "needs a value"),
+        ("emit --causal=no", 2, "--no-causal"),
+        ("emit --batch 2", 2, "no option --batch"),
+        ("pack --head-dim 64 128 -o x", 2, "lists take commas"),
+        ("pack", 1, "-o FILE"),
+        ("pack -o missing/x.pack", 1, "No such file"),
+        ("run --seqlen -5", 2, "not a whole number"),
+        ("run --heads 6 --kv-heads 4", 1, "multiple of kv_heads"),
+        ("inspect", 1, "needs a pack"),
+        ("inspect missing.pack", 1, "No such file"),
+        ("frobnicate", 2, "no command"),
+    ],
+)
+def test_bad_input_names_the_cause(program, arguments, status, message):
+    assert message in program(*arguments.split(), status=status)
+
+
+def test_pack_builds_every_combination_and_repeats(program):
+    progress = program("pack", "--head-dim", "16", "--dtype", "fp16,bf16", "--block-size", "64x16", "-o", "a.pack")
+    assert "[4/4]" in progress
+    program("pack", "-j1", "--head-dim=16", "--dtype", "bf16, half", "--block-size", "64x16", "-o", "b.pack")
+    assert (program.directory / "a.pack").read_bytes() == (program.directory / "b.pack").read_bytes()
+    listing = program("inspect", "a.pack")
+    assert "12 kernels (4 distinct)" in listing
+    assert "arch=sm_90 dtype=fp16 head_dim=16 causal=1 shape=short" in listing
+
+
+def test_a_failed_pack_keeps_the_old_file(program):
+    (program.directory / "a.pack").write_text("old")
+    assert "NVRTC" in program.using(FLASHT_NVRTC="/missing.so")("pack", "-o", "a.pack", status=1)
+    assert (program.directory / "a.pack").read_text() == "old"
+
+
+def test_default_kernels_are_not_serialized_and_barely_spill(program):
+    program("pack", "--head-dim", "64,96,128,256", "--dtype", "fp16,bf16", "--causal", "--shape", "long", "-o", "a")
+    resources = re.findall(r"spill_bytes=(\d+) serialized=(\d)", program("inspect", "a"))
+    assert len(resources) == 8
+    assert all(int(spilled) <= 16 and serialized == "0" for spilled, serialized in resources), resources
+
+
+def test_run_checks_and_times(emulated):
+    output = emulated(*SMALL_RUN, "--causal=top-left", "--heads", "4", "--kv-heads", "2", "--kv-seqlen", "1k")
+    assert "TFLOP/s" in output
+    assert "correct, against float64 on 280 of 280 rows" in output
+
+
+@pytest.fixture
+def templates(tmp_path):
+    return shutil.copytree(ROOT / "templates", tmp_path / "templates")
+
+
+def test_run_fails_on_a_wrong_result(emulated, templates):
+    mask = templates / "common/mask.cu"
+    mask.write_text(mask.read_text().replace("row + 1 + params.diagonal", "row + 2 + params.diagonal"))
+    assert "WRONG RESULT" in emulated.using(FLASHT_TEMPLATES=templates)(*SMALL_RUN, "--causal", status=1)
+
+
+@pytest.mark.parametrize(
+    ("file", "line", "message"),
+    [
+        ("common/mask.cu", "${nothing}", "common/mask.cu:1: 'nothing' is not declared"),
+        ("common/mask.cu", "@os.exit()", "'os' is not declared"),
+        ("common/mask.cu", "not CUDA", "kernel.cu("),
+        ("tuning.lua", "io.open('x')", "tuning.lua:1: 'io' is not declared"),
+        ("tuning.lua", "leak = 1", "'leak' is not declared"),
+    ],
+)
+def test_faults_in_edited_templates_are_cited(program, templates, file, line, message):
+    (templates / file).write_text(line + "\n" + (templates / file).read_text())
+    edited = program.using(FLASHT_TEMPLATES=templates)
+    assert message in edited("pack", "--causal", "--shape", "long", "-o", "x", status=1)
+
+
+def test_templates_saved_on_windows_give_the_same_source(program, templates):
+    for file in filter(lambda path: path.is_file(), templates.rglob("*")):
+        file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
+    assert program.using(FLASHT_TEMPLATES=f"{templates}/")("emit") == program("emit")
+    assert "no init.lua" in program.using(FLASHT_TEMPLATES=templates / "ptx")("emit", status=1)
+
+
+def test_doctor_says_what_to_do(emulated):
+    assert "Ready." in emulated("doctor")
+    assert "unset FLASHT_DRIVER" in emulated.using(FLASHT_DRIVER="/missing.so")("doctor", status=1)
+    assert "upgrade it" in emulated.using(FLASHT_DRIVER="libm.so.6")("doctor", status=1)
+    assert "nvidia-cuda-nvrtc" in emulated.using(FLASHT_NVRTC="/missing.so")("doctor", status=1)
+    assert "no kernels for sm_70" in emulated.using(FLASHT_EMULATOR_ARCH=70)("doctor", status=1)
+    assert "writable directory" in emulated.using(FLASHT_CACHE_DIR="/dev/null/cache")("doctor")

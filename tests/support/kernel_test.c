@@ -1,0 +1,80 @@
+#include "tests/support/kernel_test.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "generator/files.h"
+
+static int part, parts = 1;
+
+bool on_emulator(void) { return ft_environment("FLASHT_DRIVER") != NULL; }
+bool is_my_part(int index) { return index % parts == part; }
+
+void start_kernel_tests(int count, char **arguments) {
+  if (count == 3) {
+    part = (int)strtol(arguments[1], NULL, 10);
+    parts = (int)strtol(arguments[2], NULL, 10);
+  }
+  ft_error error;
+  const ft_device *device = open_gpu(FLASHT_AUTO, &error);
+  if (device && (device->arch == 90 || on_emulator())) return;
+  printf("%s: %s\n", on_emulator() ? "failed" : "skipped",
+         device ? "there are no kernels for this GPU" : error.message);
+  exit(on_emulator() ? EXIT_FAILURE : EXIT_SKIPPED);
+}
+
+flasht_problem usual_problem(int64_t q_length, int64_t kv_length) {
+  flasht_problem problem;
+  flasht_problem_init(&problem);
+  problem.dtype = FLASHT_BF16;
+  problem.batch = 1;
+  problem.heads = 2;
+  problem.q_length = q_length;
+  problem.kv_length = kv_length;
+  problem.head_dim = 64;
+  return problem;
+}
+
+workload make_workload(flasht_problem problem, uint64_t seed) {
+  workload work;
+  ft_error error;
+  ASSERT_OK(create_workload(&problem, seed, &work, &error));
+  return work;
+}
+
+void set_values(workload *work, ft_tensor_id id, int64_t row, int64_t column, double value) {
+  const ft_extent extent = ft_extent_of(&work->problem, id);
+  const uint16_t bits = half_encode(work->problem.dtype, value);
+  for (int64_t head = 0; head < extent.batch * extent.heads; head++)
+    for (int64_t i = row == EVERY ? 0 : row; i < (row == EVERY ? extent.rows : row + 1); i++) {
+      uint16_t *values = workload_row(work, id, head / extent.heads, head % extent.heads, i);
+      for (int64_t j = 0; j < extent.columns; j++)
+        if (column == EVERY || j == column) values[j] = bits;
+    }
+}
+
+void scale_values(workload *work, ft_tensor_id id, double factor) {
+  for (uint16_t *at = work->host[id]; at && at < work->host[id] + work->elements[id]; at++)
+    *at = half_encode(work->problem.dtype, half_decode(work->problem.dtype, *at) * factor);
+}
+
+void boost_key(workload *work, int64_t key, double amount) {
+  set_values(work, FT_Q, EVERY, 0, 1 / work->problem.scale);
+  set_values(work, FT_K, EVERY, 0, 0);
+  set_values(work, FT_K, key, 0, amount);
+}
+
+void run_and_check(workload *work, const char *label) {
+  ft_error error;
+  accuracy found;
+  if (run_workload(work, &error) && check_accuracy(work, 2e9, &found, &error)) return;
+  const flasht_problem *p = &work->problem;
+  FAIL("%s: %s\n  dtype %d, causal %d, batch %" PRId64 ", heads %" PRId64 "/%" PRId64 ", length %" PRId64 " x %" PRId64
+       ", dim %" PRId64 "/%" PRId64 ", scale %g, schedule '%s'",
+       label, error.message, p->dtype, p->causal, p->batch, p->heads, p->kv_heads, p->q_length, p->kv_length,
+       p->head_dim, p->value_dim, p->scale, p->schedule ? p->schedule : "");
+}
+
+double output_at(const workload *work, int64_t row, int64_t column) {
+  return half_decode(work->problem.dtype, workload_row(work, FT_OUT, 0, 0, row)[column]);
+}

@@ -1,0 +1,35 @@
+// For tests that run kernels, on whichever driver the environment names.
+#ifndef TESTS_KERNEL_TEST_H
+#define TESTS_KERNEL_TEST_H
+
+#include "cli/gpu.h"
+#include "cli/half.h"
+#include "cli/reference.h"
+#include "tests/support/testing.h"
+
+// Exits as skipped without a GPU. The arguments PART PARTS let several processes share the work.
+void start_kernel_tests(int count, char **arguments);
+bool is_my_part(int index);
+bool on_emulator(void);
+
+// bf16, batch 1, two heads of dimension 64.
+flasht_problem usual_problem(int64_t q_length, int64_t kv_length);
+
+workload make_workload(flasht_problem problem, uint64_t seed);
+
+enum { EVERY = -1 };
+
+// In every batch entry and head. `row` and `column` may be EVERY.
+void set_values(workload *work, ft_tensor_id id, int64_t row, int64_t column, double value);
+void scale_values(workload *work, ft_tensor_id id, double factor);
+
+// Raises one key's scaled score by about `amount`, for every query. It takes over column 0 of q and k.
+void boost_key(workload *work, int64_t key, double amount);
+
+// Runs, and fails the test unless the accuracy rule holds.
+void run_and_check(workload *work, const char *label);
+
+// Of the first batch entry and head.
+double output_at(const workload *work, int64_t row, int64_t column);
+
+#endif

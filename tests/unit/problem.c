@@ -1,0 +1,126 @@
+#include <math.h>
+
+#include "runtime/problem.h"
+#include "tests/support/testing.h"
+
+static ft_error error;
+static flasht_problem resolved;
+static _Alignas(16) char memory[64];
+
+static flasht_problem valid_problem(void) {
+  flasht_problem problem;
+  flasht_problem_init(&problem);
+  problem.dtype = FLASHT_FP16;
+  problem.batch = 2;
+  problem.heads = 6;
+  problem.q_length = 100;
+  problem.head_dim = 64;
+  return problem;
+}
+
+#define ASSERT_CHANGE_REFUSED(change, kind, part)                                \
+  do {                                                                           \
+    flasht_problem problem = valid_problem();                                    \
+    (change);                                                                    \
+    ASSERT_REFUSED(ft_resolve_problem(&problem, &resolved, &error), kind, part); \
+  } while (0)
+
+TEST(defaults) {
+  flasht_problem problem = valid_problem();
+  problem.kv_heads = 2;
+  problem.value_dim = 32;
+  ASSERT_OK(ft_resolve_problem(&problem, &resolved, &error));
+  assert_true(resolved.kv_length == 100 && resolved.scale == 0.125);
+  assert_true(resolved.q.head_stride == 64 && resolved.q.row_stride == 384 && resolved.q.batch_stride == 38400);
+  assert_true(resolved.v.head_stride == 32 && resolved.v.row_stride == 64 && resolved.v.batch_stride == 6400);
+  problem.scale = 0;
+  ASSERT_OK(ft_resolve_problem(&problem, &resolved, &error));
+  assert_true(resolved.scale == 0);
+}
+
+TEST(inconsistent_problems) {
+  ASSERT_CHANGE_REFUSED(problem.dtype = 0, FT_UNSUPPORTED, "FLASHT_FP16");
+  ASSERT_CHANGE_REFUSED(problem.causal = 3, FT_INVALID, "causal is 3");
+  ASSERT_CHANGE_REFUSED(problem.batch = -1, FT_INVALID, "batch is -1");
+  ASSERT_CHANGE_REFUSED(problem.kv_length = INT64_MAX, FT_INVALID, "kv_length");
+  ASSERT_CHANGE_REFUSED(problem.kv_heads = 4, FT_INVALID, "multiple of kv_heads (4)");
+  ASSERT_CHANGE_REFUSED(problem.kv_heads = 0, FT_INVALID, "multiple of kv_heads (0)");
+  ASSERT_CHANGE_REFUSED(problem.head_dim = 0, FT_INVALID, "head_dim is 0");
+  ASSERT_CHANGE_REFUSED(problem.head_dim = 100, FT_UNSUPPORTED, "pad with zeros");
+  ASSERT_CHANGE_REFUSED(problem.value_dim = 264, FT_UNSUPPORTED, "value_dim is 264");
+  ASSERT_CHANGE_REFUSED(problem.scale = NAN, FT_INVALID, "finite");
+  ASSERT_CHANGE_REFUSED(problem.scale = -1e39, FT_INVALID, "finite");
+  ASSERT_CHANGE_REFUSED(problem.device = -1, FT_INVALID, "FLASHT_AUTO");
+  ASSERT_CHANGE_REFUSED(problem.batch = problem.heads = problem.q_length = 1 << 30, FT_UNSUPPORTED, "split the batch");
+}
+
+TEST(unusable_memory) {
+  ASSERT_CHANGE_REFUSED(problem.k.data = memory + 2, FT_INVALID, "not aligned to 16");
+  ASSERT_CHANGE_REFUSED(problem.lse = (void *)(memory + 2), FT_INVALID, "lse");
+  ASSERT_CHANGE_REFUSED(problem.v.row_stride = 388, FT_INVALID, "v.row_stride is 388");
+  ASSERT_CHANGE_REFUSED(problem.q.batch_stride = -38400, FT_INVALID, "q.batch_stride");
+  ASSERT_CHANGE_REFUSED(problem.q.batch_stride = INT64_C(1) << 39, FT_INVALID, "2^40");
+  ASSERT_CHANGE_REFUSED(problem.out.batch_stride = 0, FT_INVALID, "overlap");
+  ASSERT_CHANGE_REFUSED(problem.out.head_stride = 56, FT_INVALID, "overlap");
+  ASSERT_CHANGE_REFUSED(problem.out.row_stride = 64, FT_INVALID, "overlap");
+  ASSERT_CHANGE_REFUSED(problem.out.data = problem.q.data = memory, FT_INVALID, "same memory as q");
+}
+
+TEST(unused_strides_may_hold_anything) {
+  flasht_problem problem = valid_problem();
+  problem.batch = 1;
+  problem.q.batch_stride = -3;
+  problem.out.batch_stride = 0;
+  ASSERT_OK(ft_resolve_problem(&problem, &resolved, &error));
+}
+
+TEST(structs_from_other_releases) {
+  struct {
+    flasht_problem known;
+    int64_t added;
+  } later = {.added = 5};
+  flasht_problem_init_sized(&later.known, sizeof later);
+  assert_int_equal(later.added, 0);
+  later.known = valid_problem();
+  later.known.size = sizeof later;
+  ASSERT_OK(ft_resolve_problem(&later.known, &resolved, &error));
+  later.added = 1;
+  ASSERT_REFUSED(ft_resolve_problem(&later.known, &resolved, &error), FT_UNSUPPORTED, "upgrade");
+  ASSERT_CHANGE_REFUSED(problem.size = 0, FT_INVALID, "flasht_problem_init");
+}
+
+// Programs built against a release depend on these.
+TEST(public_structs_stay_in_place) {
+#define AT(field) offsetof(flasht_problem, field)
+  const size_t found[] = {AT(dtype),     AT(causal),   AT(batch),     AT(heads),  AT(kv_heads), AT(q_length),
+                          AT(kv_length), AT(head_dim), AT(value_dim), AT(scale),  AT(q),        AT(k),
+                          AT(v),         AT(out),      AT(lse),       AT(device), AT(schedule)};
+  const size_t released[] = {8, 12, 16, 24, 32, 40, 48, 56, 64, 72, 80, 112, 144, 176, 208, 216, 224};
+  assert_memory_equal(found, released, sizeof released);
+  assert_int_equal(offsetof(flasht_kernel_info, origin), 32);
+}
+
+TEST(calls_that_never_reach_the_driver) {
+  flasht_problem problem = valid_problem();
+  assert_int_equal(flasht_forward(&problem, NULL, 0, NULL), FLASHT_ERROR_INVALID);
+  ASSERT_CONTAINS(flasht_last_error(), "q.data is NULL");
+  problem.q_length = 0;
+  assert_int_equal(flasht_forward(&problem, NULL, 0, NULL), FLASHT_OK);
+  assert_int_equal(flasht_supported(NULL), FLASHT_ERROR_INVALID);
+  assert_int_equal(flasht_add_pack(NULL), FLASHT_ERROR_INVALID);
+  assert_string_equal(flasht_status_name(FLASHT_ERROR_PACK), "FLASHT_ERROR_PACK");
+  assert_string_equal(flasht_status_name((flasht_status)99), "unknown status");
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(defaults),
+      cmocka_unit_test(inconsistent_problems),
+      cmocka_unit_test(unusable_memory),
+      cmocka_unit_test(unused_strides_may_hold_anything),
+      cmocka_unit_test(structs_from_other_releases),
+      cmocka_unit_test(public_structs_stay_in_place),
+      cmocka_unit_test(calls_that_never_reach_the_driver),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
