@@ -11,6 +11,7 @@
   X(cuMemcpyHtoD, void *to, const void *from, size_t size)      \
   X(cuMemcpyDtoH, void *to, const void *from, size_t size)      \
   X(cuMemsetD8, void *memory, unsigned char value, size_t size) \
+  X(cuMemsetD16, void *memory, uint16_t value, size_t count)    \
   X(cuCtxSetCurrent, void *context)                             \
   X(cuCtxSynchronize, void)
 

@@ -4,7 +4,8 @@
 
 #include <stdint.h>
 
-enum { HALF_NAN = 0xffff };  // in both formats, and twice over in float32
+// NaN in both formats, and twice over in float32. Not all ones, which a counter would take for a harmless -1.
+enum { HALF_NAN = 0x7fc1 };
 
 // Rounds to nearest, ties to even.
 uint16_t half_encode(int dtype, double value);

@@ -2,12 +2,11 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "cli/gpu.h"
 #include "cli/half.h"
 
-enum { NAN_BYTE = 0xff, NORMAL_SAMPLES = 1 << 14 };
+enum { NORMAL_SAMPLES = 1 << 14 };
 
 // SplitMix64.
 uint64_t next_random(uint64_t *state) {
@@ -44,7 +43,7 @@ static bool allocate_tensor(workload *work, ft_tensor_id id, ft_error *error) {
   if (!allocate_on_device(&tensor->data, bytes, error)) return false;
   work->host[id] = malloc(bytes);
   if (!work->host[id]) return FT_OUT_OF_MEMORY(error);
-  memset(work->host[id], NAN_BYTE, bytes);
+  for (size_t i = 0; i < work->elements[id]; i++) work->host[id][i] = HALF_NAN;
   return true;
 }
 
@@ -100,7 +99,7 @@ static bool provide_workspace(workload *work, ft_error *error) {
 }
 
 static bool poison(void *memory, size_t bytes, ft_error *error) {
-  return !memory || ft_check_cuda(gpu.cuMemsetD8(memory, NAN_BYTE, bytes), "fill GPU memory", error);
+  return !memory || ft_check_cuda(gpu.cuMemsetD16(memory, HALF_NAN, bytes / 2), "fill GPU memory", error);
 }
 
 static bool download(void *to, const void *from, size_t bytes, ft_error *error) {

@@ -15,7 +15,11 @@ SUITES = ("cases", "softmax", "properties")
 # name: (file, text, replacement)
 MUTATIONS = {
     "mask-off-by-one": ("common/mask.cu", ">= visible[half_of(i)]", "> visible[half_of(i)]"),
-    "edge-tile-taken-as-steady": ("common/mask.cu", "key_limit(params, row) - 1, 0)", "key_limit(params, row) + 15, 0)"),
+    "edge-tile-taken-as-steady": (
+        "common/mask.cu",
+        "key_limit(params, row) - 1, 0)",
+        "key_limit(params, row) + 15, 0)",
+    ),
     "scale-sign-ignored": ("common/mask.cu", "= -scores.at[i]", "= scores.at[i]"),
     "wrong-swizzle": ("common/fragments.cu", "piece ^ row % 8", "piece ^ row % 4"),
     "wrong-gqa-head": ("common/blocks.cu", "head / ((u32)params.heads / params.kv_heads)", "head % params.kv_heads"),

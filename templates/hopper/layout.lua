@@ -7,7 +7,7 @@ local refusal = require("refusal")
 -- Tiles are stored in chunks of 64 columns, the 128 bytes that one swizzled row spans.
 local CHUNK_COLUMNS, ROW_BYTES = 64, 128
 local TICKET_SLOTS, TICKET_BYTES = 4, 32
-local OTHER_REGISTERS = 26
+local OTHER_REGISTERS, REGISTERS_BESIDE_A_WGMMA = 26, 30
 
 -- A thread's registers, by the number of consumer warpgroups that share the SM's 65,536.
 local REGISTER_SPLIT = {
@@ -82,6 +82,16 @@ local function plan_registers(layout, schedule)
   budget:take("other (estimate)", OTHER_REGISTERS)
   budget:enforce("lower block_m, block_n or q_registers")
   layout.registers = budget
+
+  -- ptxas fits each single instruction into the registers that a thread has at launch, before they are shared out.
+  local widest, at_launch = schedule.block_n, 65536 // layout.threads // 8 * 8
+  for _, product in ipairs(layout.products) do
+    widest = math.max(widest, product.columns)
+  end
+  if widest // 2 + REGISTERS_BESIDE_A_WGMMA > at_launch then
+    refusal.raise("a wgmma of %d columns does not fit the %d registers that %d threads start with; lower block_m",
+      widest, at_launch, layout.threads)
+  end
 end
 
 ---@param layout HopperLayout

@@ -151,6 +151,12 @@ int cuMemsetD8(void *memory, unsigned char value, size_t size) {
   return status_if(owner_of((uintptr_t)memory, size) >= 0 && memset(memory, value, size), INVALID_VALUE);
 }
 
+int cuMemsetD16(void *memory, uint16_t value, size_t count) {
+  if (owner_of((uintptr_t)memory, count * sizeof value) < 0) return INVALID_VALUE;
+  for (size_t i = 0; i < count; i++) ((uint16_t *)memory)[i] = value;
+  return SUCCESS;
+}
+
 // The "cubin" is a shared object for the host, whose section headers come last. The file stays open, because dlopen
 // would take a reused descriptor's path for the library that it already has.
 int cuLibraryLoadData(void **library, const void *code, void *options, void *values, unsigned option_count,

@@ -116,7 +116,7 @@ static _Noreturn void report_deadlock(const cta *sm) {
   char waits[sizeof report - 64] = "";
   const thread *end = sm->threads + current_launch->threads;
   for (const thread *first = sm->threads, *last = first; first < end; first = ++last) {
-    if (first->finished) continue;
+    if (first->finished || !first->waiting_for) continue;
     while (last + 1 < end && !last[1].finished && strcmp(last[1].waiting_for, first->waiting_for) == 0 &&
            last[1].waiting_at == first->waiting_at)
       last++;

@@ -35,7 +35,7 @@ static void *forward_in_thread(void *argument) {
 }
 
 static void clear_output(workload *work) {
-  assert_int_equal(gpu.cuMemsetD8(work->problem.out.data, 0xff, 2 * work->elements[FT_OUT]), 0);
+  assert_int_equal(gpu.cuMemsetD16(work->problem.out.data, HALF_NAN, work->elements[FT_OUT]), 0);
 }
 
 static void check_output(workload *work) {

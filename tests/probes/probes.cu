@@ -76,7 +76,7 @@ KERNEL(128) void probe_approximations(ARGUMENT(Params) params) {
   ROLLED for (u32 round = 0; round < 16; round++) {
     const float x = sample(round);
     log.number(fast_exp2(x)), log.number(fast_reciprocal(x));
-    log.number(fast_log2(x) + 128.f);  // its error is absolute
+    log.number(fast_log2(x) + 512.f);  // its error is absolute
   }
 }
 
