@@ -1,4 +1,4 @@
-"""Times the forward pass beside cuDNN and FlashAttention-2, prints the tables of docs/performance.md, draws the chart."""
+"""Times the forward pass beside cuDNN and FlashAttention-2, and draws the chart."""
 
 import argparse
 import csv
