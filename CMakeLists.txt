@@ -72,7 +72,8 @@ target_include_directories(flasht INTERFACE
 add_library(flasht_check STATIC cli/gpu.c cli/half.c cli/reference.c cli/workload.c)
 target_link_libraries(flasht_check PUBLIC flasht_core)
 
-add_executable(flasht_program cli/doctor.c cli/inspect.c cli/main.c cli/options.c cli/run.c ${generator_commands})
+add_executable(flasht_program
+  cli/doctor.c cli/inspect.c cli/main.c cli/options.c cli/profile.c cli/run.c cli/setup.c ${generator_commands})
 set_target_properties(flasht_program PROPERTIES OUTPUT_NAME flasht)
 target_link_libraries(flasht_program PRIVATE flasht_check)
 

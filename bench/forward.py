@@ -56,16 +56,17 @@ def best_peer_over_cudnn() -> dict[Cell, float]:
         }
 
 
-def grid(dtype: str, schedule: str) -> Rates:
-    rates = measure(
-        [Cell(dtype, *rest) for rest in itertools.product((64, 128, 256), (False, True), LENGTHS)], schedule
-    )
+def grid(dtype: str, schedule: str, head_dims: tuple[int, ...] = (64, 128, 256)) -> Rates:
+    rates = measure([Cell(dtype, *rest) for rest in itertools.product(head_dims, (False, True), LENGTHS)], schedule)
     for peer in PEERS:
         summarize(f"{peer}, {dtype}", [rate["FlashT"] / rate[peer] for rate in rates.values()])
-    if dtype == "bf16":
-        lead = best_peer_over_cudnn()
-        summarize("best peer, bf16", [rate["FlashT"] / rate["cuDNN"] / lead[cell] for cell, rate in rates.items()])
     return rates
+
+
+def headline(schedule: str, chart: Path) -> None:
+    rates, lead = grid("bf16", schedule), best_peer_over_cudnn()
+    summarize("best peer, bf16", [rate["FlashT"] / rate["cuDNN"] / lead[cell] for cell, rate in rates.items()])
+    draw_chart(rates, f"Attention forward, bf16, on {torch.cuda.get_device_name()}", chart)
 
 
 def fallback_cost(schedule: str) -> None:
@@ -83,7 +84,7 @@ def fallback_cost(schedule: str) -> None:
 
 
 def main() -> None:
-    parts = ("bf16", "fp16", "dims", "sustained", "fallback")
+    parts = ("bf16", "fp16", "dims", "sustained", "fallback", "ampere")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--set", default="", metavar="NAME=VALUE,...", help="schedule overrides")
@@ -97,7 +98,10 @@ def main() -> None:
     for part in options.only:
         print(f"\n{part}")
         if part == "bf16":
-            draw_chart(grid(part, options.set), f"Attention forward, bf16, on {card}", options.chart)
+            headline(options.set, options.chart)
+        elif part == "ampere":
+            for dtype in DTYPES:
+                grid(dtype, f"family=ampere {options.set}", (64, 128))
         elif part == "fp16":
             grid(part, options.set)
         elif part == "dims":

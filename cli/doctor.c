@@ -32,7 +32,12 @@ static bool report_gpu(int ordinal) {
   ft_cuda.cuDeviceGetName(name, sizeof name, ordinal);
   REPORT("GPU", "%d: %s, sm_%d, %d SMs", ordinal, name, device->arch, device->sm_count);
   const ft_key probe = {.arch = device->arch, .dtype = FT_FP16, .head_dim = 64, .value_dim = 64};
-  return ft_can_compile(&probe, "", &error) || error.kind == FT_NO_KERNEL || report_problem("GPU", &error);
+  if (!ft_can_compile(&probe, "", &error) && error.kind != FT_NO_KERNEL) return report_problem("GPU", &error);
+  if (device->arch != 90)
+    REPORT("GPU",
+           "%d runs the ampere family (mma.sync), whose only hardware so far is the H100: check with `flasht run`",
+           ordinal);
+  return true;
 }
 
 static bool report_driver_and_gpus(void) {

@@ -2,11 +2,20 @@
 #include <string.h>
 
 #include "cli/commands.h"
-#include "generator/files.h"
-#include "generator/render.h"
+#include "generator/build.h"
+
+static bool write_cubin(const options *given, const ft_key *key, ft_error *error) {
+  if (!given->output) return FT_FAIL(error, FT_INVALID, "--cubin needs -o FILE");
+  ft_build build;
+  const bool ok = ft_begin_build(key, given->overrides.text, &build, error) && ft_compile_build(&build, error) &&
+                  ft_write_file(given->output, build.cubin, error);
+  ft_end_build(&build);
+  return ok;
+}
 
 bool command_emit(const options *given, ft_error *error) {
   const ft_key key = first_key(given);
+  if (given->cubin && !given->plan) return write_cubin(given, &key, error);
   const char *function = given->plan ? FT_RENDER_PLAN : FT_RENDER_KERNEL;
   if (given->params_header) function = FT_RENDER_PARAMS;
   ft_rendering rendering;

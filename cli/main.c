@@ -15,6 +15,7 @@ static const struct {
     {"pack", " -o FILE", "Compile every combination of the listed values into a pack.", PACK, command_pack},
     {"inspect", " FILE", "Verify a pack, and list its kernels.", INSPECT, command_inspect},
     {"run", "", "Run attention on random data, check it, and time it.", RUN, command_run},
+    {"profile", "", "Measure the main loop's cycles and its vector interval.", RUN, command_profile},
     {"doctor", "", "Report on the GPU, driver, NVRTC, packs and cache.", DOCTOR, command_doctor},
 };
 

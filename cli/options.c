@@ -20,6 +20,7 @@ typedef enum {
   BLOCK_SIZE,
   SET,
   PLAN,
+  CUBIN,
   PARAMS_HEADER,
   OUTPUT,
   JOBS,
@@ -52,6 +53,7 @@ static const struct {
     [BLOCK_SIZE] = {"block-size", " ROWSxKEYS", KERNEL, 0, "tile sizes, such as 128x64"},
     [SET] = {"set", " NAME=VALUE", KERNEL, 0, "override a schedule field; `flasht emit --plan` lists them"},
     [PLAN] = {"plan", "", KERNEL, 0, "only print the schedule, with its register and shared-memory budget"},
+    [CUBIN] = {"cubin", "", EMIT, 0, "compile it, and write the machine code to -o FILE"},
     [PARAMS_HEADER] = {"params-header", "", EMIT, 0, "print the C header of the kernel parameters"},
     [OUTPUT] = {"output", " FILE", EMIT | PACK, 'o', "where to write"},
     [JOBS] = {"jobs", " N", PACK, 'j', "compilers to run at once (default: one for each core)"},
@@ -165,6 +167,7 @@ static bool apply(option_id id, const char *value, options *result, ft_error *er
     case SCALE: return parse_scale(value, &result->scale, error);
     case OUTPUT: result->output = value; break;
     case PLAN: result->plan = true; break;
+    case CUBIN: result->cubin = true; break;
     case PARAMS_HEADER: result->params_header = true; break;
     case HELP: result->help = true; break;
     case OPTION_COUNT: break;

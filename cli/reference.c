@@ -18,6 +18,7 @@ typedef struct {
   double *dots, *weights;  // one for each key
   double worst_excess;     // error beyond the rounding of the result
   position worst;
+  bool lse_wrong;
   double squared_error, squared_reference;
 } checker;
 
@@ -78,7 +79,7 @@ static position position_of(const flasht_problem *problem, size_t index) {
 #define AT_FORMAT "batch %" PRId64 ", head %" PRId64 ", row %" PRId64
 #define AT(at) (at).batch, (at).head, (at).row
 
-static bool check_row(checker *check, size_t index, accuracy *result, ft_error *error) {
+static void check_row(checker *check, size_t index, accuracy *result, ft_error *error) {
   const flasht_problem *problem = &check->work->problem;
   const position at = position_of(problem, index);
   double exact[MAX_COLUMNS], baseline[MAX_COLUMNS], baseline_total = 0;
@@ -100,10 +101,12 @@ static bool check_row(checker *check, size_t index, accuracy *result, ft_error *
   }
   result->rows_checked++;
   const double found = check->work->lse[index];
-  if (!problem->lse || found == lse) return true;
+  if (!problem->lse || found == lse) return;
   result->lse_error = fmax(result->lse_error, fabs(found - lse));
-  return (isfinite(lse) && fabs(found - lse) <= 0x1p-7 + 0x1p-21 * fabs(lse)) ||
-         FT_FAIL(error, FT_INVALID, "the LSE of " AT_FORMAT " is %.9g, not %.9g", AT(at), found, lse);
+  if (!check->lse_wrong && !(isfinite(lse) && fabs(found - lse) <= 0x1p-7 + 0x1p-21 * fabs(lse))) {
+    check->lse_wrong = true;
+    ft_set_error(error, FT_INVALID, "the LSE of " AT_FORMAT " is %.9g, not %.9g", AT(at), found, lse);
+  }
 }
 
 static bool check_coverage(const checker *check, ft_error *error) {
@@ -132,9 +135,10 @@ static bool check_sample(checker *check, double budget, accuracy *result, ft_err
     const size_t first = i * rows / samples, end = (i + 1) * rows / samples;
     size_t index = i == 0 ? 0 : first + next_random(&state) % (end - first);
     if (end == rows) index = rows - 1;
-    if (!check_row(check, index, result, error)) return false;
+    check_row(check, index, result, error);
   }
   result->rms_error = check->squared_reference > 0 ? sqrt(check->squared_error / check->squared_reference) : 0;
+  if (check->lse_wrong) return false;
   const double allowed = 2 * result->baseline_error + 1e-5;
   return check->worst_excess <= allowed ||
          FT_FAIL(error, FT_INVALID, AT_FORMAT " is off by %.3g beyond rounding, and the accuracy rule allows %.3g",

@@ -1,50 +1,19 @@
-#include <inttypes.h>
 #include <stdio.h>
 
 #include "cli/commands.h"
-#include "cli/gpu.h"
 #include "cli/reference.h"
+#include "cli/setup.h"
 
 static const double REFERENCE_BUDGET = 2e9;  // multiply-adds: a second or two
 static const double TIMING_SECONDS = 0.01;
 
-static flasht_problem problem_of(const options *given) {
-  const ft_key key = first_key(given);
-  flasht_problem problem;
-  flasht_problem_init(&problem);
-  problem.dtype = key.dtype == FT_FP16 ? FLASHT_FP16 : FLASHT_BF16;
-  if (key.causal) problem.causal = given->top_left ? FLASHT_CAUSAL_TOP_LEFT : FLASHT_CAUSAL_BOTTOM_RIGHT;
-  problem.batch = given->batch;
-  problem.heads = given->heads;
-  problem.kv_heads = given->kv_heads;
-  problem.q_length = given->q_length;
-  problem.kv_length = given->kv_length;
-  problem.head_dim = key.head_dim;
-  problem.value_dim = key.value_dim;
-  problem.scale = given->scale;
-  problem.schedule = given->overrides.text;
-  return problem;
-}
-
-static bool print_plan(const options *given, const flasht_problem *problem, ft_error *error) {
-  options shaped = *given;
-  shaped.shapes = (int_list){{ft_key_of(problem, 0).shape}, 1};
-  return command_emit(&shaped, error);
-}
-
-static bool prepare(const options *given, const flasht_problem *problem, ft_error *error) {
-  const ft_device *device = open_gpu(FLASHT_AUTO, error);
-  if (!device) return false;
-  if (given->archs.count && given->archs.values[0] != device->arch)
-    return FT_FAIL(error, FT_UNSUPPORTED, "--arch is sm_%d, and the GPU is sm_%d", given->archs.values[0],
-                   device->arch);
+static bool prepare(const flasht_problem *problem, ft_error *error) {
   flasht_kernel_info info = {.size = sizeof info};
   const double start = seconds_now();
   if (!check_status(flasht_prepare(problem, &info), error)) return false;
   const double milliseconds = 1e3 * (seconds_now() - start);
-  printf("problem   batch %" PRId64 ", heads %" PRId64 " (%" PRId64 " for K and V), length %" PRId64 " x %" PRId64 "\n",
-         problem->batch, problem->heads, problem->kv_heads, problem->q_length, problem->kv_length);
-  printf("kernel    %s\nschedule  %s\nfrom      %s, in %.1f ms\n", info.key, info.schedule, info.origin, milliseconds);
+  print_problem(problem, info.key, info.schedule);
+  printf("from      %s, in %.1f ms\n", info.origin, milliseconds);
   return true;
 }
 
@@ -80,11 +49,10 @@ static bool check_results(const workload *work, ft_error *error) {
 }
 
 bool command_run(const options *given, ft_error *error) {
-  const flasht_problem asked = problem_of(given);
   flasht_problem problem;
-  if (!ft_resolve_problem(&asked, &problem, error)) return false;
+  if (!problem_from_options(given, &problem, error)) return false;
   if (given->plan) return print_plan(given, &problem, error);
-  if (!prepare(given, &problem, error)) return false;
+  if (!open_matching_gpu(given, error) || !prepare(&problem, error)) return false;
   workload work;
   const bool ok = create_workload(&problem, (uint64_t)given->seed, &work, error) && run_workload(&work, error) &&
                   time_calls(&work, error) && check_results(&work, error);

@@ -110,18 +110,22 @@ bool launch_workload(const workload *work, ft_error *error) {
   return check_status(flasht_forward(&work->problem, work->workspace, work->workspace_bytes, NULL), error);
 }
 
-bool run_workload(workload *work, ft_error *error) {
-  const flasht_problem *problem = &work->problem;
+bool upload_inputs(const workload *work, ft_error *error) {
   for (ft_tensor_id id = FT_Q; id <= FT_V; id++) {
-    void *to = ft_tensor_of(problem, id)->data;
+    void *to = ft_tensor_of(&work->problem, id)->data;
     if (to && !ft_check_cuda(gpu.cuMemcpyHtoD(to, work->host[id], work->elements[id] * sizeof(uint16_t)),
                              "copy to the GPU", error))
       return false;
   }
+  return true;
+}
+
+bool run_workload(workload *work, ft_error *error) {
+  const flasht_problem *problem = &work->problem;
   const size_t out_bytes = work->elements[FT_OUT] * sizeof(uint16_t), lse_bytes = work->rows * sizeof(float);
-  return provide_workspace(work, error) && poison(work->workspace, work->workspace_bytes, error) &&
-         poison(problem->out.data, out_bytes, error) && poison(problem->lse, lse_bytes, error) &&
-         launch_workload(work, error) && await_gpu(error) &&
+  return upload_inputs(work, error) && provide_workspace(work, error) &&
+         poison(work->workspace, work->workspace_bytes, error) && poison(problem->out.data, out_bytes, error) &&
+         poison(problem->lse, lse_bytes, error) && launch_workload(work, error) && await_gpu(error) &&
          download(work->host[FT_OUT], problem->out.data, out_bytes, error) &&
          download(work->lse, problem->lse, lse_bytes, error);
 }

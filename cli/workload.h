@@ -21,6 +21,8 @@ void free_workload(workload *work);
 
 uint16_t *workload_row(const workload *work, ft_tensor_id id, int64_t batch, int64_t head, int64_t row);
 
+bool upload_inputs(const workload *work, ft_error *error);
+
 // Copies the inputs over, fills outputs and workspace with NaN, runs, and copies the results back.
 bool run_workload(workload *work, ft_error *error);
 

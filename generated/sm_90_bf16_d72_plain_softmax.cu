@@ -37,7 +37,7 @@ struct Params {
 // ==== PTX layer ====
 
 #define DEVICE __device__ __forceinline__
-#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1)
+#define KERNEL(threads, ctas) extern "C" __global__ __launch_bounds__(threads, ctas)
 #define ARGUMENT(Type) const __grid_constant__ Type
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
@@ -286,10 +286,14 @@ DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) *
 // ---- Blocks: the units of work, and their order ----
 
 struct Block { int batch, head, row; };
+DEVICE Block warp_uniform(Block block) { return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row)}; }
 
 DEVICE u32 blocks_per_head(const Params &params) { return (params.q_length + BLOCK_M - 1u) / BLOCK_M; }
 DEVICE u32 block_count(const Params &params) { return blocks_per_head(params) * params.heads * params.batch; }
 DEVICE int kv_head_of(const Params &params, int head) { return (u32)head / ((u32)params.heads / params.kv_heads); }
+DEVICE u64 row_address(const Tensor &tensor, Block rows, int row) {
+  return tensor.address + rows.batch * tensor.batch_stride + rows.head * tensor.head_stride + (rows.row + row) * tensor.row_stride;
+}
 
 // A head's blocks are neighbours, so they find its K and V in L2.
 DEVICE Block block_at(const Params &params, u32 index) {
@@ -327,11 +331,11 @@ DEVICE void mask_scores(const Params &params, Scores &scores, int row, int tile)
     if (column_of(i) >= visible[half_of(i)]) scores.at[i] = -infinity();
 }
 
-// ---- Online softmax: running maximum, row sum on the vector units ----
+// ---- Online softmax: max=running, row_sum=vector ----
 
 // Past this, the rounding of top x scale would show in the weights, or overflow them.
 constexpr float HUGE_SHIFT = 4096.f;
-// Weights are 2^-HEADROOM at the row's top score.
+// A row's top score gets the weight 2^-HEADROOM.
 constexpr float HEADROOM = 0.f;
 
 DEVICE PerRow lane_maxima(const Scores &scores) {
@@ -356,24 +360,30 @@ struct Decay {
 };
 
 struct Softmax {
-  PerRow top;  // the unscaled score that the weights are relative to
-  PerRow sum;  // this lane's share
+  PerRow top = {{-infinity(), -infinity()}};  // the unscaled score that the weights are relative to
+  PerRow sum = {};  // this lane's share
 
   static DEVICE float shift_for(const Params &params, float score) { return fmaf(score, params.scale_log2, HEADROOM); }
+  static DEVICE float unscaled(const Params &params, float x) { return x * fast_reciprocal(fmaxf(params.scale_log2, 0x1p-126f)); }
   static DEVICE bool is_huge(float shift) { return fabsf(shift) > HUGE_SHIFT; }
   DEVICE float origin(int half) const { return top.at[half] == -infinity() ? 0.f : top.at[half]; }
   DEVICE PerRow shifts(const Params &params) const { return {{shift_for(params, top.at[0]), shift_for(params, top.at[1])}}; }
 
+  DEVICE void scale_sums(PerRow factor) {
+    UNROLL for (int half = 0; half < 2; half++) sum.at[half] *= factor.at[half];
+  }
+
   // Moves `top` up to this tile's maxima, and says by how much to shift the scaled scores.
   template <bool FIRST> DEVICE Decay raise_top(const Params &params, Scores &scores, PerRow maxima, PerRow &shift) {
-    Decay decay = {!FIRST, {{0.f, 0.f}}};
+    Decay decay = {!FIRST, {}};
+    if (FIRST) *this = Softmax();
     UNROLL for (int half = 0; half < 2; half++) {
-      const float before = top.at[half], highest = quad_max(maxima.at[half]);
-      top.at[half] = FIRST ? highest : fmaxf(before, highest);
+      const float before = top.at[half];
+      top.at[half] = fmaxf(before, quad_max(maxima.at[half]));
       if (!FIRST) decay.factor.at[half] = fast_exp2((before - origin(half)) * params.scale_log2);
       shift.at[half] = shift_for(params, origin(half));
-      sum.at[half] = FIRST ? 0.f : sum.at[half] * decay.factor.at[half];
     }
+    if (!FIRST) scale_sums(decay.factor);
     if (warp_any(is_huge(shift.at[0]) || is_huge(shift.at[1]))) {
       UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] -= origin(half_of(i));
       shift = {{HEADROOM, HEADROOM}};
@@ -381,32 +391,33 @@ struct Softmax {
     return decay;
   }
 
-  DEVICE void exponentiate(const Params &params, Scores &scores, PerRow shift) {
-    UNROLL for (int i = 0; i < Scores::SIZE; i++) {
-      const float x = fmaf(scores.at[i], params.scale_log2, -shift.at[half_of(i)]);
-      scores.at[i] = fast_exp2(x);
+  template <bool STEADY> DEVICE void exponentiate(const Params &params, Scores &scores, PerRow shift) {
+    UNROLL for (int first = 0; first < Scores::SIZE; first += 4) {
+      float *x = scores.at + first;
+      UNROLL for (int i = 0; i < 4; i++) x[i] = fmaf(x[i], params.scale_log2, -shift.at[half_of(i)]);
+      UNROLL for (int i = 0; i < 4; i++) x[i] = fast_exp2(x[i]);
+      sum.at[0] += x[0] + x[1], sum.at[1] += x[2] + x[3];
     }
-    UNROLL for (int i = 0; i < Scores::SIZE; i += 2) sum.at[half_of(i)] += scores.at[i] + scores.at[i + 1];
     pin(sum.at);
   }
 
   // Exponentiates any tile, whatever its scores.
-  template <bool FIRST> DEVICE Decay exact_step(const Params &params, Scores &scores) {
+  template <bool FIRST, bool STEADY = false> DEVICE Decay exact_step(const Params &params, Scores &scores) {
     PerRow shift;
     const Decay decay = raise_top<FIRST>(params, scores, lane_maxima(scores), shift);
-    exponentiate(params, scores, shift);
+    exponentiate<STEADY>(params, scores, shift);
     return decay;
   }
 
-  DEVICE Decay steady_step(const Params &params, Scores &scores) { return exact_step<false>(params, scores); }
+  DEVICE Decay steady_step(const Params &params, Scores &scores) { return exact_step<false, true>(params, scores); }
 
   static DEVICE void pack(const Scores &scores, Weights &weights) {
-    UNROLL for (int i = 0; i < Weights::SIZE; i++)
-      weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
+    UNROLL for (int i = 0; i < Weights::SIZE; i++) weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
   }
 
   // Ends a step, once the product that reads the previous weights is done.
-  template <bool STEADY> DEVICE void finish_step(const Params &params, Decay decay, Scores &scores, Weights &weights, Output &output) {
+  template <bool STEADY>
+  DEVICE void finish_step(const Params &params, Decay decay, Scores &scores, Weights &weights, Output &output) {
     if (decay.needed) scale_rows(output, decay.factor);
     pack(scores, weights);
   }
@@ -452,18 +463,6 @@ DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
   const int row = rows.row + lane_row(half);
   const u64 index = u64(rows.batch * params.heads + rows.head) * params.q_length + row;
   if (lane_column() == 0 && row < params.q_length) global_store_word(params.lse + 4 * index, float_to_bits(lse));
-}
-
-DEVICE void store_rows_without_keys(const Params &params, Block rows) {
-  constexpr int PIECES = VALUE_DIM / 8;
-  const Tensor &out = params.out;
-  const u64 head = out.address + rows.batch * out.batch_stride + rows.head * out.head_stride;
-  ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32) {
-    const int row = rows.row + i / PIECES;
-    global_store_if(row < params.q_length, head + row * out.row_stride + i % PIECES * 16, {});
-  }
-  if (params.lse)
-    UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, -infinity());
 }
 
 DEVICE void store_rows(const Params &params, Block rows, const Softmax &softmax, const Output &output) {
@@ -674,6 +673,14 @@ DEVICE void issue_output(Output &output, const Weights &weights, const VRing &v,
 
 // ---- Consumers: each warpgroup computes 64 rows of every block ----
 
+DEVICE void store_rows_without_keys(const Params &params, Block rows) {
+  constexpr int PIECES = VALUE_DIM / 8;
+  ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32)
+    global_store_if(rows.row + i / PIECES < params.q_length, row_address(params.out, rows, i / PIECES) + i % PIECES * 16, {});
+  if (params.lse)
+    UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, -infinity());
+}
+
 enum Step {
   FIRST,   // a block's first tile, which overlaps the end of the block before
   EDGE,    // a tile that may need the mask, or the exact softmax
@@ -694,7 +701,7 @@ struct Consumer {
   bool accumulate;  // whether `output` already belongs to the same block as `weights`
 
   DEVICE Consumer(const Params &params, int warp)
-      : params(params), group(warp / 4), warp_row(16 * warp), softmax(), weights(), output(), accumulate(false) {}
+      : params(params), group(warp / 4), warp_row(16 * warp), weights(), output(), accumulate(false) {}
 
   DEVICE void start_output() {
     v.await_full();
@@ -708,8 +715,8 @@ struct Consumer {
 
   // This warp's share of the oldest ticket. Reading it again saves holding it in registers.
   DEVICE Block unfinished_rows() const {
-    const Block block = unfinished.read().block;
-    return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row) + warp_row};
+    const Block block = warp_uniform(unfinished.read().block);
+    return {block.batch, block.head, block.row + warp_row};
   }
 
   DEVICE void finish_block(const Softmax &finished) {
@@ -796,7 +803,7 @@ struct Consumer {
 // ---- Entry points ----
 
 // Persistent: one CTA for each SM. Warpgroup 0 produces, the others consume.
-KERNEL(THREADS) void flasht_forward_bf16_d72(ARGUMENT(Params) params) {
+KERNEL(THREADS, 1) void flasht_forward_bf16_d72(ARGUMENT(Params) params) {
   const int warp = warp_uniform(thread_index() / 32);
   if (thread_index() == 32) {
     prefetch_tensor_map(params.q_map), prefetch_tensor_map(params.k_map);

@@ -37,7 +37,7 @@ struct Params {
 // ==== PTX layer ====
 
 #define DEVICE __device__ __forceinline__
-#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1)
+#define KERNEL(threads, ctas) extern "C" __global__ __launch_bounds__(threads, ctas)
 #define ARGUMENT(Type) const __grid_constant__ Type
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
@@ -314,6 +314,8 @@ struct Weights {
   u32 at[SIZE];
 };
 
+constexpr u32 ONES = 0x3c003c00;  // a pair of them
+
 struct PerRow { float at[2]; };
 
 DEVICE float infinity() { return bits_to_float(0x7f800000); }
@@ -324,10 +326,14 @@ DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) *
 // ---- Blocks: the units of work, and their order ----
 
 struct Block { int batch, head, row; };
+DEVICE Block warp_uniform(Block block) { return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row)}; }
 
 DEVICE u32 blocks_per_head(const Params &params) { return (params.q_length + BLOCK_M - 1u) / BLOCK_M; }
 DEVICE u32 block_count(const Params &params) { return blocks_per_head(params) * params.heads * params.batch; }
 DEVICE int kv_head_of(const Params &params, int head) { return (u32)head / ((u32)params.heads / params.kv_heads); }
+DEVICE u64 row_address(const Tensor &tensor, Block rows, int row) {
+  return tensor.address + rows.batch * tensor.batch_stride + rows.head * tensor.head_stride + (rows.row + row) * tensor.row_stride;
+}
 
 // A head's blocks are neighbours, so they find its K and V in L2.
 DEVICE Block block_at(const Params &params, u32 index) {
@@ -365,11 +371,11 @@ DEVICE void mask_scores(const Params &params, Scores &scores, int row, int tile)
     if (column_of(i) >= visible[half_of(i)]) scores.at[i] = -infinity();
 }
 
-// ---- Online softmax: frozen maximum, row sum on the tensor cores ----
+// ---- Online softmax: max=frozen, row_sum=ones ----
 
 // Past this, the rounding of top x scale would show in the weights, or overflow them.
 constexpr float HUGE_SHIFT = 4096.f;
-// Weights are 2^-HEADROOM at the row's top score.
+// A row's top score gets the weight 2^-HEADROOM.
 constexpr float HEADROOM = 0.f;
 
 DEVICE PerRow lane_maxima(const Scores &scores) {
@@ -394,22 +400,29 @@ struct Decay {
 };
 
 struct Softmax {
-  PerRow top;  // the unscaled score that the weights are relative to
+  PerRow top = {{-infinity(), -infinity()}};  // the unscaled score that the weights are relative to
 
   static DEVICE float shift_for(const Params &params, float score) { return fmaf(score, params.scale_log2, HEADROOM); }
+  static DEVICE float unscaled(const Params &params, float x) { return x * fast_reciprocal(fmaxf(params.scale_log2, 0x1p-126f)); }
   static DEVICE bool is_huge(float shift) { return fabsf(shift) > HUGE_SHIFT; }
   DEVICE float origin(int half) const { return top.at[half] == -infinity() ? 0.f : top.at[half]; }
   DEVICE PerRow shifts(const Params &params) const { return {{shift_for(params, top.at[0]), shift_for(params, top.at[1])}}; }
 
+  DEVICE void scale_sums(PerRow factor) {
+    // They are part of the output.
+  }
+
   // Moves `top` up to this tile's maxima, and says by how much to shift the scaled scores.
   template <bool FIRST> DEVICE Decay raise_top(const Params &params, Scores &scores, PerRow maxima, PerRow &shift) {
-    Decay decay = {!FIRST, {{0.f, 0.f}}};
+    Decay decay = {!FIRST, {}};
+    if (FIRST) *this = Softmax();
     UNROLL for (int half = 0; half < 2; half++) {
-      const float before = top.at[half], highest = quad_max(maxima.at[half]);
-      top.at[half] = FIRST ? highest : fmaxf(before, highest);
+      const float before = top.at[half];
+      top.at[half] = fmaxf(before, quad_max(maxima.at[half]));
       if (!FIRST) decay.factor.at[half] = fast_exp2((before - origin(half)) * params.scale_log2);
       shift.at[half] = shift_for(params, origin(half));
     }
+    if (!FIRST) scale_sums(decay.factor);
     if (warp_any(is_huge(shift.at[0]) || is_huge(shift.at[1]))) {
       UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] -= origin(half_of(i));
       shift = {{HEADROOM, HEADROOM}};
@@ -417,38 +430,39 @@ struct Softmax {
     return decay;
   }
 
-  DEVICE void exponentiate(const Params &params, Scores &scores, PerRow shift) {
-    UNROLL for (int i = 0; i < Scores::SIZE; i++) {
-      const float x = fmaf(scores.at[i], params.scale_log2, -shift.at[half_of(i)]);
-      scores.at[i] = fast_exp2(x);
+  template <bool STEADY> DEVICE void exponentiate(const Params &params, Scores &scores, PerRow shift) {
+    UNROLL for (int first = 0; first < Scores::SIZE; first += 4) {
+      float *x = scores.at + first;
+      UNROLL for (int i = 0; i < 4; i++) x[i] = fmaf(x[i], params.scale_log2, -shift.at[half_of(i)]);
+      UNROLL for (int i = 0; i < 4; i++) x[i] = fast_exp2(x[i]);
     }
   }
 
   // Exponentiates any tile, whatever its scores.
-  template <bool FIRST> DEVICE Decay exact_step(const Params &params, Scores &scores) {
+  template <bool FIRST, bool STEADY = false> DEVICE Decay exact_step(const Params &params, Scores &scores) {
     PerRow shift;
     const Decay decay = raise_top<FIRST>(params, scores, lane_maxima(scores), shift);
-    exponentiate(params, scores, shift);
+    exponentiate<STEADY>(params, scores, shift);
     return decay;
   }
 
   // Keeps the top that the edge tiles left. held() tells afterwards whether that was safe.
   DEVICE Decay steady_step(const Params &params, Scores &scores) {
-    exponentiate(params, scores, shifts(params));
+    exponentiate<true>(params, scores, shifts(params));
     return {false, {}};
   }
 
-  static DEVICE void pack(const Scores &scores, Weights &weights) {
-    UNROLL for (int i = 0; i < Weights::SIZE; i++)
-      weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
+  DEVICE bool held(const Params &params, float row_sum, int half) const {
+    return (row_sum < 0x1p100f) & !is_huge(shift_for(params, origin(half)));
   }
 
   // A sum of products is the cheapest test for an infinity: one instruction covers four weights.
   static DEVICE bool near_overflow(const Weights &weights) {
     u32 sums[2] = {0, 0};
-    UNROLL for (int i = 0; i < Weights::SIZE; i += 2) sums[i / 2 % 2] = fma_fp16_pairs(weights.at[i], weights.at[i + 1], sums[i / 2 % 2]);
-    const u32 exponents = fma_fp16_pairs(sums[0], 0x3c003c00, sums[1]) & 0x7c007c00;
-    return (exponents + 0x04000400) & 0x80008000;
+    UNROLL for (int i = 0; i < Weights::SIZE; i += 2)
+      sums[i / 2 % 2] = fma_fp16_pairs(weights.at[i], weights.at[i + 1], sums[i / 2 % 2]);
+    constexpr u32 FP16_ONES = 0x3c003c00, EXPONENTS = 0x7c007c00, EXPONENT_STEPS = 0x04000400, CARRIES = 0x80008000;
+    return ((fma_fp16_pairs(sums[0], FP16_ONES, sums[1]) & EXPONENTS) + EXPONENT_STEPS) & CARRIES;
   }
 
   // fp16 lacks the range to stay frozen for good. The weights are still whole in float32: scale them down.
@@ -456,15 +470,21 @@ struct Softmax {
     const PerRow maxima = lane_maxima(scores), before = shifts(params);
     PerRow factor;
     UNROLL for (int half = 0; half < 2; half++) {
-      top.at[half] += fast_log2(fmaxf(quad_max(maxima.at[half]), 1.f)) * fast_reciprocal(fmaxf(params.scale_log2, 0x1p-126f));
+      top.at[half] += unscaled(params, fast_log2(fmaxf(quad_max(maxima.at[half]), 1.f)));
       factor.at[half] = fast_exp2(before.at[half] - shift_for(params, top.at[half]));
     }
+    scale_sums(factor);
     scale_rows(scores, factor);
     scale_rows(output, factor);
   }
 
+  static DEVICE void pack(const Scores &scores, Weights &weights) {
+    UNROLL for (int i = 0; i < Weights::SIZE; i++) weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
+  }
+
   // Ends a step, once the product that reads the previous weights is done.
-  template <bool STEADY> DEVICE void finish_step(const Params &params, Decay decay, Scores &scores, Weights &weights, Output &output) {
+  template <bool STEADY>
+  DEVICE void finish_step(const Params &params, Decay decay, Scores &scores, Weights &weights, Output &output) {
     if (decay.needed) scale_rows(output, decay.factor);
     pack(scores, weights);
     if (STEADY && warp_any(near_overflow(weights))) {
@@ -479,10 +499,6 @@ struct Softmax {
 
   DEVICE float log_sum_exp(const Params &params, float row_sum, int half) const {
     return fmaf(origin(half), fabsf(params.scale), (fast_log2(row_sum) + HEADROOM) * 0.69314718f);
-  }
-
-  DEVICE bool held(const Params &params, PerRow sums) const {
-    return (sums.at[0] + sums.at[1] < 0x1p100f) & !is_huge(shift_for(params, fmaxf(fabsf(origin(0)), fabsf(origin(1)))));
   }
 };
 
@@ -519,18 +535,6 @@ DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
   if (lane_column() == 0 && row < params.q_length) global_store_word(params.lse + 4 * index, float_to_bits(lse));
 }
 
-DEVICE void store_rows_without_keys(const Params &params, Block rows) {
-  constexpr int PIECES = VALUE_DIM / 8;
-  const Tensor &out = params.out;
-  const u64 head = out.address + rows.batch * out.batch_stride + rows.head * out.head_stride;
-  ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32) {
-    const int row = rows.row + i / PIECES;
-    global_store_if(row < params.q_length, head + row * out.row_stride + i % PIECES * 16, {});
-  }
-  if (params.lse)
-    UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, -infinity());
-}
-
 // Returns whether this lane's results can be trusted.
 DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax, const Output &output) {
   PerRow sum, inverse;
@@ -556,7 +560,10 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
 
   if (params.lse)
     UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
-  return softmax.held(params, sum);
+  bool trusted = true;
+  UNROLL for (int half = 0; half < 2; half++)
+    trusted &= softmax.held(params, sum.at[half], half) | (rows.row + lane_row(half) >= params.q_length);
+  return trusted;
 }
 
 // ---- Pipeline: rings of buffers in shared memory, between the producers and the consumers ----
@@ -643,8 +650,7 @@ DEVICE void init_shared_memory() {
     mbarrier_init(ticket_wanted(), 1);
     for (TicketRing tickets; tickets.lap == 0; tickets.advance()) shared_store_word(tickets.failure_flag(), 0);
   }
-  const u32 ones = pack_pair<FORMAT>(1.f, 1.f);
-  for (u32 at = 16 * thread_index(); at < ONES_BYTES; at += 16 * THREADS) shared_store(ones_block() + at, {{ones, ones, ones, ones}});
+  for (u32 at = 16 * thread_index(); at < ONES_BYTES; at += 16 * THREADS) shared_store(ones_block() + at, {{ONES, ONES, ONES, ONES}});
   fence_async_proxy();
   cta_sync();
 }
@@ -760,6 +766,14 @@ DEVICE void issue_output(Output &output, const Weights &weights, const VRing &v,
 
 // ---- Consumers: each warpgroup computes 64 rows of every block ----
 
+DEVICE void store_rows_without_keys(const Params &params, Block rows) {
+  constexpr int PIECES = VALUE_DIM / 8;
+  ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32)
+    global_store_if(rows.row + i / PIECES < params.q_length, row_address(params.out, rows, i / PIECES) + i % PIECES * 16, {});
+  if (params.lse)
+    UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, -infinity());
+}
+
 enum Step {
   FIRST,   // a block's first tile, which overlaps the end of the block before
   EDGE,    // a tile that may need the mask, or the exact softmax
@@ -780,7 +794,7 @@ struct Consumer {
   bool accumulate;  // whether `output` already belongs to the same block as `weights`
 
   DEVICE Consumer(const Params &params, int warp)
-      : params(params), group(warp / 4), warp_row(16 * warp), softmax(), weights(), output(), accumulate(false) {}
+      : params(params), group(warp / 4), warp_row(16 * warp), weights(), output(), accumulate(false) {}
 
   // Warpgroups take turns on the tensor cores, so that one's softmax runs under another's products.
   DEVICE void await_turn() const { barrier_sync(1 + group, 256); }
@@ -798,8 +812,8 @@ struct Consumer {
 
   // This warp's share of the oldest ticket. Reading it again saves holding it in registers.
   DEVICE Block unfinished_rows() const {
-    const Block block = unfinished.read().block;
-    return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row) + warp_row};
+    const Block block = warp_uniform(unfinished.read().block);
+    return {block.batch, block.head, block.row + warp_row};
   }
 
   DEVICE void finish_block(const Softmax &finished) {
@@ -895,7 +909,7 @@ struct Consumer {
 // ---- Entry points ----
 
 // Persistent: one CTA for each SM. Warpgroup 0 produces, the others consume.
-KERNEL(THREADS) void flasht_forward_fp16_d64(ARGUMENT(Params) params) {
+KERNEL(THREADS, 1) void flasht_forward_fp16_d64(ARGUMENT(Params) params) {
   const int warp = warp_uniform(thread_index() / 32);
   if (thread_index() == 32) {
     prefetch_tensor_map(params.q_map), prefetch_tensor_map(params.k_map);

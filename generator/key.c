@@ -18,11 +18,12 @@ const char *ft_dtype_name(int dtype) { return DTYPE_SPELLINGS[dtype][0]; }
 ft_key_text ft_format_key(const ft_key *key) {
   char value_dim[32] = "";
   if (key->value_dim != key->head_dim) snprintf(value_dim, sizeof value_dim, " value_dim=%d", key->value_dim);
+  static const char *const INSTRUMENTS[] = {"", " instrument=timed", " instrument=bare"};
   const bool shaped = key->shape != FT_SHAPE_LONG;
   ft_key_text result;
-  snprintf(result.text, sizeof result.text, "arch=sm_%d dtype=%s head_dim=%d%s%s%s%s", key->arch,
+  snprintf(result.text, sizeof result.text, "arch=sm_%d dtype=%s head_dim=%d%s%s%s%s%s", key->arch,
            ft_dtype_name(key->dtype), key->head_dim, value_dim, key->causal ? " causal=1" : "", shaped ? " shape=" : "",
-           shaped ? SHAPE_NAMES[key->shape] : "");
+           shaped ? SHAPE_NAMES[key->shape] : "", INSTRUMENTS[key->instrument]);
   return result;
 }
 

@@ -9,6 +9,9 @@ typedef enum { FT_FP16, FT_BF16, FT_DTYPE_COUNT } ft_dtype;
 // Only a preference: every kernel is right at every length.
 typedef enum { FT_SHAPE_LONG, FT_SHAPE_SHORT, FT_SHAPE_DECODE, FT_SHAPE_COUNT } ft_shape;
 
+// Variants that count their own cycles, for `flasht profile`. A bare one has no softmax in its steady loop.
+typedef enum { FT_UNTIMED, FT_TIMED, FT_TIMED_BARE } ft_instrument;
+
 // All ints, so that keys can be hashed and compared as bytes.
 typedef struct {
   int arch;  // 90 for sm_90
@@ -16,6 +19,7 @@ typedef struct {
   int head_dim, value_dim;
   int causal;
   int shape;
+  int instrument;
 } ft_key;
 
 typedef struct {

@@ -57,6 +57,7 @@ static unsigned grid_size(const ft_launch *launch, const flasht_problem *problem
   switch (launch->grid) {
     case FT_GRID_PERSISTENT: return (unsigned)(blocks < sm_count ? blocks : sm_count);
     case FT_GRID_ONE_IF_QUEUED: return blocks > sm_count;
+    case FT_GRID_PER_BLOCK: return (unsigned)blocks;
   }
   return 0;
 }

@@ -54,7 +54,9 @@ static int take_choice(line *from, const char *name, const char *const *choices,
 }
 
 static void read_launch(line *from, ft_launch *launch) {
-  static const char *const GRIDS[] = {[FT_GRID_PERSISTENT] = "persistent", [FT_GRID_ONE_IF_QUEUED] = "one_if_queued"};
+  static const char *const GRIDS[] = {[FT_GRID_PERSISTENT] = "persistent",
+                                      [FT_GRID_ONE_IF_QUEUED] = "one_if_queued",
+                                      [FT_GRID_PER_BLOCK] = "per_block"};
   const int length = snprintf(launch->entry, sizeof launch->entry, "%s", take_text(from, "entry"));
   from->valid &= length > 0 && (size_t)length < sizeof launch->entry;
   launch->grid = (ft_grid_rule)take_choice(from, "grid", GRIDS, FT_COUNT(GRIDS));

@@ -12,6 +12,7 @@ enum { FT_MAX_LAUNCHES = 4 };
 typedef enum {
   FT_GRID_PERSISTENT,     // one CTA for each SM, or for each block if those are fewer
   FT_GRID_ONE_IF_QUEUED,  // one CTA if there are more blocks than SMs, or else no launch
+  FT_GRID_PER_BLOCK,      // one CTA for each block
 } ft_grid_rule;
 
 typedef struct {

@@ -20,7 +20,7 @@ local function scope_of(plan, key_text)
     schedule_text = schedules.format(plan.family.fields, plan.schedule),
     layout = plan.layout,
     params = params,
-    ptx = Ptx.new(),
+    ptx = Ptx.new(plan.chip),
   }
 end
 

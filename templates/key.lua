@@ -10,6 +10,7 @@ local keys = {}
 ---@field value_dim integer
 ---@field causal boolean
 ---@field shape "decode"|"short"|"long" a preference only: every kernel is right at every length
+---@field instrument "timed"|"bare"|nil counts cycles; "bare" also leaves out the steady softmax, and so is wrong
 
 local MAX_HEAD_DIM = 256
 
@@ -48,6 +49,7 @@ function keys.parse(text)
     value_dim = dimension("value dimension", given.value_dim or given.head_dim),
     causal = given.causal == "1",
     shape = given.shape or "long",
+    instrument = given.instrument,
   }
 end
 

@@ -1,4 +1,5 @@
 -- Decides everything about a kernel before a line of it is printed. Pure: no CUDA, no GPU.
+local chips = require("chips")
 local keys = require("key")
 local refusal = require("refusal")
 local schedules = require("schedule")
@@ -6,26 +7,19 @@ local tuning = require("tuning")
 
 local planner = {}
 
----@class Chip
----@field family string
----@field target string what NVRTC compiles for
----@field shared_bytes integer per CTA
-
----@type table<string, Chip>
-local CHIPS = {
-  sm_90 = { family = "hopper", target = "sm_90a", shared_bytes = 227 * 1024 },
-}
-
 ---@class Family
 ---@field fields Field[]
+---@field presets table<string, Schedule> what softmax=NAME stands for
 ---@field template string
----@field candidates fun(key: Key, overrides: Schedule): Schedule[] the preferred first, the most frugal last
----@field settle fun(key: Key, schedule: Schedule) turns values that leave the choice to the family into definite ones
+---@field candidates fun(key: Key, overrides: Schedule, chip: Chip): Schedule[] the preferred first, the leanest last
+---@field settle fun(key: Key, schedule: Schedule) makes definite the values that leave a choice to the family
 ---@field layout fun(key: Key, schedule: Schedule, chip: Chip): Layout or a refusal
 
 ---@class Layout
 ---@field registers Budget
 ---@field shared Budget
+---@field output_columns integer
+---@field sum_column integer? where the output's accumulators hold the row sum, if they do
 ---@field record string[] the lines of the launch record
 
 ---@class Plan
@@ -36,18 +30,51 @@ local CHIPS = {
 ---@field layout Layout
 ---@field tuned boolean whether it starts from a row of the tuning table
 
+---@type Field
+local PRESET = { name = "softmax", choices = { "paper", "vector", "default" }, meaning = "a named set of fields" }
+
+---@param key Key
+---@param chip Chip
+---@param override_text string
+---@return string
+local function family_name(key, chip, override_text)
+  local wanted = override_text:match("%f[%w_]family=(%S*)") or chip.families[1]
+  for _, name in ipairs(chip.families) do
+    if name == wanted then
+      return name
+    end
+  end
+  return refusal.raise("family=%s is not valid: %s runs %s", wanted, key.arch, table.concat(chip.families, " or "))
+end
+
+---@param family Family
+---@param text string
+---@return Schedule
+local function read_overrides(family, text)
+  local fields = table.move(family.fields, 1, #family.fields, 1, {})
+  fields[#fields + 1] = PRESET
+  local overrides = schedules.parse(fields, text)
+  overrides = schedules.merge(family.presets[overrides.softmax] or {}, overrides)
+  overrides.softmax = nil
+  return overrides
+end
+
 ---@param key_text string
 ---@param override_text string
 ---@return Plan
 function planner.plan(key_text, override_text)
   local key = keys.parse(key_text)
-  local chip = CHIPS[key.arch]
-    or refusal.raise("there are no kernels for %s: FlashT needs sm_90 (H100, H200)", key.arch)
+  local chip = chips.by_name[key.arch]
+    or refusal.raise("there are no kernels for %s; there are for %s", key.arch, table.concat(chips.names, ", "))
+  if key.dtype == "bf16" and chip.capability < 80 then
+    refusal.raise("%s has no bf16: use fp16", key.arch)
+  end
+  local name = family_name(key, chip, override_text)
   ---@type Family
-  local family = require(chip.family .. ".family")
-  local overrides = schedules.parse(family.fields, override_text)
-  local candidates = family.candidates(key, overrides)
-  local row = tuning.find(key)
+  local family = require(name .. ".family")
+  local overrides = read_overrides(family, override_text)
+  local candidates = family.candidates(key, overrides, chip)
+  local row = tuning.find(key, name)
   if row then
     table.insert(candidates, 1, schedules.merge(candidates[1], schedules.parse(family.fields, row)))
   end

@@ -10,7 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-SUITES = ("cases", "softmax", "properties")
+SUITES = (
+    ("cases", "family=hopper"),
+    ("cases", "family=ampere"),
+    ("softmax", ""),
+    ("tensorized", ""),
+    ("properties", ""),
+)
 
 # name: (file, text, replacement)
 MUTATIONS = {
@@ -25,11 +31,11 @@ MUTATIONS = {
     "wrong-gqa-head": ("common/blocks.cu", "head / ((u32)params.heads / params.kv_heads)", "head % params.kv_heads"),
     "dropped-rescale": ("common/softmax.cu", "if (decay.needed) scale_rows(output, decay.factor);", ""),
     "huge-logits-unhandled": ("common/softmax.cu", "fabsf(shift) > HUGE_SHIFT", "false"),
-    "fp16-thaw-skips-output": ("common/softmax.cu", "    scale_rows(output, factor);", ""),
+    "fp16-thaw-skips-output": ("common/max_frozen.cu", "scale_rows(output, factor);", ""),
     "stale-maximum-sums-unrounded": (
         "common/softmax.cu",
-        "vector_sum and (frozen or lazy), vector_sum and not (frozen or lazy)",
-        "false, vector_sum",
+        'schedule.max == "surrogate", schedule.max == "running"',
+        'schedule.max == "surrogate", true',
     ),
     "output-overflow-unchecked": ("common/epilogue.cu", "probe = fmaf(low, high, probe);", ""),
     "fallback-disabled": ("hopper/consumer.cu", "!trusted && !exact", "false"),
@@ -40,6 +46,12 @@ MUTATIONS = {
     "dropped-proxy-fence": ("hopper/writer.cu", "fence_async_proxy();", ""),
     "dropped-wait-for-staging": ("hopper/writer.cu", "tma_await_buffers();", ""),
     "stops-before-last-verdict": ("hopper/producers.cu", "pauses < TICKET_SLOTS - 1", "pauses < 1"),
+    "dropped-wait-for-copies": ("ampere/tiles.cu", "await_copies();", ""),
+    "dropped-cta-barrier": ("ampere/tiles.cu", "barrier_sync(0, THREADS);", ""),
+    "rows-past-the-end-not-zeroed": ("ampere/tiles.cu", "row_exists && ", ""),
+    "ampere-fallback-disabled": ("ampere/forward.cu", "cta_any(!trusted)", "cta_any(false)"),
+    "surrogate-underflow-unchecked": ("common/max_surrogate.cu", "(row_sum >= ", "(true || row_sum >= "),
+    "tensor-addend-of-the-wrong-row": ("common/tensorized.cu", "register < 2 and", "result <= 2 and"),
     "counter-not-zeroed": ("hopper/forward.cu", "global_store_word(params.workspace, 0)", "(void)0"),
 }
 
@@ -51,7 +63,8 @@ def first_failure(templates):
         "FLASHT_CACHE_DIR": str(templates.parent / "cache"),
         "CMOCKA_TEST_ABORT": "1",
     }
-    for suite in SUITES:
+    for suite, schedule in SUITES:
+        environment["FLASHT_TEST_SCHEDULE"] = schedule
         program = ROOT / f"build/tests/kernels_{suite}"
         result = subprocess.run([program], env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         if result.returncode:

@@ -1,5 +1,4 @@
-@local frozen = schedule.max == "frozen"
-@local probe = frozen and key.dtype == "bf16"
+@local probe = layout.may_fail and key.dtype == "bf16" and key.instrument ~= "bare"
 // ---- Epilogue: normalizes a warp's 16 rows and writes them out ----
 
 DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
@@ -8,22 +7,10 @@ DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
   if (lane_column() == 0 && row < params.q_length) global_store_word(params.lse + 4 * index, float_to_bits(lse));
 }
 
-DEVICE void store_rows_without_keys(const Params &params, Block rows) {
-  constexpr int PIECES = VALUE_DIM / 8;
-  const Tensor &out = params.out;
-  const u64 head = out.address + rows.batch * out.batch_stride + rows.head * out.head_stride;
-  ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32) {
-    const int row = rows.row + i / PIECES;
-    global_store_if(row < params.q_length, head + row * out.row_stride + i % PIECES * 16, {});
-  }
-  if (params.lse)
-    UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, -infinity());
-}
-
-@if frozen then
+@if layout.may_fail then
 // Returns whether this lane's results can be trusted.
 @end
-DEVICE ${frozen and "bool" or "void"} store_rows(const Params &params, Block rows, const Softmax &softmax, const Output &output) {
+DEVICE ${layout.may_fail and "bool" or "void"} store_rows(const Params &params, Block rows, const Softmax &softmax, const Output &output) {
   PerRow sum, inverse;
   UNROLL for (int half = 0; half < 2; half++) {
     sum.at[half] = softmax.row_sum(output, half);
@@ -53,7 +40,10 @@ DEVICE ${frozen and "bool" or "void"} store_rows(const Params &params, Block row
 
   if (params.lse)
     UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
-@if frozen then
-  return softmax.held(params, sum)${probe and " & (fabsf(probe) < infinity())" or ""};
+@if layout.may_fail then
+  bool trusted = ${probe and "fabsf(probe) < infinity()" or "true"};
+  UNROLL for (int half = 0; half < 2; half++)
+    trusted &= softmax.held(params, sum.at[half], half) | (rows.row + lane_row(half) >= params.q_length);
+  return trusted;
 @end
 }

@@ -2,15 +2,8 @@
 
 ---@type table<string, Field>
 return {
-  max = {
-    name = "max",
-    choices = { "running", "lazy", "frozen" },
-    meaning = "how each row's maximum is kept",
-  },
-  exp2_poly = {
-    name = "exp2_poly",
-    least = 0,
-    most = 8,
-    meaning = "of every 8 exponentials, how many are polynomials",
-  },
+  block_n = { name = "block_n", least = 16, most = 256, step = 16, meaning = "keys in a tile" },
+  q_registers = { name = "q_registers", least = 0, most = 256, step = 16, meaning = "columns of Q held in registers" },
+  exp2_poly = { name = "exp2_poly", least = 0, most = 8, meaning = "of every 8 exponentials, how many are cubics" },
+  l2_mib = { name = "l2_mib", least = 1, most = 64, meaning = "K and V that causal blocks keep in L2 together" },
 }

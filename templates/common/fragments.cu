@@ -27,6 +27,10 @@ struct Weights {
   u32 at[SIZE];
 };
 
+@if layout.sum_column then
+constexpr u32 ONES = ${key.dtype == "fp16" and "0x3c003c00" or "0x3f803f80"};  // a pair of them
+
+@end
 struct PerRow { float at[2]; };
 
 DEVICE float infinity() { return bits_to_float(0x7f800000); }

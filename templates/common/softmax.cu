@@ -1,19 +1,33 @@
-@local frozen, lazy = schedule.max == "frozen", schedule.max == "lazy"
-@local vector_sum = schedule.row_sum == "vector"
+@local lazy, surrogate, running = schedule.max == "lazy", schedule.max == "surrogate", schedule.max == "running"
+@local tensorized, tf32_sum = (schedule.tensor_share or 0) > 0, schedule.row_sum == "tf32"
 @-- Under a stale maximum the largest weight is not exactly 1, so the sum must add it as rounded.
-@local sum_rounded, sum_unrounded = vector_sum and (frozen or lazy), vector_sum and not (frozen or lazy)
-// ---- Online softmax: ${schedule.max} maximum, row sum on the ${vector_sum and "vector units" or "tensor cores"} ----
+@local sum_rounded = schedule.row_sum == "vector" and not running
+@local sum_unrounded = schedule.row_sum == "vector" and running or tf32_sum
+@local lane_sum = sum_rounded or sum_unrounded
+@-- What `flasht profile` compares with: steady tiles keep their MMAs and lose their vector work.
+@local bare = key.instrument == "bare"
+// ---- Online softmax: max=${schedule.max}, row_sum=${schedule.row_sum} ----
 
 // Past this, the rounding of top x scale would show in the weights, or overflow them.
 constexpr float HUGE_SHIFT = 4096.f;
 @if lazy then
 constexpr float LAZY_GROWTH = 8.f;  // in log2 units
 @end
-// Weights are 2^-HEADROOM at the row's top score${lazy and key.dtype == "bf16" and ", so they stay below 1 and cannot overflow the output" or ""}.
-constexpr float HEADROOM = ${lazy and key.dtype == "bf16" and "LAZY_GROWTH" or "0.f"};
+// A row's top score gets the weight 2^-HEADROOM.
+@if lazy and key.dtype == "bf16" then
+constexpr float HEADROOM = LAZY_GROWTH;  // weights stay below 1, and cannot overflow the output
+@elseif surrogate and key.dtype == "fp16" then
+constexpr float HEADROOM = -13.f;  // fp16's range goes to the rows below the top
+@else
+constexpr float HEADROOM = 0.f;
+@end
 @if schedule.exp2_poly > 0 then
 
 ${include("common/exp2.cu")}
+@end
+@if tensorized then
+
+${include("common/tensorized.cu")}
 @end
 
 DEVICE PerRow lane_maxima(const Scores &scores) {
@@ -38,28 +52,48 @@ struct Decay {
 };
 
 struct Softmax {
-  PerRow top;  // the unscaled score that the weights are relative to
-@if vector_sum then
-  PerRow sum;  // this lane's share
+  PerRow top = {{-infinity(), -infinity()}};  // the unscaled score that the weights are relative to
+@if surrogate then
+  float whole_shift = 0.f;
+@end
+@if lane_sum then
+  PerRow sum = {};  // this lane's share
+@end
+@if tf32_sum then
+  TensorSum tensor_sum = {};
+@end
+@if tensorized then
+  int eighths = 0;  // of its fragments that go to the tensor cores; known when compiling
 @end
 
   static DEVICE float shift_for(const Params &params, float score) { return fmaf(score, params.scale_log2, HEADROOM); }
+  static DEVICE float unscaled(const Params &params, float x) { return x * fast_reciprocal(fmaxf(params.scale_log2, 0x1p-126f)); }
   static DEVICE bool is_huge(float shift) { return fabsf(shift) > HUGE_SHIFT; }
   DEVICE float origin(int half) const { return top.at[half] == -infinity() ? 0.f : top.at[half]; }
   DEVICE PerRow shifts(const Params &params) const { return {{shift_for(params, top.at[0]), shift_for(params, top.at[1])}}; }
 
+  DEVICE void scale_sums(PerRow factor) {
+@if lane_sum then
+    UNROLL for (int half = 0; half < 2; half++) sum.at[half] *= factor.at[half];
+@else
+    // They are part of the output.
+@end
+@if tf32_sum then
+    tensor_sum.scale(factor);
+@end
+  }
+
   // Moves `top` up to this tile's maxima, and says by how much to shift the scaled scores.
   template <bool FIRST> DEVICE Decay raise_top(const Params &params, Scores &scores, PerRow maxima, PerRow &shift) {
-    Decay decay = {!FIRST, {{0.f, 0.f}}};
+    Decay decay = {!FIRST, {}};
+    if (FIRST) *this = Softmax();
     UNROLL for (int half = 0; half < 2; half++) {
-      const float before = top.at[half], highest = quad_max(maxima.at[half]);
-      top.at[half] = FIRST ? highest : fmaxf(before, highest);
+      const float before = top.at[half];
+      top.at[half] = fmaxf(before, quad_max(maxima.at[half]));
       if (!FIRST) decay.factor.at[half] = fast_exp2((before - origin(half)) * params.scale_log2);
       shift.at[half] = shift_for(params, origin(half));
-@if vector_sum then
-      sum.at[half] = FIRST ? 0.f : sum.at[half] * decay.factor.at[half];
-@end
     }
+    if (!FIRST) scale_sums(decay.factor);
     if (warp_any(is_huge(shift.at[0]) || is_huge(shift.at[1]))) {
       UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] -= origin(half_of(i));
       shift = {{HEADROOM, HEADROOM}};
@@ -67,101 +101,84 @@ struct Softmax {
     return decay;
   }
 
-  DEVICE void exponentiate(const Params &params, Scores &scores, PerRow shift) {
-    UNROLL for (int i = 0; i < Scores::SIZE; i++) {
-      const float x = fmaf(scores.at[i], params.scale_log2, -shift.at[half_of(i)]);
+  template <bool STEADY> DEVICE void exponentiate(const Params &params, Scores &scores, PerRow shift) {
+    UNROLL for (int first = 0; first < Scores::SIZE; first += 4) {
+      float *x = scores.at + first;
+@if tensorized then
+      const bool tensor = on_tensor_cores(eighths, first / 4);
+      if (STEADY && tensor) tensor_multiply_add(x, params.scale_log2, -shift.at[0], -shift.at[1]);
+@end
+@local vector = bare and "if (!STEADY) " or ""
+      ${tensorized and "else " or ""}${vector}UNROLL for (int i = 0; i < 4; i++) x[i] = fmaf(x[i], params.scale_log2, -shift.at[half_of(i)]);
 @if schedule.exp2_poly > 0 then
-      scores.at[i] = i * ${schedule.exp2_poly} % 8 < ${schedule.exp2_poly} ? polynomial_exp2(x) : fast_exp2(x);
+      ${vector}UNROLL for (int i = 0; i < 4; i++)
+        x[i] = (first + i) * ${schedule.exp2_poly} % 8 < ${schedule.exp2_poly} ? polynomial_exp2(x[i]) : fast_exp2(x[i]);
 @else
-      scores.at[i] = fast_exp2(x);
+      ${vector}UNROLL for (int i = 0; i < 4; i++) x[i] = fast_exp2(x[i]);
+@end
+@if tf32_sum then
+      if (tensor) tensor_sum.add(x);
+@end
+@if sum_unrounded then
+      ${tf32_sum and "else " or ""}${vector}sum.at[0] += x[0] + x[1], sum.at[1] += x[2] + x[3];
 @end
     }
 @if sum_unrounded then
-    UNROLL for (int i = 0; i < Scores::SIZE; i += 2) sum.at[half_of(i)] += scores.at[i] + scores.at[i + 1];
     pin(sum.at);
 @end
   }
 
   // Exponentiates any tile, whatever its scores.
-  template <bool FIRST> DEVICE Decay exact_step(const Params &params, Scores &scores) {
+  template <bool FIRST, bool STEADY = false> DEVICE Decay exact_step(const Params &params, Scores &scores) {
     PerRow shift;
     const Decay decay = raise_top<FIRST>(params, scores, lane_maxima(scores), shift);
-    exponentiate(params, scores, shift);
+    exponentiate<STEADY>(params, scores, shift);
     return decay;
   }
 
-@if frozen then
-  // Keeps the top that the edge tiles left. held() tells afterwards whether that was safe.
+@if bare then
+  DEVICE void begin_steady(const Params &, Output &) {}
+  DEVICE bool held(const Params &, float, int) const { return true; }
   DEVICE Decay steady_step(const Params &params, Scores &scores) {
-    exponentiate(params, scores, shifts(params));
+    exponentiate<true>(params, scores, shifts(params));
     return {false, {}};
   }
-@elseif lazy then
-  // Keeps the top until some row of the warp outgrows it.
-  DEVICE Decay steady_step(const Params &params, Scores &scores) {
-    const PerRow maxima = lane_maxima(scores);
-    PerRow shift = shifts(params);
-    bool stale = false;
-    UNROLL for (int half = 0; half < 2; half++)
-      stale |= (maxima.at[half] - top.at[half]) * params.scale_log2 > LAZY_GROWTH || is_huge(shift.at[half]);
-    Decay decay = {false, {}};
-    if (warp_any(stale)) decay = raise_top<false>(params, scores, maxima, shift);
-    exponentiate(params, scores, shift);
-    return decay;
-  }
 @else
-  DEVICE Decay steady_step(const Params &params, Scores &scores) { return exact_step<false>(params, scores); }
+  ${include("common/max_" .. schedule.max .. ".cu")}
 @end
 
   static DEVICE void pack(const Scores &scores, Weights &weights) {
-    UNROLL for (int i = 0; i < Weights::SIZE; i++)
-      weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
+    UNROLL for (int i = 0; i < Weights::SIZE; i++) weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
   }
-@if frozen and key.dtype == "fp16" then
-
-  // A sum of products is the cheapest test for an infinity: one instruction covers four weights.
-  static DEVICE bool near_overflow(const Weights &weights) {
-    u32 sums[2] = {0, 0};
-    UNROLL for (int i = 0; i < Weights::SIZE; i += 2) sums[i / 2 % 2] = fma_fp16_pairs(weights.at[i], weights.at[i + 1], sums[i / 2 % 2]);
-    const u32 exponents = fma_fp16_pairs(sums[0], 0x3c003c00, sums[1]) & 0x7c007c00;
-    return (exponents + 0x04000400) & 0x80008000;
-  }
-
-  // fp16 lacks the range to stay frozen for good. The weights are still whole in float32: scale them down.
-  DEVICE void thaw(const Params &params, Scores &scores, Output &output) {
-    const PerRow maxima = lane_maxima(scores), before = shifts(params);
-    PerRow factor;
-    UNROLL for (int half = 0; half < 2; half++) {
-      top.at[half] += fast_log2(fmaxf(quad_max(maxima.at[half]), 1.f)) * fast_reciprocal(fmaxf(params.scale_log2, 0x1p-126f));
-      factor.at[half] = fast_exp2(before.at[half] - shift_for(params, top.at[half]));
-@  if vector_sum then
-      sum.at[half] *= factor.at[half];
-@  end
-    }
-    scale_rows(scores, factor);
-    scale_rows(output, factor);
-  }
-@end
 
   // Ends a step, once the product that reads the previous weights is done.
-  template <bool STEADY> DEVICE void finish_step(const Params &params, Decay decay, Scores &scores, Weights &weights, Output &output) {
+  template <bool STEADY>
+  DEVICE void finish_step(const Params &params, Decay decay, Scores &scores, Weights &weights, Output &output) {
+@if surrogate and tensorized then
+    if (decay.needed)
+      UNROLL for (int first = 0; first < Output::SIZE; first += 4) {
+        if (STEADY && on_tensor_cores(eighths, first / 4)) tensor_multiply_add(output.at + first, decay.factor.at[0], 0.f, 0.f);
+        else UNROLL for (int i = first; i < first + 4; i++) output.at[i] *= decay.factor.at[half_of(i)];
+      }
+@else
     if (decay.needed) scale_rows(output, decay.factor);
+@end
     pack(scores, weights);
-@if frozen and key.dtype == "fp16" then
+@if schedule.max == "frozen" and key.dtype == "fp16" and not bare then
     if (STEADY && warp_any(near_overflow(weights))) {
       thaw(params, scores, output);
       pack(scores, weights);
     }
 @end
 @if sum_rounded then
-    UNROLL for (int i = 0; i < Weights::SIZE; i++) sum.at[i % 2] += sum_of_pair<FORMAT>(weights.at[i]);
+    ${vector}UNROLL for (int i = 0; i < Weights::SIZE; i++) sum.at[i % 2] += sum_of_pair<FORMAT>(weights.at[i]);
 @end
   }
 
   DEVICE float row_sum(const Output &output, int half) const {
-@if vector_sum then
+@if lane_sum then
     const float pair = sum.at[half] + shuffle_xor(sum.at[half], 1);
-    return pair + shuffle_xor(pair, 2);
+    return pair + shuffle_xor(pair, 2)${tf32_sum and " + tensor_sum.total(half)" or ""};
 @else
     return output.at[SUM_COLUMN / 2 + 2 * half];
 @end
@@ -170,10 +187,4 @@ struct Softmax {
   DEVICE float log_sum_exp(const Params &params, float row_sum, int half) const {
     return fmaf(origin(half), fabsf(params.scale), (fast_log2(row_sum) + HEADROOM) * 0.69314718f);
   }
-@if frozen then
-
-  DEVICE bool held(const Params &params, PerRow sums) const {
-    return (sums.at[0] + sums.at[1] < 0x1p100f) & !is_huge(shift_for(params, fmaxf(fabsf(origin(0)), fabsf(origin(1)))));
-  }
-@end
 };

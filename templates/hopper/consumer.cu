@@ -2,6 +2,14 @@
 @local turns = layout.groups > 1 and schedule.turns or "off"
 // ---- Consumers: each warpgroup computes 64 rows of every block ----
 
+DEVICE void store_rows_without_keys(const Params &params, Block rows) {
+  constexpr int PIECES = VALUE_DIM / 8;
+  ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32)
+    global_store_if(rows.row + i / PIECES < params.q_length, row_address(params.out, rows, i / PIECES) + i % PIECES * 16, {});
+  if (params.lse)
+    UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, -infinity());
+}
+
 enum Step {
   FIRST,   // a block's first tile, which overlaps the end of the block before
   EDGE,    // a tile that may need the mask, or the exact softmax
@@ -22,7 +30,7 @@ struct Consumer {
   bool accumulate;  // whether `output` already belongs to the same block as `weights`
 
   DEVICE Consumer(const Params &params, int warp)
-      : params(params), group(warp / 4), warp_row(16 * warp), softmax(), weights(), output(), accumulate(false) {}
+      : params(params), group(warp / 4), warp_row(16 * warp), weights(), output(), accumulate(false) {}
 @if turns ~= "off" then
 
   // Warpgroups take turns on the tensor cores, so that one's softmax runs under another's products.
@@ -42,8 +50,8 @@ struct Consumer {
 
   // This warp's share of the oldest ticket. Reading it again saves holding it in registers.
   DEVICE Block unfinished_rows() const {
-    const Block block = unfinished.read().block;
-    return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row) + warp_row};
+    const Block block = warp_uniform(unfinished.read().block);
+    return {block.batch, block.head, block.row + warp_row};
   }
 
   DEVICE void finish_block(const Softmax &finished) {
@@ -150,7 +158,13 @@ struct Consumer {
       step<FIRST>(row, tile, in_flight);
       const int steady = ${frozen and "order == COMPUTE_EXACTLY ? 0 : " or ""}tiles.steady;
       ROLLED for (tile--; tile >= steady; tile--) step<EDGE>(row, tile);
+@if key.instrument then
+      const Stopwatch stopwatch = {tile + 1};
+@end
       ROLLED for (; tile >= 0; tile--) step<STEADY>(row, tile);
+@if key.instrument then
+      stopwatch.stop(params);
+@end
       in_flight = true;
     }
   }

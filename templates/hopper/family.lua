@@ -6,11 +6,11 @@ local schedules = require("schedule")
 local FIELDS = {
   { name = "family", choices = { "hopper" }, meaning = "main loop and copy pipeline" },
   { name = "block_m", least = 64, most = 256, step = 64, meaning = "query rows in a block, 64 for each warpgroup" },
-  { name = "block_n", least = 16, most = 256, step = 16, meaning = "keys in a tile" },
+  common.block_n,
   { name = "stages", least = 1, most = 8, meaning = "K tiles and V tiles in flight" },
   { name = "q_stages", least = 1, most = 2, meaning = "Q blocks in flight" },
-  { name = "q_registers", least = 0, most = 256, step = 16, meaning = "columns of Q held in registers" },
-  common.max,
+  common.q_registers,
+  { name = "max", choices = { "running", "lazy", "frozen" }, meaning = "how the maximum is kept" },
   {
     name = "row_sum",
     choices = { "vector", "tensor", "ones", "mma" },
@@ -19,7 +19,7 @@ local FIELDS = {
   common.exp2_poly,
   { name = "turns", choices = { "off", "scores", "both" }, meaning = "products that a warpgroup issues in its turn" },
   { name = "deal", choices = { "static", "dynamic" }, meaning = "blocks go to CTAs in rotation, or from a counter" },
-  { name = "l2_mib", least = 1, most = 64, meaning = "K and V that causal blocks keep in L2 together" },
+  common.l2_mib,
 }
 
 ---Tile sizes, the preferred first. Narrow heads are bound by the softmax, and want more warpgroups to hide it.
@@ -81,6 +81,10 @@ end
 ---@type Family
 return {
   fields = FIELDS,
+  presets = {
+    paper = { max = "running", row_sum = "mma", exp2_poly = 0 },
+    vector = { max = "running", row_sum = "vector", exp2_poly = 0 },
+  },
   template = "hopper/forward.cu",
   candidates = candidates,
   settle = settle,

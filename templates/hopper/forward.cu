@@ -1,12 +1,14 @@
-@for _, part in ipairs({ "common/fragments", "common/blocks", "common/mask", "common/softmax", "hopper/writer",
-@                        "common/epilogue", "hopper/pipeline", "hopper/producers", "hopper/products", "hopper/consumer" }) do
+@local parts = { "common/fragments", "common/blocks", "common/mask", "common/softmax", "hopper/writer", "common/epilogue",
+@                "hopper/pipeline", "hopper/producers", "hopper/products", "hopper/consumer" }
+@if key.instrument then table.insert(parts, #parts, "common/stopwatch") end
+@for _, part in ipairs(parts) do
 ${include(part .. ".cu")}
 
 @end
 // ---- Entry points ----
 
 @if schedule.deal == "dynamic" then
-KERNEL(32) void flasht_prepare(ARGUMENT(Params) params) {
+KERNEL(32, 1) void flasht_prepare(ARGUMENT(Params) params) {
   let_next_kernel_start();
   await_previous_kernel();
   if (thread_index() == 0) global_store_word(params.workspace, 0);
@@ -14,7 +16,7 @@ KERNEL(32) void flasht_prepare(ARGUMENT(Params) params) {
 
 @end
 // Persistent: one CTA for each SM. Warpgroup 0 produces, the others consume.
-KERNEL(THREADS) void ${symbol}(ARGUMENT(Params) params) {
+KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
   const int warp = warp_uniform(thread_index() / 32);
   if (thread_index() == 32) {
     prefetch_tensor_map(params.q_map), prefetch_tensor_map(params.k_map);

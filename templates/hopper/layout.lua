@@ -1,11 +1,10 @@
 -- Places a Hopper schedule: registers, shared memory, barriers, products and launches.
 local Budget = require("budget")
+local common = require("common.layout")
 local keys = require("key")
-local params = require("params")
 local refusal = require("refusal")
 
--- Tiles are stored in chunks of 64 columns, the 128 bytes that one swizzled row spans.
-local CHUNK_COLUMNS, ROW_BYTES = 64, 128
+local CHUNK_COLUMNS, ROW_BYTES = common.CHUNK_COLUMNS, common.ROW_BYTES
 local TICKET_SLOTS, TICKET_BYTES = 4, 32
 local OTHER_REGISTERS, REGISTERS_BESIDE_A_WGMMA = 26, 30
 
@@ -23,29 +22,16 @@ local REGISTER_SPLIT = {
 ---@field columns integer
 ---@field reads "values"|"values then ones"|"ones"
 
----@class HopperLayout: Layout
+---@class HopperLayout: TiledLayout
 ---@field groups integer consumer warpgroups
 ---@field threads integer
 ---@field split {consumer: integer, producer: integer?}
----@field q_steps integer 16-column steps of Q K^T
----@field q_register_steps integer
----@field head_chunks integer
----@field value_chunks integer
----@field output_columns integer
----@field sum_column integer?
 ---@field products Product[]
 ---@field interleaved boolean V's stages alternate chunk by chunk, and each has a whole chunk of ones after it
 ---@field ones_bytes integer
 ---@field at table<string, integer> shared-memory offsets
 ---@field ticket_slots integer
 ---@field ticket_bytes integer
-
----@param value integer
----@param divisor integer
----@return integer
-local function divide_up(value, divisor)
-  return (value + divisor - 1) // divisor
-end
 
 ---@param layout HopperLayout
 ---@param key Key
@@ -122,7 +108,7 @@ end
 ---@param schedule Schedule
 ---@return string[]
 local function launch_record(layout, key, schedule)
-  local record = { ("params bytes=%d"):format(params.bytes) }
+  local record = common.begin_record(key, schedule.deal == "dynamic" and 16 or 0)
   local function add(format, ...)
     record[#record + 1] = format:format(...)
   end
@@ -131,7 +117,6 @@ local function launch_record(layout, key, schedule)
     add("map tensor=%s columns=%d rows=%d swizzle=%d", map[1], CHUNK_COLUMNS, map[2], ROW_BYTES)
   end
   if schedule.deal == "dynamic" then
-    add("workspace rule=fixed bytes=16")
     add("launch entry=flasht_prepare grid=one_if_queued block_m=%d threads=32 overlap=1", schedule.block_m)
   end
   add("launch entry=%s grid=persistent block_m=%d threads=%d shared=%d overlap=1",
@@ -145,22 +130,12 @@ end
 ---@param interleaved boolean
 ---@return HopperLayout
 local function place(key, schedule, chip, interleaved)
-  local groups = schedule.block_m // 64
-  local layout = {
-    groups = groups,
-    threads = 128 * (groups + 1),
-    split = REGISTER_SPLIT[groups],
-    q_steps = divide_up(key.head_dim, 16),
-    q_register_steps = schedule.q_registers // 16,
-    head_chunks = divide_up(key.head_dim, CHUNK_COLUMNS),
-    value_chunks = divide_up(key.value_dim, CHUNK_COLUMNS),
-    interleaved = interleaved,
-    ticket_slots = TICKET_SLOTS,
-    ticket_bytes = TICKET_BYTES,
-  } --[[@as HopperLayout]]
-  if layout.q_register_steps > layout.q_steps then
-    refusal.raise("q_registers=%d is more than Q's %d columns", schedule.q_registers, 16 * layout.q_steps)
-  end
+  local layout = common.begin(key, schedule) --[[@as HopperLayout]]
+  layout.groups = schedule.block_m // 64
+  layout.threads = 128 * (layout.groups + 1)
+  layout.split = REGISTER_SPLIT[layout.groups]
+  layout.interleaved = interleaved
+  layout.ticket_slots, layout.ticket_bytes = TICKET_SLOTS, TICKET_BYTES
   plan_products(layout, key, schedule)
   plan_registers(layout, schedule)
   plan_shared_memory(layout, schedule, chip)
@@ -174,6 +149,6 @@ end
 ---@return HopperLayout
 return function(key, schedule, chip)
   -- One wide product beats two narrow ones, where its larger block of ones fits.
-  local worth_interleaving = schedule.row_sum == "ones" and divide_up(key.value_dim, CHUNK_COLUMNS) == 2
+  local worth_interleaving = schedule.row_sum == "ones" and common.divide_up(key.value_dim, CHUNK_COLUMNS) == 2
   return worth_interleaving and refusal.catch(place, key, schedule, chip, true) or place(key, schedule, chip, false)
 end

@@ -89,8 +89,7 @@ DEVICE void init_shared_memory() {
 @end
   }
 @if layout.ones_bytes > 0 then
-  const u32 ones = pack_pair<FORMAT>(1.f, 1.f);
-  for (u32 at = 16 * thread_index(); at < ONES_BYTES; at += 16 * THREADS) shared_store(ones_block() + at, {{ones, ones, ones, ones}});
+  for (u32 at = 16 * thread_index(); at < ONES_BYTES; at += 16 * THREADS) shared_store(ones_block() + at, {{ONES, ONES, ONES, ONES}});
 @end
   fence_async_proxy();
   cta_sync();

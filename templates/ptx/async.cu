@@ -45,3 +45,11 @@ DEVICE void tma_await_buffers() { asm volatile("cp.async.bulk.wait_group.read 0;
 
 // Until they are in global memory.
 DEVICE void tma_await_stores() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
+// 16 bytes. Where they do not exist, it reads nothing and writes zeros.
+DEVICE void copy_async(u32 to, u64 from, bool exists) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
+}
+
+// This thread's own.
+DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }

@@ -10,15 +10,17 @@ local engine = require("engine")
 
 ---@class Ptx
 ---@field shapes Wgmma[] in order of first use
+---@field turing boolean sm_75 spells some primitives differently
 ---@field seen table<string, boolean>
 local Ptx = {}
 Ptx.__index = Ptx
 
-Ptx.FILES = { "ptx/threads.cu", "ptx/memory.cu", "ptx/numbers.cu", "ptx/async.cu", "ptx/wgmma.cu" }
+Ptx.FILES = { "ptx/threads.cu", "ptx/memory.cu", "ptx/numbers.cu", "ptx/async.cu", "ptx/mma.cu", "ptx/wgmma.cu" }
 
+---@param chip Chip
 ---@return Ptx
-function Ptx.new()
-  return setmetatable({ shapes = {}, seen = {} }, Ptx)
+function Ptx.new(chip)
+  return setmetatable({ turing = chip.capability < 80, shapes = {}, seen = {} }, Ptx)
 end
 
 ---@param shape Wgmma

@@ -26,18 +26,27 @@ DEVICE void shared_store(u32 address, Words words) {
                ::${ptx.operands('"r"(words.at[%d])', 4, 4, "")}, "r"(address) : "memory");
 }
 
+@for _, transposed in ipairs({ false, true }) do
 // Four 8 x 8 matrices; lane i gives the address of row i % 8 of matrix i / 8.
-DEVICE Words load_matrices(u32 address) {
+DEVICE Words load_${transposed and "transposed_" or ""}matrices(u32 address) {
   Words words;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4${transposed and ".trans" or ""}.shared.b16 {%0, %1, %2, %3}, [%4];"
                : ${ptx.operands('"=r"(words.at[%d])', 4, 4, "")}
                : "r"(address) : "memory");
   return words;
 }
 
+@end
 DEVICE void store_matrices(u32 address, Words words) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};"
                ::${ptx.operands('"r"(words.at[%d])', 4, 4, "")}, "r"(address) : "memory");
+}
+
+DEVICE Words global_load(u64 address) {
+  Words words;
+  asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : ${ptx.operands('"=r"(words.at[%d])', 4, 4, "")} : "l"(address));
+  return words;
 }
 
 DEVICE void global_store_word(u64 address, u32 word) {
@@ -55,4 +64,8 @@ DEVICE u32 global_fetch_add(u64 address, u32 amount) {
   u32 before;
   asm volatile("atom.global.add.u32 %0, [%1], %2;" : "=r"(before) : "l"(address), "r"(amount) : "memory");
   return before;
+}
+
+DEVICE void global_add_wide(u64 address, u64 amount) {
+  asm volatile("red.global.add.u64 [%0], %1;" ::"l"(address), "l"(amount) : "memory");
 }

@@ -1,5 +1,5 @@
 #define DEVICE __device__ __forceinline__
-#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1)
+#define KERNEL(threads, ctas) extern "C" __global__ __launch_bounds__(threads, ctas)
 #define ARGUMENT(Type) const __grid_constant__ Type
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
@@ -29,6 +29,8 @@ DEVICE bool elect_one() {
 
 DEVICE void cta_sync() { __syncthreads(); }
 
+DEVICE bool cta_any(bool vote) { return __syncthreads_or(vote); }
+
 DEVICE void barrier_sync(u32 id, u32 threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
 
 DEVICE void barrier_arrive(u32 id, u32 threads) {
@@ -45,3 +47,10 @@ DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_depend
 
 // Global memory is off limits until this returns.
 DEVICE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+// The SM's cycle count.
+DEVICE u32 read_clock() {
+  u32 cycles;
+  asm volatile("mov.u32 %0, %%clock;" : "=r"(cycles)::"memory");
+  return cycles;
+}

@@ -51,6 +51,21 @@ static int setting(const char *name, int fallback) {
 static int seed(void) { return abs(setting("FLASHT_EMULATOR_SEED", 0)); }
 static int sm_count(int device) { return 1 + (seed() % MAX_SMS + device + 1) % MAX_SMS; }
 int current_device(void) { return context_stack[context_depth] ? (int)(context_stack[context_depth] - contexts) : -1; }
+static int architecture(void) { return setting("FLASHT_EMULATOR_ARCH", 90); }
+
+static int shared_limit(void) {
+  switch (architecture()) {
+    case 75: return 64 << 10;
+    case 80:
+    case 87: return 163 << 10;
+    case 86:
+    case 89:
+    case 120:
+    case 121: return 99 << 10;
+    default: return MAX_SHARED_BYTES;
+  }
+}
+
 static int status_if(bool ok, int otherwise) { return ok ? SUCCESS : otherwise; }
 
 static int answer(int *slot, int value) {
@@ -77,7 +92,7 @@ int cuDeviceGetName(char *name, int size, int device) {
 }
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
-  const int arch = setting("FLASHT_EMULATOR_ARCH", 90);
+  const int arch = architecture();
   switch (attribute) {
     case FT_CU_SM_COUNT: return answer(value, sm_count(device));
     case FT_CU_COMPUTE_MAJOR: return answer(value, arch / 10);
@@ -189,7 +204,7 @@ int cuKernelGetFunction(void **function, void *handle) {
 }
 
 int cuKernelSetAttribute(int attribute, int value, void *handle, int device) {
-  if (attribute != FT_CU_MAX_DYNAMIC_SHARED || value > MAX_SHARED_BYTES) return INVALID_VALUE;
+  if (attribute != FT_CU_MAX_DYNAMIC_SHARED || value > shared_limit()) return INVALID_VALUE;
   ((kernel *)handle)->shared_limit[device] = (uint32_t)value;
   return SUCCESS;
 }

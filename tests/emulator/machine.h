@@ -39,9 +39,17 @@ typedef struct {
   uint32_t values[2][32], arrived, round;
   wait_list waiting;
   uint32_t registers;
+  const emu_mma_operands *mma_operands[32];
   pending_wgmma wgmmas[MAX_WGMMAS];
   uint32_t wgmmas_issued, wgmmas_done;
 } warp;
+
+// One for each 16 bytes of shared memory.
+typedef struct pending_piece {
+  struct pending_piece *next;
+  const void *from;  // NULL for zeros
+  bool under_way;
+} pending_piece;
 
 struct thread {
   void *context[8];
@@ -49,6 +57,7 @@ struct thread {
   warp *warp;
   uint32_t index;
   bool started, finished, awaited_previous_kernel, wgmma_fenced, has_stored;
+  pending_piece *pieces;
   thread *next_waiting;
   const char *waiting_for;  // with the number below, for the deadlock report
   uint32_t waiting_at;
@@ -105,7 +114,8 @@ struct cta {
   pending_copy copies[MAX_COPIES];
   uint32_t copy_count;
   pending_store *stores;  // the latest first
-  uint32_t spare_registers;
+  pending_piece pieces[MAX_SHARED_BYTES / 16];
+  uint32_t votes, spare_registers;
   wait_list waiting_for_registers;
   shared_line lines[MAX_SHARED_BYTES / LINE_BYTES];
   uint8_t shared[MAX_SHARED_BYTES];

@@ -99,9 +99,23 @@ static uint32_t matrix_word(const uint32_t row_addresses[32], uint32_t matrix) {
   return row + lane % 4 * 4;
 }
 
-void emu_load_matrices(uint32_t address, uint32_t words[4]) {
+// Transposed, lane i holds rows 2 (i % 4) and the next of column i / 4.
+static uint32_t transposed_word(const uint32_t row_addresses[32], uint32_t matrix) {
+  const uint32_t lane = current->index % 32;
+  uint16_t pair[2];
+  for (uint32_t i = 0; i < 2; i++) {
+    const uint32_t row = row_addresses[8 * matrix + lane % 4 * 2 + i];
+    memcpy(&pair[i], settled_shared(row, 16) + lane / 4 * 2, sizeof pair[i]);
+  }
+  return pair[0] | (uint32_t)pair[1] << 16;
+}
+
+void emu_load_matrices(uint32_t address, bool transposed, uint32_t words[4]) {
   const uint32_t *rows = emu_exchange("ldmatrix", address);
-  for (uint32_t i = 0; i < 4; i++) emu_shared_load(matrix_word(rows, i), &words[i], 4);
+  for (uint32_t i = 0; i < 4; i++) {
+    if (transposed) words[i] = transposed_word(rows, i);
+    else emu_shared_load(matrix_word(rows, i), &words[i], 4);
+  }
   emu_exchange("ldmatrix", 0);
 }
 

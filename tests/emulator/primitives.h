@@ -23,6 +23,8 @@ const uint32_t *emu_exchange(const char *instruction, uint32_t value);
 
 // `threads` of 0 means the whole CTA.
 void emu_barrier(uint32_t id, uint32_t threads, bool wait);
+bool emu_cta_any(bool vote);
+uint32_t emu_clock(void);
 void emu_set_registers(uint32_t count);
 
 void emu_mbarrier_init(uint32_t address, uint32_t arrivals);
@@ -31,12 +33,15 @@ void emu_mbarrier_wait(uint32_t address, uint32_t parity);
 
 void emu_shared_load(uint32_t address, void *to, uint32_t bytes);
 void emu_shared_store(uint32_t address, const void *from, uint32_t bytes);
-void emu_load_matrices(uint32_t address, uint32_t words[4]);
+void emu_load_matrices(uint32_t address, bool transposed, uint32_t words[4]);
 void emu_store_matrices(uint32_t address, const uint32_t words[4]);
 void emu_fence_async_proxy(void);
 
 // The checked host address of an aligned access to global memory.
 void *emu_global(uint64_t address, uint32_t bytes);
+
+void emu_copy_async(uint32_t to, uint64_t from, bool exists);
+void emu_await_copies(void);
 
 void emu_tma_load(uint32_t to, uint32_t barrier, const void *map, const int coordinates[4]);
 void emu_tma_store(uint32_t from, const void *map, const int coordinates[4]);
@@ -54,6 +59,17 @@ void emu_wgmma_fence(void);
 void emu_wgmma(const emu_wgmma_operands *operands);
 void emu_wgmma_commit(void);
 void emu_wgmma_wait(int still_running);
+
+typedef struct {
+  float *d;
+  const uint32_t *a;
+  uint32_t b[2];
+  int depth;
+  int kind;
+} emu_mma_operands;
+enum { EMU_MMA_FP16, EMU_MMA_BF16, EMU_MMA_TF32 };
+
+void emu_mma(const emu_mma_operands *operands);
 
 float emu_to_float(bool bf16, uint16_t bits);
 uint16_t emu_from_float(bool bf16, double value);

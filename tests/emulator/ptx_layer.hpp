@@ -2,7 +2,7 @@
 #include "primitives.h"
 
 #define DEVICE inline
-#define KERNEL(threads) extern "C" __attribute__((visibility("default")))
+#define KERNEL(threads, ctas) extern "C" __attribute__((visibility("default")))
 #define ARGUMENT(Type) const Type &
 #define UNROLL
 #define ROLLED
@@ -17,6 +17,7 @@ inline T max(T a, T b) {
   return a > b ? a : b;
 }
 inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline float truncf(float a) { return __builtin_truncf(a); }
 inline float fabsf(float a) { return __builtin_fabsf(a); }
 inline float fmaxf(float a, float b) { return a > b || b != b ? a : b; }
 
@@ -74,6 +75,8 @@ inline bool elect_one() {
   return lane_index() == 0;
 }
 inline void cta_sync() { emu_barrier(0, 0, true); }
+inline bool cta_any(bool vote) { return emu_cta_any(vote); }
+inline u32 read_clock() { return emu_clock(); }
 inline void barrier_sync(u32 id, u32 threads) { emu_barrier(id, threads, true); }
 inline void barrier_arrive(u32 id, u32 threads) { emu_barrier(id, threads, false); }
 template <int COUNT>
@@ -104,10 +107,17 @@ inline void shared_store_word(u32 address, u32 word) { emu_shared_store(address,
 inline void shared_store(u32 address, Words words) { emu_shared_store(address, &words, sizeof words); }
 inline Words load_matrices(u32 address) {
   Words words;
-  emu_load_matrices(address, words.at);
+  emu_load_matrices(address, false, words.at);
+  return words;
+}
+inline Words load_transposed_matrices(u32 address) {
+  Words words;
+  emu_load_matrices(address, true, words.at);
   return words;
 }
 inline void store_matrices(u32 address, Words words) { emu_store_matrices(address, words.at); }
+inline Words global_load(u64 address) { return *(Words *)emu_global(address, sizeof(Words)); }
+inline void global_add_wide(u64 address, u64 amount) { *(u64 *)emu_global(address, sizeof amount) += amount; }
 inline void global_store_word(u64 address, u32 word) { *(u32 *)emu_global(address, sizeof word) = word; }
 inline void global_store_if(bool wanted, u64 address, Words words) {
   if (wanted) *(Words *)emu_global(address, sizeof words) = words;
@@ -137,6 +147,25 @@ inline void tma_await_buffers() { emu_tma_await_stores(false); }
 inline void tma_await_stores() { emu_tma_await_stores(true); }
 inline void tma_prefetch(const TensorMap &, int, int, int, int) {}
 inline void prefetch_tensor_map(const TensorMap &) {}
+inline void copy_async(u32 to, u64 from, bool exists) { emu_copy_async(to, from, exists); }
+inline void await_copies() { emu_await_copies(); }
+
+// templates/ptx/mma.cu
+
+template <Format FORMAT>
+inline void mma(float *d, const u32 *a, u32 b0, u32 b1) {
+  const emu_mma_operands operands = {d, a, {b0, b1}, 16, FORMAT == BF16 ? EMU_MMA_BF16 : EMU_MMA_FP16};
+  emu_mma(&operands);
+}
+template <Format FORMAT>
+inline void mma_shallow(float *d, const u32 *a, u32 b) {
+  const emu_mma_operands operands = {d, a, {b}, 8, FORMAT == BF16 ? EMU_MMA_BF16 : EMU_MMA_FP16};
+  emu_mma(&operands);
+}
+inline void mma_tf32(float *d, const float *a, float b0, float b1) {
+  const emu_mma_operands operands = {d, (const u32 *)a, {float_to_bits(b0), float_to_bits(b1)}, 8, EMU_MMA_TF32};
+  emu_mma(&operands);
+}
 
 // templates/ptx/wgmma.cu
 

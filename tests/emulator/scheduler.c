@@ -17,7 +17,7 @@ uint64_t event_clock;
 static cta sms[MAX_SMS];
 static char *stacks;
 static void *scheduler_context[8], *launch_context[8];
-static uint64_t random_state;
+static uint64_t random_state, tick;
 static char report[4096];
 
 uint32_t random_below(uint32_t limit) {
@@ -64,6 +64,7 @@ void fault(const char *format, ...) {
 static _Noreturn void run_thread(void) {
   current_launch->entry(current_launch->params);
   if (current->wgmmas_issued != current->warp->wgmmas_done) fault("it ended with a wgmma still running");
+  if (current->pieces) fault("it ended with a cp.async under way");
   if (--current->cta->threads_left == 0) {
     if (current->cta->copy_count > 0) fault("the CTA ended with a copy under way");
     land_remaining_stores(current->cta);
@@ -97,10 +98,11 @@ static void start_cta(cta *sm, uint32_t index) {
   drop_stores(sm);
   sm->index = index;
   sm->threads_left = threads;
-  sm->mbarrier_count = sm->copy_count = sm->spare_registers = 0;
+  sm->mbarrier_count = sm->copy_count = sm->votes = sm->spare_registers = 0;
   sm->waiting_for_registers.first = NULL;
   memset(sm->barriers, 0, sizeof sm->barriers);
   memset(sm->lines, 0, sizeof sm->lines);
+  memset(sm->pieces, 0, current_launch->shared_bytes / 16 * sizeof *sm->pieces);
   memset(sm->shared, POISON, current_launch->shared_bytes);
   for (uint32_t i = 0; i < threads; i++) sm->threads[i] = (thread){.cta = sm, .warp = &sm->warps[i / 32], .index = i};
   for (warp *fresh = sm->warps; fresh < sm->warps + threads / 32; fresh++) {
@@ -156,7 +158,7 @@ static void advance(cta *sm, uint32_t straggler) {
 __attribute__((noinline)) static void run_grid(void) {
   uint32_t started = 0, finished = 0, straggler = 0;
   for (uint32_t i = 0; i < MAX_SMS; i++) sms[i].threads_left = 0;
-  for (uint64_t tick = 0; finished < current_launch->ctas; tick++) {
+  for (tick = 0; finished < current_launch->ctas; tick++) {
     if (tick % 512 == 0) straggler = random_below(current_launch->threads / 32 + 4);
     cta *sm = &sms[random_below(current_launch->sm_count)];
     if (sm->threads_left == 0 && started < current_launch->ctas) start_cta(sm, started++);
@@ -185,3 +187,4 @@ uint32_t emu_thread_index(void) { return current->index; }
 uint32_t emu_cta_index(void) { return current->cta->index; }
 uint32_t emu_cta_count(void) { return current_launch->ctas; }
 void emu_await_previous_kernel(void) { current->awaited_previous_kernel = true; }
+uint32_t emu_clock(void) { return (uint32_t)tick; }

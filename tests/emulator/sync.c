@@ -37,6 +37,16 @@ void emu_barrier(uint32_t id, uint32_t threads, bool wait) {
   }
 }
 
+bool emu_cta_any(bool vote) {
+  current->cta->votes += vote;
+  emu_barrier(0, 0, true);
+  const bool any = current->cta->votes > 0;
+  emu_barrier(0, 0, true);
+  current->cta->votes -= vote;
+  emu_barrier(0, 0, true);
+  return any;
+}
+
 void emu_set_registers(uint32_t count) {
   cta *owner = current->cta;
   if (count < 24 || count > 256 || count % 8 != 0) fault("setmaxnreg to %u is illegal", count);

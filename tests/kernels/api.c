@@ -154,6 +154,7 @@ TEST(a_pack_in_memory_comes_before_the_cache) {
 
 int main(int count, char **arguments) {
   start_kernel_tests(count, arguments);
+  require_architecture(HOPPER, HOPPER);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(threads_with_no_context),
       cmocka_unit_test(tensors_on_a_gpu_that_is_not_current),

@@ -1,5 +1,6 @@
 // Small inputs of the kinds that have broken other attention libraries, with their right results.
 #include <math.h>
+#include <stdio.h>
 
 #include "tests/support/kernel_test.h"
 
@@ -89,7 +90,9 @@ TEST(several_groups_of_heads) {
   flasht_problem problem = usual_problem(300, 1000);
   problem.causal = FLASHT_CAUSAL_TOP_LEFT;
   problem.batch = problem.heads = 3;
-  problem.schedule = "l2_mib=1";
+  char schedule[256];
+  snprintf(schedule, sizeof schedule, "%s l2_mib=1", problem.schedule ? problem.schedule : "");
+  problem.schedule = schedule;
   check_random(problem, "groups");
 }
 
@@ -136,6 +139,7 @@ TEST(results_repeat_bit_for_bit) {
 
 int main(int count, char **arguments) {
   start_kernel_tests(count, arguments);
+  require_architecture(FIRST_WITH_BF16, ANY_LATER);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(huge_finite_logits),
       cmocka_unit_test(finite_stand_in_for_minus_infinity),

@@ -27,6 +27,7 @@ TEST(wrong_results_are_noticed) {
 
 int main(int count, char **arguments) {
   start_kernel_tests(count, arguments);
+  require_architecture(FIRST_WITH_BF16, ANY_LATER);
   const struct CMUnitTest tests[] = {cmocka_unit_test(wrong_results_are_noticed)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

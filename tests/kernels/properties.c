@@ -4,7 +4,7 @@
 #include "generator/files.h"
 #include "tests/support/kernel_test.h"
 
-enum { KERNELS = 64, PROBLEMS_PER_KERNEL = 7 };
+enum { KERNELS = 96, PROBLEMS_PER_KERNEL = 7 };
 
 static uint64_t random_state;
 
@@ -23,25 +23,42 @@ typedef struct {
   char schedule[256];
 } kernel_choice;
 
-static void draw_kernel(kernel_choice *choice) {
+#define MAYBE_SET(end, name, ...) \
+  if (below(2)) (end) += sprintf(end, " %s=%s", name, PICK(const char *, __VA_ARGS__))
+
+static void draw_hopper_fields(char *end) {
+  MAYBE_SET(end, "max", "running", "lazy", "frozen");
+  MAYBE_SET(end, "row_sum", "vector", "ones", "mma");
+  MAYBE_SET(end, "stages", "1", "2", "3", "4");
+  MAYBE_SET(end, "q_stages", "1", "2");
+  MAYBE_SET(end, "turns", "off", "scores", "both");
+  MAYBE_SET(end, "deal", "static", "dynamic");
+}
+
+static void draw_ampere_fields(char *end) {
+  end = stpcpy(end, " family=ampere");
+  MAYBE_SET(end, "max", "running", "lazy", "frozen", "surrogate");
+  MAYBE_SET(end, "row_sum", "vector", "ones");
+  MAYBE_SET(end, "stages", "1", "2");
+  MAYBE_SET(end, "warp_rows", "16", "32");
+  MAYBE_SET(end, "mma_k", "8", "16");
+  MAYBE_SET(end, "copies", "async", "plain");
+}
+
+static void draw_kernel(kernel_choice *choice, bool hopper) {
   flasht_problem *problem = &choice->problem;
   *problem = usual_problem(100, 100);
   problem->dtype = PICK(int, FLASHT_FP16, FLASHT_BF16);
   problem->causal = below(3);
   problem->head_dim = below(2) ? PICK(int, 64, 128, 192, 256) : 8 + 8 * below(32);
   problem->value_dim = below(3) ? problem->head_dim : 8 + 8 * below(32);
-  choice->block_m = 64 + 64 * below(4);
-  choice->block_n = PICK(int, 16, 32, 48, 64, 64, 80, 96, 128, 128, 176, 256);
+  choice->block_m = hopper ? 64 + 64 * below(4) : PICK(int, 16, 32, 48, 64, 96, 128);
+  choice->block_n = 16 * (hopper ? PICK(int, 1, 2, 3, 4, 4, 5, 6, 8, 8, 11, 16) : PICK(int, 1, 2, 3, 4, 4, 8));
   char *end = choice->schedule;
   end += sprintf(end, "block_size=%dx%d", choice->block_m, choice->block_n);
-  if (below(2)) end += sprintf(end, " max=%s", PICK(const char *, "running", "lazy", "frozen"));
-  if (below(2)) end += sprintf(end, " row_sum=%s", PICK(const char *, "vector", "ones", "mma"));
-  if (below(4) == 0) end += sprintf(end, " exp2_poly=%d", below(9));
-  if (below(2)) end += sprintf(end, " stages=%d", 1 + below(4));
-  if (below(2)) end += sprintf(end, " q_stages=%d", 1 + below(2));
-  if (below(2)) end += sprintf(end, " q_registers=%d", 16 * below(5));
-  if (below(2)) end += sprintf(end, " turns=%s", PICK(const char *, "off", "scores", "both"));
-  if (below(2)) sprintf(end, " deal=%s", PICK(const char *, "static", "dynamic"));
+  MAYBE_SET(end, "exp2_poly", "0", "0", "1", "4", "8");
+  MAYBE_SET(end, "q_registers", "0", "16", "48", "64");
+  (hopper ? draw_hopper_fields : draw_ampere_fields)(end);
   problem->schedule = choice->schedule;
 }
 
@@ -93,7 +110,7 @@ TEST(random_schedules_and_problems) {
     kernel_choice choice;
     int attempts = 0;
     do {
-      draw_kernel(&choice);
+      draw_kernel(&choice, open_architecture() == HOPPER && index / 8 % 2 == 0);
       assert_in_range(++attempts, 1, 200);
     } while (flasht_supported(&choice.problem) == FLASHT_ERROR_UNSUPPORTED);
     for (int i = 0; i < PROBLEMS_PER_KERNEL; i++) check_one_problem(&choice);
@@ -108,7 +125,10 @@ TEST(every_head_dimension_by_default) {
     problem.dtype = PICK(int, FLASHT_FP16, FLASHT_BF16);
     problem.causal = below(3);
     problem.head_dim = 8 + 8 * (int64_t)index;
+    problem.heads = 1;
     workload work = make_workload(problem, (uint64_t)index);
+    run_and_check(&work, "default schedule");
+    work.problem.schedule = "family=ampere";
     run_and_check(&work, "default schedule");
     free_workload(&work);
   }
@@ -116,6 +136,7 @@ TEST(every_head_dimension_by_default) {
 
 int main(int count, char **arguments) {
   start_kernel_tests(count, arguments);
+  require_architecture(FIRST_WITH_BF16, ANY_LATER);
   const struct CMUnitTest tests[] = {cmocka_unit_test(random_schedules_and_problems),
                                      cmocka_unit_test(every_head_dimension_by_default)};
   return cmocka_run_group_tests(tests, NULL, NULL);

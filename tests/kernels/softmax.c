@@ -85,29 +85,42 @@ static void check_nan_reaches_the_output(flasht_problem problem) {
   }
 }
 
-TEST(every_combination_obeys_the_accuracy_rule) {
-  static const char *const MAXIMA[] = {"frozen", "lazy", "running"}, *const SUMS[] = {"ones", "mma", "vector"};
-  for (int index = 0; index < 36; index++) {
-    if (!is_my_part(index)) continue;
-    char schedule[128];
-    snprintf(schedule, sizeof schedule, "block_size=128x128 max=%s row_sum=%s exp2_poly=%d", MAXIMA[index / 2 % 3],
-             SUMS[index / 6 % 3], index / 18 * 3);
-    flasht_problem problem = usual_problem(ROWS, KEYS);
-    problem.dtype = index % 2 ? FLASHT_FP16 : FLASHT_BF16;
-    problem.causal = index / 6 % 2 ? FLASHT_CAUSAL_BOTTOM_RIGHT : FLASHT_CAUSAL_NONE;
-    problem.schedule = schedule;
-    for (size_t input = 0; input < FT_COUNT(INPUTS); input++) {
-      workload work = make_workload(problem, input);
-      INPUTS[input].shape(&work);
-      run_and_check(&work, INPUTS[input].name);
-      free_workload(&work);
-    }
-    check_nan_reaches_the_output(problem);
+static void check_combination(const char *tiles, const char *maximum, const char *sum, int variant) {
+  char schedule[128];
+  snprintf(schedule, sizeof schedule, "%s max=%s row_sum=%s exp2_poly=%d", tiles, maximum, sum, variant / 2 % 2 * 3);
+  flasht_problem problem = usual_problem(ROWS, KEYS);
+  problem.dtype = variant % 2 ? FLASHT_FP16 : FLASHT_BF16;
+  problem.causal = variant / 4 % 2 == variant / 2 % 2 ? FLASHT_CAUSAL_NONE : FLASHT_CAUSAL_BOTTOM_RIGHT;
+  problem.heads = 1;
+  problem.schedule = schedule;
+  for (size_t input = 0; input < FT_COUNT(INPUTS); input++) {
+    workload work = make_workload(problem, input);
+    INPUTS[input].shape(&work);
+    run_and_check(&work, INPUTS[input].name);
+    free_workload(&work);
   }
+  check_nan_reaches_the_output(problem);
+}
+
+static const char *const MAXIMA[] = {"frozen", "lazy", "running", "surrogate"};
+static const char *const SUMS[] = {"ones", "vector", "mma"};
+
+TEST(every_hopper_combination) {
+  if (open_architecture() != HOPPER) skip();
+  for (int index = 0; index < 4 * 3 * 3; index++)
+    if (is_my_part(index)) check_combination("block_size=128x128", MAXIMA[index / 4 % 3], SUMS[index / 12], index);
+}
+
+TEST(every_ampere_combination) {
+  for (int index = 0; index < 4 * 4 * 2; index++)
+    if (is_my_part(index))
+      check_combination("family=ampere block_size=64x64 warp_rows=32", MAXIMA[index / 4 % 4], SUMS[index / 16], index);
 }
 
 int main(int count, char **arguments) {
   start_kernel_tests(count, arguments);
-  const struct CMUnitTest tests[] = {cmocka_unit_test(every_combination_obeys_the_accuracy_rule)};
+  require_architecture(FIRST_WITH_BF16, ANY_LATER);
+  const struct CMUnitTest tests[] = {cmocka_unit_test(every_hopper_combination),
+                                     cmocka_unit_test(every_ampere_combination)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -59,6 +59,41 @@ function tests.tensor_row_sum_takes_the_form_that_suits()
   assert(planner.plan(key(72), "row_sum=tensor").schedule.row_sum == "mma")
 end
 
+function tests.every_chip_has_a_plan_that_fits_it()
+  local limits_kib = { [75] = 64, [80] = 163, [86] = 99, [87] = 163, [89] = 99, [90] = 227, [100] = 227, [103] = 227,
+    [110] = 227, [120] = 99, [121] = 99 }
+  for arch, kib in pairs(limits_kib) do
+    for head_dim = 8, 256, 8 do
+      for _, rest in ipairs({ "", "shape=decode", "value_dim=256" }) do
+        local text = ("arch=sm_%d dtype=fp16 head_dim=%d %s"):format(arch, head_dim, rest)
+        local plan = planner.plan(text, arch == 90 and "family=ampere" or "")
+        assert(plan.schedule.family == "ampere" and plan.layout.shared.used <= kib * 1024)
+        assert(plan.schedule.tensor_share == 0, "TF32 misses the accuracy rule, so it is never a default")
+      end
+    end
+  end
+end
+
+function tests.presets_stand_for_fields_and_yield_to_them()
+  local function softmax(overrides)
+    local schedule = planner.plan(key(128), overrides).schedule
+    return ("%s %s %s"):format(schedule.max, schedule.row_sum, schedule.tensor_share)
+  end
+  assert(softmax("softmax=paper") == "running mma nil" and softmax("softmax=vector") == "running vector nil")
+  assert(softmax("family=ampere softmax=paper") == "surrogate tf32 2")
+  assert(softmax("family=ampere softmax=paper tensor_share=4") == "surrogate tf32 4")
+  assert(softmax("family=ampere softmax=vector") == "running vector 0")
+  assert(softmax("family=ampere softmax=default") == "frozen ones 0")
+end
+
+function tests.a_vertical_split_fills_one_row_tile_first()
+  local function eighths(overrides)
+    return table.concat(planner.plan(key(64), "family=ampere " .. overrides).layout.tensor_eighths, " ")
+  end
+  assert(eighths("tensor_share=4") == "4 4" and eighths("tensor_share=4 split=vertical") == "8 0")
+  assert(eighths("tensor_share=6 split=vertical") == "8 4")
+end
+
 function tests.refusals_give_the_reason()
   refuses(key(100), "", "multiple of 8")
   refuses(key(64, "value_dim=512"), "", "value dimension 512")
@@ -66,6 +101,11 @@ function tests.refusals_give_the_reason()
   refuses(key(256), "block_size=256x128", "registers per consumer thread")
   refuses(key(256), "block_size=128x64 stages=4", "bytes of shared memory")
   refuses(key(200), "block_size=192x32", "a wgmma of 200 columns")
+  refuses(key(64), "max=surrogate", "one of running, lazy, frozen")
+  refuses(key(64), "family=ampere row_sum=tf32", "tensor_share is 0")
+  refuses(key(64), "family=ampere split=vertical warp_rows=16", "two row tiles")
+  refuses(key(64), "family=ampere block_m=48 warp_rows=32", "no multiple")
+  refuses("arch=sm_75 dtype=fp16 head_dim=64", "softmax=paper", "sm_75 has no TF32")
   refuses(key(64), "q_registers=128", "more than Q's 64 columns")
   refuses(key(64), "block_n=100", "multiple of 16 from 16 to 256")
   refuses(key(64), "max=fastest", "one of running, lazy, frozen")

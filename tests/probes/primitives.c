@@ -8,9 +8,11 @@ static const struct {
   int threads;
   uint32_t tolerance;  // in units of the last place
 } PROBES[] = {
-    {"probe_threads", 256, 0},        {"probe_registers", 512, 0},  {"probe_conversions", 128, 0},
-    {"probe_approximations", 128, 4}, {"probe_matrices", 128, 0},   {"probe_copies", 128, 0},
-    {"probe_wgmma_fp16", 128, 0},     {"probe_wgmma_bf16", 128, 0},
+    {"probe_threads", 256, 0},      {"probe_registers", 512, 0},
+    {"probe_conversions", 128, 0},  {"probe_approximations", 128, 4},
+    {"probe_matrices", 128, 0},     {"probe_copies", 128, 0},
+    {"probe_wgmma_fp16", 128, 0},   {"probe_wgmma_bf16", 128, 0},
+    {"probe_plain_copies", 128, 0}, {"probe_mma", 128, 0},
 };
 
 static probe_result results[FT_COUNT(PROBES)];
@@ -21,6 +23,13 @@ static void run_all(void) {
     ASSERT_OK(run_probe(PROBES[i].entry, PROBES[i].threads, &results[i], &error));
     assert_int_not_equal(results[i].log[100], UINT32_MAX);
   }
+}
+
+TEST(operand_assignments_match_the_plain_computation) {
+  static probe_result result;
+  ASSERT_OK(run_probe("probe_assignments", 128, &result, &error));
+  for (int word = 0; word < 10; word++)
+    for (int thread = 0; thread < 128; thread++) assert_int_equal(result.log[word * LOG_COLUMNS + thread], 0);
 }
 
 TEST(record_on_the_emulator) {
@@ -54,7 +63,10 @@ TEST(the_gpu_agrees) {
 
 int main(int count, char **arguments) {
   start_kernel_tests(count, arguments);
-  const struct CMUnitTest emulated[] = {cmocka_unit_test(record_on_the_emulator)};
-  const struct CMUnitTest hardware[] = {cmocka_unit_test(the_gpu_agrees)};
+  require_architecture(HOPPER, HOPPER);
+  const struct CMUnitTest emulated[] = {cmocka_unit_test(record_on_the_emulator),
+                                        cmocka_unit_test(operand_assignments_match_the_plain_computation)};
+  const struct CMUnitTest hardware[] = {cmocka_unit_test(the_gpu_agrees),
+                                        cmocka_unit_test(operand_assignments_match_the_plain_computation)};
   return on_emulator() ? cmocka_run_group_tests(emulated, NULL, NULL) : cmocka_run_group_tests(hardware, NULL, NULL);
 }

@@ -25,7 +25,7 @@ DEVICE float sample(u32 round) {
   return bits_to_float((bits & 0x807fffff) | (100 + bits / 4096 % 46) << 23);
 }
 
-KERNEL(256) void probe_threads(ARGUMENT(Params) params) {
+KERNEL(256, 1) void probe_threads(ARGUMENT(Params) params) {
   let_next_kernel_start();
   await_previous_kernel();
   Log log = {params};
@@ -48,10 +48,16 @@ KERNEL(256) void probe_threads(ARGUMENT(Params) params) {
   global_fetch_add(counter, thread);
   cta_sync();
   if (thread == 0) log.word(global_fetch_add(counter, 5));
+  log.word(cta_any(thread == 200) + 2 * cta_any(false));
+  const u32 before = read_clock();
+  if (thread == 0) global_store_word(counter + 8, 0xffffff00), global_store_word(counter + 12, 0);
+  cta_sync();
+  global_add_wide(counter + 8, thread);
+  log.word(read_clock() - before < 0x40000000);
   global_store_if(thread % 3 == 0, counter + 1024 + 16 * thread, {{thread, 1, 2, 3}});
 }
 
-KERNEL(512) void probe_registers(ARGUMENT(Params) params) {
+KERNEL(512, 1) void probe_registers(ARGUMENT(Params) params) {
   if (thread_index() < 256) {
     grow_registers<216>();
     Log{params}.word(thread_index());
@@ -60,7 +66,7 @@ KERNEL(512) void probe_registers(ARGUMENT(Params) params) {
   }
 }
 
-KERNEL(128) void probe_conversions(ARGUMENT(Params) params) {
+KERNEL(128, 1) void probe_conversions(ARGUMENT(Params) params) {
   Log log = {params};
   ROLLED for (u32 round = 0; round < 16; round++) {
     const float a = sample(round), b = sample(round + 21);
@@ -71,7 +77,7 @@ KERNEL(128) void probe_conversions(ARGUMENT(Params) params) {
   }
 }
 
-KERNEL(128) void probe_approximations(ARGUMENT(Params) params) {
+KERNEL(128, 1) void probe_approximations(ARGUMENT(Params) params) {
   Log log = {params};
   ROLLED for (u32 round = 0; round < 16; round++) {
     const float x = sample(round);
@@ -80,13 +86,14 @@ KERNEL(128) void probe_approximations(ARGUMENT(Params) params) {
   }
 }
 
-KERNEL(128) void probe_matrices(ARGUMENT(Params) params) {
+KERNEL(128, 1) void probe_matrices(ARGUMENT(Params) params) {
   Log log = {params};
   const u32 thread = thread_index(), warp_area = shared_base() + thread / 32 * 512;
   shared_store(shared_base() + 16 * thread, {{scramble(thread), thread, ~thread, scramble(~thread)}});
   warp_sync();
   const Words loaded = load_matrices(warp_area + (thread * 5 + 3) % 32 * 16);
   log.words(loaded);
+  log.words(load_transposed_matrices(warp_area + (thread * 7 + 1) % 32 * 16));
   warp_sync();
   store_matrices(warp_area + (thread * 11 + 7) % 32 * 16, loaded);
   warp_sync();
@@ -94,7 +101,7 @@ KERNEL(128) void probe_matrices(ARGUMENT(Params) params) {
 }
 
 // q is 40 rows of 72 columns, in boxes of 16 x 64: most of these overhang it.
-KERNEL(128) void probe_copies(ARGUMENT(Params) params) {
+KERNEL(128, 1) void probe_copies(ARGUMENT(Params) params) {
   Log log = {params};
   const u32 tile = shared_base() + 1024, full = shared_base(), free = full + 8;
   if (thread_index() == 0) {
@@ -122,6 +129,17 @@ KERNEL(128) void probe_copies(ARGUMENT(Params) params) {
   tma_await_stores();
 }
 
+KERNEL(128, 1) void probe_plain_copies(ARGUMENT(Params) params) {
+  Log log = {params};
+  const u32 thread = thread_index();
+  log.words(global_load(params.q.address + 48 * thread));
+  shared_store(shared_base() + 16 * thread, {{1, 2, 3, 4}});
+  copy_async(shared_base() + 16 * thread, thread % 3 ? params.q.address + 32 * thread : 0, thread % 3);
+  await_copies();
+  cta_sync();
+  log.words(shared_load(shared_base() + 16 * (127 - thread)));
+}
+
 DEVICE u64 descriptor(u32 offset, u32 gap) { return 0x4000004000000000 | (shared_base() + offset) / 16 | gap / 16 << 16; }
 
 // Small integers, so that sums are exact in any order.
@@ -136,7 +154,7 @@ template <Format FORMAT> DEVICE void fill_shared() {
 }
 
 @for _, format in ipairs({ "fp16", "bf16" }) do
-KERNEL(128) void probe_wgmma_${format}(ARGUMENT(Params) params) {
+KERNEL(128, 1) void probe_wgmma_${format}(ARGUMENT(Params) params) {
   Log log = {params};
   fill_shared<${format:upper()}>();
   u32 a[4];
@@ -169,43 +187,84 @@ KERNEL(128) void probe_wgmma_${format}(ARGUMENT(Params) params) {
 }
 
 @end
+template <Format FORMAT> DEVICE void probe_mma_in(Log &log) {
+  u32 words[6];
+  UNROLL for (int i = 0; i < 6; i++) words[i] = integer_pair<FORMAT>(8 * thread_index() + i);
+  float d[4] = {1, 2, 3, float(thread_index())};
+  mma<FORMAT>(d, words, words[4], words[5]);
+  UNROLL for (float value : d) log.number(value + 0.f);
+  mma_shallow<FORMAT>(d, words + 1, words[5]);
+  UNROLL for (float value : d) log.number(value + 0.f);
+}
+
+KERNEL(128, 1) void probe_mma(ARGUMENT(Params) params) {
+  Log log = {params};
+  probe_mma_in<FP16>(log), probe_mma_in<BF16>(log);
+  // Integers of 11 bits, with fractions that TF32 must cut off.
+  float values[6], d[4] = {};
+  UNROLL for (int i = 0; i < 6; i++) values[i] = (1024 + scramble(8 * thread_index() + i) % 300 + 0.875f) * (i % 2 ? -1 : 1);
+  mma_tf32(d, values, values[4], values[5]);
+  UNROLL for (float value : d) log.number(value + 0.f);
+}
+
+struct PerRow { float at[2]; };
+${include("common/tensorized.cu")}
+
+// Logs how far each operand assignment is from the plain computation: zeros, if it is right.
+KERNEL(128, 1) void probe_assignments(ARGUMENT(Params) params) {
+  Log log = {params};
+  float x[4], scaled[4], shifted[4];
+  UNROLL for (int i = 0; i < 4; i++) x[i] = scaled[i] = shifted[i] = int(scramble(4 * thread_index() + i) % 2001) - 1000;
+  const float addends[2] = {float(lane_index() / 4), -7.f - lane_index() / 4};
+  tensor_multiply_add(scaled, 0.375f, 0.f, 0.f);
+  tensor_multiply_add(shifted, 3.f, addends[0], addends[1]);
+  UNROLL for (int i = 0; i < 4; i++) log.number(fabsf(scaled[i] - 0.375f * x[i])), log.number(fabsf(shifted[i] - fmaf(x[i], 3.f, addends[i / 2])));
+  TensorSum sum = {};
+  sum.add(x), sum.scale({{2.f, 4.f}}), sum.add(x);
+  UNROLL for (int half = 0; half < 2; half++) {
+    float plain = x[2 * half] + x[2 * half + 1];
+    plain += shuffle_xor(plain, 1), plain += shuffle_xor(plain, 2);
+    log.number(fabsf(sum.total(half) - (half ? 5 : 3) * plain));
+  }
+}
+
 // ---- Planted faults, for the emulator alone ----
 
-KERNEL(128) void fault_deadlock(ARGUMENT(Params) params) {
+KERNEL(128, 1) void fault_deadlock(ARGUMENT(Params) params) {
   if (thread_index() == 0) mbarrier_init(shared_base() + 8, 2);
   cta_sync();
   if (thread_index() < 32) barrier_sync(5, 64);
   else mbarrier_wait(shared_base() + 8, 0);
 }
 
-KERNEL(128) void fault_global_bounds(ARGUMENT(Params) params) {
+KERNEL(128, 1) void fault_global_bounds(ARGUMENT(Params) params) {
   if (thread_index() == 37) global_store_word(params.workspace - 4, 0);
 }
 
-KERNEL(128) void fault_shared_bounds(ARGUMENT(Params) params) {
+KERNEL(128, 1) void fault_shared_bounds(ARGUMENT(Params) params) {
   if (thread_index() == 99) shared_store_word(shared_base() + 32768, 0);
 }
 
-KERNEL(128) void fault_divergence(ARGUMENT(Params) params) {
+KERNEL(128, 1) void fault_divergence(ARGUMENT(Params) params) {
   if (lane_index() < 16) warp_any(true);
   else warp_sync();
 }
 
-KERNEL(128) void fault_copy_not_awaited(ARGUMENT(Params) params) {
+KERNEL(128, 1) void fault_copy_not_awaited(ARGUMENT(Params) params) {
   if (thread_index() != 0) return;
   mbarrier_init(shared_base(), 1);
   tma_load(shared_base() + 1024, shared_base(), params.q_map, 0, 0, 0, 0);
   tma_load(shared_base() + 1024, shared_base(), params.q_map, 0, 0, 0, 0);
 }
 
-KERNEL(128) void fault_no_proxy_fence(ARGUMENT(Params) params) {
+KERNEL(128, 1) void fault_no_proxy_fence(ARGUMENT(Params) params) {
   shared_store(shared_base() + 16 * thread_index(), {});
   cta_sync();
   if (thread_index() == 0) tma_store(params.out_map, shared_base(), 0, 0, 0, 0), tma_await_buffers();
 }
 
 // Logs three numbers, of which only the last has had its wait.
-KERNEL(128) void fault_early_reads(ARGUMENT(Params) params) {
+KERNEL(128, 1) void fault_early_reads(ARGUMENT(Params) params) {
   Log log = {params};
   log.number(bits_to_float(shared_load_word(shared_base())));
   cta_sync();

@@ -5,7 +5,8 @@ local Ptx = require("ptx.layer")
 
 local plan = require("planner").plan("arch=sm_90 dtype=bf16 head_dim=64", "")
 plan.family = { template = tests .. "/probes/probes.cu" }
-local scope = { plan = plan, key = plan.key, schedule_text = "probes", params = require("params"), ptx = Ptx.new() }
+local scope = { plan = plan, key = plan.key, schedule_text = "probes", params = require("params") }
+scope.ptx = Ptx.new(plan.chip)
 local source = engine.render_file("kernel.cu", scope)
 
 for _, file in ipairs(Ptx.FILES) do

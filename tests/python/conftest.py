@@ -1,8 +1,9 @@
 import os
+import shutil
 
 import pytest
 
-from support import Program, has_gpu
+from support import ROOT, Program, has_gpu
 
 SKIPPED = 77
 
@@ -22,3 +23,9 @@ def program(tmp_path):
 def emulated(tmp_path):
     """The program, on the emulator."""
     return Program(tmp_path).on_emulator()
+
+
+@pytest.fixture
+def templates(tmp_path):
+    """A copy to edit."""
+    return shutil.copytree(ROOT / "templates", tmp_path / "templates")

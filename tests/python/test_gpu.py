@@ -53,12 +53,13 @@ def test_a_call_keeps_stream_order_and_does_not_wait():
     assert still_running
 
 
-def test_offsets_past_32_bits():
+@pytest.mark.parametrize("schedule", [None, "family=ampere"])
+def test_offsets_past_32_bits(schedule):
     storage = torch.empty(2**32 + 2**16, device="cuda", dtype=torch.bfloat16)
     x = storage.as_strided((2, 100, 2, 64), (2**32, 128, 64, 1)).normal_()
-    assert_accurate(flasht.attention(x, x, x), None, x, x, x)
+    assert_accurate(flasht.attention(x, x, x, schedule=schedule), None, x, x, x)
     q = normal(1, 128, 2, 128).expand(2**17 + 2, -1, -1, -1)
-    out, lse = flasht.attention(q, q[:, :16], q[:, :16], return_lse=True)
+    out, lse = flasht.attention(q, q[:, :16], q[:, :16], return_lse=True, schedule=schedule)
     assert_accurate(out[-1:], lse[-1:], q[:1], q[:1, :16], q[:1, :16])
 
 
@@ -73,19 +74,21 @@ def test_extra_memory_is_constant():
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("head_dim", [64, 72, 128, 256])
 @pytest.mark.parametrize("gain", [1, 6])
-def test_rms_error_is_near_flash_attention_2(dtype, head_dim, gain):
+@pytest.mark.parametrize("schedule", [None, "family=ampere"])
+def test_rms_error_is_near_flash_attention_2(dtype, head_dim, gain, schedule):
     torch.manual_seed(0)
     q, k, v = normal(3, 1, 4500, 4, head_dim, dtype=dtype)
     q *= gain
     exact = unfused(q.double(), k.double(), v.double(), causal=True)[0]
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
         peer = torch.nn.functional.scaled_dot_product_attention(*(x.transpose(1, 2) for x in (q, k, v)), is_causal=True)
-    ratio = (flasht.attention(q, k, v, causal=True) - exact).norm() / (peer.transpose(1, 2) - exact).norm()
-    print(f"RMS error ratio {ratio:.3f}")
-    assert ratio <= 1.15
+    out = flasht.attention(q, k, v, causal=True, schedule=schedule)
+    assert (out - exact).norm() <= 1.15 * (peer.transpose(1, 2) - exact).norm()
 
 
 @pytest.mark.parametrize("mask", ["--causal", "--no-causal"])
 def test_packs_of_every_format_version_run(program, mask):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("the stored packs are for sm_90")
     old = program.using(FLASHT_PACKS=ROOT / "tests/packs/version-1.pack", FLASHT_JIT=0)
     assert "correct" in old("run", "--head-dim", "64", "--seqlen", "1000", mask)

@@ -65,8 +65,7 @@ def test_processes_race_for_an_empty_cache(emulated):
     assert origin(emulated) == "cache"
 
 
-def test_a_template_edit_that_keeps_size_and_time_is_noticed(emulated, pack, tmp_path):
-    templates = shutil.copytree(ROOT / "templates", tmp_path / "templates")
+def test_a_template_edit_that_keeps_size_and_time_is_noticed(emulated, pack, templates):
     edited = emulated.using(FLASHT_TEMPLATES=templates, FLASHT_PACKS=pack)
     assert origin(edited, "--kv-seqlen", "5k") == "pack"
     file = templates / "common/softmax.cu"

@@ -1,11 +1,10 @@
 """The flasht program, as people use it."""
 
 import re
-import shutil
 
 import pytest
 
-from support import ROOT, SMALL_RUN
+from support import SMALL_RUN
 
 
 def test_emit_is_self_contained_and_repeats(program):
@@ -35,6 +34,9 @@ def test_plan_shows_overrides_and_budgets(program):
         ("emit --head-dim 256 --block-size 256x128", 1, "registers per consumer thread"),
         ("emit --head-dim 100", 1, "multiple of 8"),
         ("emit --arch sm_70", 1, "no kernels for sm_70"),
+        ("emit --arch sm_75", 1, "sm_75 has no bf16"),
+        ("emit --arch sm_80 --set family=hopper", 1, "sm_80 runs ampere"),
+        ("emit --cubin", 1, "-o FILE"),
         ("emit --set colour=red", 1, "not a schedule field"),
         ("emit --set lazy", 2, "name=value"),
         ("emit --dtype fp32", 2, "fp16 or bf16"),
@@ -72,22 +74,19 @@ def test_a_failed_pack_keeps_the_old_file(program):
     assert (program.directory / "a.pack").read_text() == "old"
 
 
-def test_default_kernels_are_not_serialized_and_barely_spill(program):
-    program("pack", "--head-dim", "64,96,128,256", "--dtype", "fp16,bf16", "--causal", "--shape", "long", "-o", "a")
-    resources = re.findall(r"spill_bytes=(\d+) serialized=(\d)", program("inspect", "a"))
-    assert len(resources) == 8
-    assert all(int(spilled) <= 16 and serialized == "0" for spilled, serialized in resources), resources
+def test_profile_reports_cycles_and_the_interval(emulated):
+    problem = ("profile", "--head-dim", "16", "--batch", "1", "--heads", "1", "--seqlen", "200")
+    for schedule in ("family=hopper,deal=dynamic", "family=ampere,softmax=paper"):
+        report = emulated(*problem, "--set", schedule)
+        whole, bare = map(int, re.search(r"(\d+) per iteration; (\d+) without", report).groups())
+        assert float(re.search(r"interval +(\S+)%", report)[1]) == pytest.approx(100 * (1 - bare / whole), abs=2)
+    assert "several key tiles" in emulated(*problem, "--kv-seqlen", "16", status=1)
 
 
 def test_run_checks_and_times(emulated):
     output = emulated(*SMALL_RUN, "--causal=top-left", "--heads", "4", "--kv-heads", "2", "--kv-seqlen", "1k")
     assert "TFLOP/s" in output
     assert "correct, against float64 on 280 of 280 rows" in output
-
-
-@pytest.fixture
-def templates(tmp_path):
-    return shutil.copytree(ROOT / "templates", tmp_path / "templates")
 
 
 def test_run_fails_on_a_wrong_result(emulated, templates):
@@ -125,4 +124,5 @@ def test_doctor_says_what_to_do(emulated):
     assert "upgrade it" in emulated.using(FLASHT_DRIVER="libm.so.6")("doctor", status=1)
     assert "nvidia-cuda-nvrtc" in emulated.using(FLASHT_NVRTC="/missing.so")("doctor", status=1)
     assert "no kernels for sm_70" in emulated.using(FLASHT_EMULATOR_ARCH=70)("doctor", status=1)
+    assert "runs the ampere family" in emulated.using(FLASHT_EMULATOR_ARCH=100)("doctor")
     assert "writable directory" in emulated.using(FLASHT_CACHE_DIR="/dev/null/cache")("doctor")

@@ -16,11 +16,24 @@ void start_kernel_tests(int count, char **arguments) {
     parts = (int)strtol(arguments[2], NULL, 10);
   }
   ft_error error;
-  const ft_device *device = open_gpu(FLASHT_AUTO, &error);
-  if (device && (device->arch == 90 || on_emulator())) return;
-  printf("%s: %s\n", on_emulator() ? "failed" : "skipped",
-         device ? "there are no kernels for this GPU" : error.message);
+  flasht_problem problem = usual_problem(1, 1);
+  problem.dtype = FLASHT_FP16;
+  if (check_status(flasht_supported(&problem), &error) && open_gpu(FLASHT_AUTO, &error)) return;
+  printf("%s: %s\n", on_emulator() ? "failed" : "skipped", error.message);
   exit(on_emulator() ? EXIT_FAILURE : EXIT_SKIPPED);
+}
+
+int open_architecture(void) {
+  ft_error error;
+  const ft_device *device = open_gpu(FLASHT_AUTO, &error);
+  if (!device) FAIL("%s", error.message);
+  return device->arch;
+}
+
+void require_architecture(int lowest, int highest) {
+  if (open_architecture() >= lowest && open_architecture() <= highest) return;
+  printf("skipped: these tests are not for sm_%d\n", open_architecture());
+  exit(EXIT_SKIPPED);
 }
 
 flasht_problem usual_problem(int64_t q_length, int64_t kv_length) {
@@ -32,6 +45,7 @@ flasht_problem usual_problem(int64_t q_length, int64_t kv_length) {
   problem.q_length = q_length;
   problem.kv_length = kv_length;
   problem.head_dim = 64;
+  problem.schedule = ft_environment("FLASHT_TEST_SCHEDULE");
   return problem;
 }
 

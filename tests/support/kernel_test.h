@@ -12,7 +12,13 @@ void start_kernel_tests(int count, char **arguments);
 bool is_my_part(int index);
 bool on_emulator(void);
 
-// bf16, batch 1, two heads of dimension 64.
+int open_architecture(void);
+
+// Exits as skipped on others.
+enum { FIRST_WITH_BF16 = 80, HOPPER = 90, ANY_LATER = 999 };
+void require_architecture(int lowest, int highest);
+
+// bf16, batch 1, two heads of dimension 64, with the overrides in FLASHT_TEST_SCHEDULE.
 flasht_problem usual_problem(int64_t q_length, int64_t kv_length);
 
 workload make_workload(flasht_problem problem, uint64_t seed);

@@ -23,7 +23,8 @@ TEST(spellings_that_people_type) {
 
 // Packs store these texts.
 TEST(keys_leave_out_defaults) {
-  const ft_key plain = {90, FT_BF16, 128, 128, 0, FT_SHAPE_LONG}, full = {90, FT_FP16, 192, 128, 1, FT_SHAPE_DECODE};
+  const ft_key plain = {90, FT_BF16, 128, 128, 0, FT_SHAPE_LONG, FT_UNTIMED},
+               full = {90, FT_FP16, 192, 128, 1, FT_SHAPE_DECODE, FT_UNTIMED};
   assert_string_equal(ft_format_key(&plain).text, "arch=sm_90 dtype=bf16 head_dim=128");
   assert_string_equal(ft_format_key(&full).text,
                       "arch=sm_90 dtype=fp16 head_dim=192 value_dim=128 causal=1 shape=decode");

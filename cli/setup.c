@@ -1,0 +1,46 @@
+#include "cli/setup.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "cli/commands.h"
+
+bool problem_from_options(const options *given, flasht_problem *problem, ft_error *error) {
+  const ft_key key = first_key(given);
+  flasht_problem asked;
+  flasht_problem_init(&asked);
+  asked.dtype = key.dtype == FT_FP16 ? FLASHT_FP16 : FLASHT_BF16;
+  if (key.causal) asked.causal = given->top_left ? FLASHT_CAUSAL_TOP_LEFT : FLASHT_CAUSAL_BOTTOM_RIGHT;
+  asked.batch = given->batch;
+  asked.heads = given->heads;
+  asked.kv_heads = given->kv_heads;
+  asked.q_length = given->q_length;
+  asked.kv_length = given->kv_length;
+  asked.head_dim = key.head_dim;
+  asked.value_dim = key.value_dim;
+  asked.scale = given->scale;
+  asked.schedule = given->overrides.text;
+  return ft_resolve_problem(&asked, problem, error);
+}
+
+bool print_plan(const options *given, const flasht_problem *problem, ft_error *error) {
+  options shaped = *given;
+  ft_error no_gpu;
+  const ft_device *device = given->archs.count ? NULL : ft_choose_device(FLASHT_AUTO, NULL, &no_gpu);
+  if (device) shaped.archs = (int_list){{device->arch}, 1};
+  shaped.shapes = (int_list){{ft_key_of(problem, 0).shape}, 1};
+  return command_emit(&shaped, error);
+}
+
+const ft_device *open_matching_gpu(const options *given, ft_error *error) {
+  const ft_device *device = open_gpu(FLASHT_AUTO, error);
+  if (!device || !given->archs.count || given->archs.values[0] == device->arch) return device;
+  ft_set_error(error, FT_UNSUPPORTED, "--arch is sm_%d, and the GPU is sm_%d", given->archs.values[0], device->arch);
+  return NULL;
+}
+
+void print_problem(const flasht_problem *problem, const char *key, const char *schedule) {
+  printf("problem   batch %" PRId64 ", heads %" PRId64 " (%" PRId64 " for K and V), length %" PRId64 " x %" PRId64 "\n",
+         problem->batch, problem->heads, problem->kv_heads, problem->q_length, problem->kv_length);
+  printf("kernel    %s\nschedule  %s\n", key, schedule);
+}

@@ -1,0 +1,82 @@
+-- The Ampere family (mma.sync, ldmatrix and cp.async): its schedule fields, and which schedules it prefers.
+local common = require("common.fields")
+local schedules = require("schedule")
+
+---@type Field[]
+local FIELDS = {
+  { name = "family", choices = { "ampere" }, meaning = "main loop and copy pipeline" },
+  { name = "block_m", least = 16, most = 256, step = 16, meaning = "query rows in a block" },
+  common.block_n,
+  { name = "warp_rows", least = 16, most = 32, step = 16, meaning = "query rows for each warp" },
+  { name = "ctas", least = 1, most = 4, meaning = "CTAs that must fit on an SM together" },
+  { name = "stages", least = 1, most = 2, meaning = "K tiles and V tiles in shared memory" },
+  common.q_registers,
+  { name = "max", choices = { "running", "lazy", "frozen", "surrogate" }, meaning = "how the maximum is kept" },
+  {
+    name = "row_sum",
+    choices = { "vector", "tensor", "ones", "tf32" },
+    meaning = "vector adds, or tensor cores: weights times ones, or TF32",
+  },
+  common.exp2_poly,
+  { name = "tensor_share", least = 0, most = 8, meaning = "eighths of the softmax arithmetic done in TF32 MMAs" },
+  { name = "split", choices = { "horizontal", "vertical" }, meaning = "that share is columns, or one of two row tiles" },
+  { name = "mma_k", least = 8, most = 16, step = 8, meaning = "depth of one MMA" },
+  { name = "copies", choices = { "async", "plain" }, meaning = "cp.async, or through registers" },
+  common.l2_mib,
+}
+
+-- block_m, block_n, warp_rows and ctas, the preferred first. A warp of 32 rows reads K and V half as often, and a
+-- second CTA fills the first one's pauses.
+local TILINGS = {
+  { 128, 64, 32, 2 }, { 128, 48, 32, 2 }, { 128, 32, 32, 2 }, { 64, 64, 16, 2 }, { 128, 64, 16, 1 }, { 64, 32, 16, 2 },
+  { 128, 32, 16, 1 }, { 64, 64, 16, 1 }, { 64, 32, 16, 1 }, { 64, 16, 16, 1 }, { 16, 16, 16, 1 },
+}
+
+---@param key Key
+---@param overrides Schedule
+---@param chip Chip
+---@return Schedule[]
+local function candidates(key, overrides, chip)
+  local turing, list = chip.capability < 80, {}
+  for _, tiling in ipairs(TILINGS) do
+    local fixed = {
+      family = "ampere",
+      block_m = tiling[1],
+      block_n = tiling[2],
+      warp_rows = overrides.split == "vertical" and 32 or tiling[3],
+      ctas = tiling[4],
+      max = "frozen",
+      row_sum = "tensor",
+      exp2_poly = 0,
+      tensor_share = 0,
+      split = "horizontal",
+      mma_k = turing and 8 or 16,
+      copies = turing and "plain" or "async",
+      l2_mib = 16,
+    }
+    if key.shape ~= "decode" or fixed.block_m <= 64 then
+      for _, buffers in ipairs(schedules.combinations({
+        { "stages", turing and { 1 } or { 2, 1 } },
+        { "q_registers", { (key.head_dim + 15) // 16 * 16, 0 } },
+      })) do
+        list[#list + 1] = schedules.merge(fixed, buffers)
+      end
+    end
+  end
+  return list
+end
+
+---@type Family
+return {
+  fields = FIELDS,
+  presets = {
+    paper = { max = "surrogate", row_sum = "tf32", tensor_share = 2, exp2_poly = 0 },
+    vector = { max = "running", row_sum = "vector", tensor_share = 0, exp2_poly = 0 },
+  },
+  template = "ampere/forward.cu",
+  candidates = candidates,
+  settle = function(_, schedule)
+    schedule.row_sum = schedule.row_sum == "tensor" and "ones" or schedule.row_sum
+  end,
+  layout = require("ampere.layout"),
+}

@@ -1,0 +1,126 @@
+@for _, part in ipairs({ "common/fragments", "common/blocks", "common/mask", "common/softmax", "ampere/tiles",
+@                        "ampere/writer", "common/epilogue", "ampere/products", key.instrument and "common/stopwatch" }) do
+${include(part .. ".cu")}
+
+@end
+// ---- Main loop: a CTA computes one block, and each warp WARP_ROWS of its rows ----
+
+enum Step {
+  UNSEEN,  // a tile that only other warps' rows see
+  EDGE,    // a tile that may need the mask, or the exact softmax
+  STEADY,
+};
+
+struct Warp {
+  const Params &params;
+  const Block block;
+  const int row;
+  Query query;
+  KTile k;
+  VTile v;
+  Softmax softmax[ROW_TILES];
+  Output output[ROW_TILES] = {};
+
+  DEVICE Warp(const Params &params, Block block, int warp_row)
+      : params(params), block(block), row(block.row + warp_row), query{warp_row} {
+@if schedule.tensor_share > 0 then
+@  for index = 1, layout.row_tiles do
+    softmax[${index - 1}].eighths = ${layout.tensor_eighths[index]};
+@  end
+@end
+  }
+
+  DEVICE int keys_in(int tile) const { return params.kv_length - tile * BLOCK_N; }
+
+  template <Step STEP> DEVICE void step(int tile) {
+    await_tiles();
+@if schedule.stages == 2 then
+    if (tile > 0) k.load(params.k, 1), v.load(params.v, 1);
+@else
+    v.load(params.v, 0, STEP == STEADY ? BLOCK_N : keys_in(tile));
+@end
+
+    Scores scores[ROW_TILES];
+    if (STEP != UNSEEN) query.compute_scores(scores, k);
+@if schedule.stages == 1 then
+    await_tiles();
+    if (tile > 0) k.load(params.k);
+@end
+
+    if (STEP != UNSEEN) {
+      Decay decay[ROW_TILES];
+      Weights weights[ROW_TILES];
+      UNROLL for (int r = 0; r < ROW_TILES; r++) {
+        if (STEP == EDGE) mask_scores(params, scores[r], row + 16 * r, tile);
+        decay[r] = STEP == EDGE ? softmax[r].exact_step<false>(params, scores[r]) : softmax[r].steady_step(params, scores[r]);
+      }
+      UNROLL for (int r = 0; r < ROW_TILES; r++) softmax[r].finish_step<STEP == STEADY>(params, decay[r], scores[r], weights[r], output[r]);
+      accumulate_output(output, weights, v);
+    }
+@if schedule.stages == 2 then
+    k.stage ^= 1, v.stage ^= 1;
+@end
+  }
+
+  DEVICE void load_first_tiles(int tile) {
+    const Block keys = {block.batch, kv_head_of(params, block.head), tile * BLOCK_N};
+    QTile q;
+    q.aim(params.q, block), k.aim(params.k, keys), v.aim(params.v, keys);
+    q.load(params.q, 0, params.q_length - block.row);
+    k.load(params.k, 0, keys_in(tile));
+@if schedule.stages == 2 then
+    v.load(params.v, 0, keys_in(tile));
+@end
+@if layout.q_register_steps > 0 then
+    await_tiles();
+    query.hold();
+@end
+  }
+
+@if layout.may_fail then
+  // Returns whether this lane's results can be trusted.
+  DEVICE bool run(bool exactly) {
+@else
+  DEVICE void run() {
+@end
+    int tile = key_tiles(params, block.row, BLOCK_M).count - 1;
+    if (tile >= 0) load_first_tiles(tile);
+
+    const KeyTiles tiles = key_tiles(params, row, WARP_ROWS);
+    ROLLED for (; tile >= tiles.count; tile--) step<UNSEEN>(tile);
+    ROLLED for (; tile >= ${layout.may_fail and "(exactly ? 0 : tiles.steady)" or "tiles.steady"}; tile--) step<EDGE>(tile);
+@if schedule.max == "surrogate" then
+    if (tile >= 0)
+      UNROLL for (int r = 0; r < ROW_TILES; r++) softmax[r].begin_steady(params, output[r]);
+@end
+@if key.instrument then
+    const Stopwatch stopwatch = {tile + 1};
+@end
+    ROLLED for (; tile >= 0; tile--) step<STEADY>(tile);
+@if key.instrument then
+    stopwatch.stop(params);
+@end
+
+@if layout.may_fail then
+    bool trusted = true;
+@end
+    UNROLL for (int r = 0; r < ROW_TILES; r++)
+      ${layout.may_fail and "trusted &= " or ""}store_rows(params, {block.batch, block.head, row + 16 * r}, softmax[r], output[r]);
+@if layout.may_fail then
+    return trusted;
+@end
+  }
+};
+
+KERNEL(THREADS, ${schedule.ctas}) void ${symbol}(ARGUMENT(Params) params) {
+  const Block block = warp_uniform(block_at(params, cta_index()));
+  const int warp_row = warp_uniform(thread_index() / 32 * WARP_ROWS);
+@if layout.may_fail then
+  ROLLED for (bool exactly = false;; exactly = true) {
+    const bool trusted = Warp(params, block, warp_row).run(exactly);
+    if (exactly || !warp_uniform(cta_any(!trusted))) return;
+  }
+@else
+  Warp(params, block, warp_row).run();
+@end
+}

@@ -1,0 +1,84 @@
+-- Places an Ampere schedule: registers, shared memory and the launch.
+local Budget = require("budget")
+local common = require("common.layout")
+local keys = require("key")
+local refusal = require("refusal")
+
+local OTHER_REGISTERS = 68
+
+---@class AmpereLayout: TiledLayout
+---@field row_tiles integer 16-row tiles for each warp
+---@field threads integer
+---@field tensor_eighths integer[] for each row tile
+---@field at table<string, integer> shared-memory offsets
+
+---@param key Key
+---@param schedule Schedule
+---@param chip Chip
+local function check_choices(key, schedule, chip)
+  if schedule.block_m % schedule.warp_rows ~= 0 then
+    refusal.raise("block_m=%d is no multiple of warp_rows=%d", schedule.block_m, schedule.warp_rows)
+  end
+  if schedule.split == "vertical" and schedule.warp_rows < 32 then
+    refusal.raise("split=vertical needs two row tiles in a warp: set warp_rows=32")
+  end
+  if schedule.row_sum == "tf32" and schedule.tensor_share == 0 then
+    refusal.raise("row_sum=tf32 sums the tensor share, and tensor_share is 0")
+  end
+  if chip.capability < 80 and (schedule.mma_k > 8 or schedule.copies == "async" or schedule.tensor_share > 0) then
+    refusal.raise("%s has no TF32, cp.async or MMA of depth 16: it needs tensor_share=0 copies=plain mma_k=8", key.arch)
+  end
+end
+
+---@param layout AmpereLayout
+---@param schedule Schedule
+local function plan_registers(layout, schedule)
+  -- Each of an SM's four quarters has 16,384 registers for the warps that it runs.
+  local warps_in_a_quarter = common.divide_up(layout.threads // 32 * schedule.ctas, 4)
+  local budget = Budget.new("registers per thread", math.min(255, 512 // warps_in_a_quarter // 8 * 8))
+  budget:take("scores", layout.row_tiles * schedule.block_n // 2)
+  budget:take("output", layout.row_tiles * layout.output_columns // 2)
+  budget:take("Q", layout.row_tiles * 4 * layout.q_register_steps)
+  budget:take("other (estimate)", OTHER_REGISTERS)
+  budget:enforce("lower warp_rows, block_m, block_n, ctas or q_registers")
+  layout.registers = budget
+end
+
+---@param layout AmpereLayout
+---@param schedule Schedule
+---@param chip Chip
+local function plan_shared_memory(layout, schedule, chip)
+  local limit = (chip.shared_bytes + chip.reserved_bytes) // schedule.ctas - chip.reserved_bytes
+  local budget = Budget.new("bytes of shared memory", limit)
+  local chunk_bytes = schedule.stages * schedule.block_n * common.ROW_BYTES
+  layout.at = {}
+  layout.at.q = budget:take("Q, then the output", layout.head_chunks * schedule.block_m * common.ROW_BYTES)
+  layout.at.k = budget:take("K", layout.head_chunks * chunk_bytes)
+  layout.at.v = budget:take("V", layout.value_chunks * chunk_bytes)
+  budget:enforce("lower block_m, block_n, stages or ctas")
+  layout.shared = budget
+end
+
+---@param key Key
+---@param schedule Schedule
+---@param chip Chip
+---@return AmpereLayout
+return function(key, schedule, chip)
+  check_choices(key, schedule, chip)
+  local layout = common.begin(key, schedule) --[[@as AmpereLayout]]
+  layout.row_tiles = schedule.warp_rows // 16
+  layout.threads = schedule.block_m // schedule.warp_rows * 32
+  layout.sum_column = schedule.row_sum == "ones" and key.value_dim or nil
+  layout.output_columns = key.value_dim + (layout.sum_column and 8 or 0)
+
+  local share = schedule.tensor_share
+  layout.tensor_eighths = schedule.split == "vertical" and { math.min(2 * share, 8), math.max(2 * share - 8, 0) }
+    or { share, share }
+
+  plan_registers(layout, schedule)
+  plan_shared_memory(layout, schedule, chip)
+  layout.record = common.begin_record(key, 0)
+  table.insert(layout.record, ("launch entry=%s grid=per_block block_m=%d threads=%d shared=%d")
+    :format(keys.symbol(key), schedule.block_m, layout.threads, layout.shared.used))
+  return layout
+end

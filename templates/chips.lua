@@ -1,0 +1,33 @@
+-- What each architecture offers.
+
+---@class Chip
+---@field capability integer 90 for sm_90
+---@field families string[] the default first
+---@field target string what NVRTC compiles for
+---@field shared_bytes integer the most that one CTA may have
+---@field reserved_bytes integer what the system takes of the SM's shared memory, for each CTA
+
+local SHARED_KIB = {
+  [75] = 64, [80] = 163, [86] = 99, [87] = 163, [89] = 99, [90] = 227,
+  [100] = 227, [103] = 227, [110] = 227, [120] = 99, [121] = 99,
+}
+
+local chips = { names = {} }
+
+---@type table<string, Chip>
+chips.by_name = {}
+for capability = 0, 999 do
+  if SHARED_KIB[capability] then
+    local name, hopper = "sm_" .. capability, capability == 90
+    chips.names[#chips.names + 1] = name
+    chips.by_name[name] = {
+      capability = capability,
+      families = hopper and { "hopper", "ampere" } or { "ampere" },
+      target = hopper and "sm_90a" or name,
+      shared_bytes = SHARED_KIB[capability] * 1024,
+      reserved_bytes = capability >= 80 and 1024 or 0,
+    }
+  end
+end
+
+return chips

@@ -1,0 +1,54 @@
+-- The part of a layout that every family works out alike.
+local params = require("params")
+local refusal = require("refusal")
+
+local common = {}
+
+-- Tiles are stored in chunks of 64 columns, the 128 bytes that one swizzled row spans.
+common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
+
+---@class TiledLayout: Layout
+---@field q_steps integer 16-column steps of Q K^T
+---@field q_register_steps integer
+---@field head_chunks integer
+---@field value_chunks integer
+---@field may_fail boolean whether the softmax must be checked, and a block perhaps done again
+
+---@param value integer
+---@param divisor integer
+---@return integer
+function common.divide_up(value, divisor)
+  return (value + divisor - 1) // divisor
+end
+
+---@param key Key
+---@param schedule Schedule
+---@return TiledLayout
+function common.begin(key, schedule)
+  local q_steps = common.divide_up(key.head_dim, 16)
+  if schedule.q_registers > 16 * q_steps then
+    refusal.raise("q_registers=%d is more than Q's %d columns", schedule.q_registers, 16 * q_steps)
+  end
+  return {
+    q_steps = q_steps,
+    q_register_steps = schedule.q_registers // 16,
+    head_chunks = common.divide_up(key.head_dim, common.CHUNK_COLUMNS),
+    value_chunks = common.divide_up(key.value_dim, common.CHUNK_COLUMNS),
+    may_fail = schedule.max == "frozen" or schedule.max == "surrogate",
+  }
+end
+
+---The lines that open a launch record.
+---@param key Key
+---@param workspace_bytes integer
+---@return string[]
+function common.begin_record(key, workspace_bytes)
+  local record = { ("params bytes=%d"):format(params.bytes) }
+  workspace_bytes = key.instrument and 32 or workspace_bytes
+  if workspace_bytes > 0 then
+    record[2] = ("workspace rule=fixed bytes=%d"):format(workspace_bytes)
+  end
+  return record
+end
+
+return common

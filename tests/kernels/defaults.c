@@ -1,0 +1,26 @@
+// An architecture's own default schedules, on a sample of problems. The emulator runs this once for each.
+#include "tests/support/kernel_test.h"
+
+TEST(default_schedules) {
+  static const int DIMS[][2] = {{64, 64}, {128, 128}, {256, 256}, {72, 40}};
+  const int arch = open_architecture();
+  for (int i = 0; i < (int)FT_COUNT(DIMS); i++) {
+    flasht_problem problem = usual_problem(i == 3 ? 9 : 150, 215);
+    problem.dtype = arch < 80 || (arch + i) % 2 ? FLASHT_FP16 : FLASHT_BF16;
+    problem.causal = (arch / 2 + i) % 3;
+    problem.kv_heads = 1;
+    problem.head_dim = DIMS[i][0];
+    problem.value_dim = DIMS[i][1];
+    workload work = make_workload(problem, (uint64_t)i);
+    run_and_check(&work, "plain");
+    boost_key(&work, 3, 200);
+    run_and_check(&work, "falling back");
+    free_workload(&work);
+  }
+}
+
+int main(int count, char **arguments) {
+  start_kernel_tests(count, arguments);
+  const struct CMUnitTest tests[] = {cmocka_unit_test(default_schedules)};
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

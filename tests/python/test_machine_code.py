@@ -1,0 +1,45 @@
+"""Every architecture's default kernels compile, and their main loops do not spill."""
+
+import pytest
+
+from machine_code import NVDISASM, main_loop, opcode
+
+ARCHITECTURES = (75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121)
+SAMPLE = [
+    (arch, family, head_dim, "fp16" if arch == 75 or (arch + index) % 2 else "bf16", (arch // 2 + index) % 2)
+    for arch, family in [(arch, "ampere") for arch in ARCHITECTURES] + [(90, "hopper")]
+    for index, head_dim in enumerate((64, 128, 256, (40, 80, 96, 160, 192)[arch % 5]))
+]
+
+pytestmark = pytest.mark.skipif(NVDISASM is None, reason="needs nvdisasm")
+
+
+def compile_main_loop(program, *options):
+    program("emit", *options, "--cubin", "-o", "kernel.cubin")
+    return main_loop(program.directory / "kernel.cubin")
+
+
+def spills(loop):
+    return [instruction for instruction in loop if opcode(instruction) in ("LDL", "STL")]
+
+
+@pytest.mark.parametrize(("arch", "family", "head_dim", "dtype", "causal"), SAMPLE)
+def test_the_main_loop_does_not_spill(program, arch, family, head_dim, dtype, causal):
+    options = f"--arch {arch} --head-dim {head_dim} --dtype {dtype} --set family={family}".split()
+    assert not spills(compile_main_loop(program, *options, "--causal" if causal else "--no-causal"))
+
+
+def test_a_spill_would_be_seen(program, templates):
+    layout = templates / "ampere/layout.lua"
+    layout.write_text(layout.read_text().replace("budget:enforce(", "assert(", 1))
+    tight = "--set family=ampere,block_size=128x64,warp_rows=32,q_registers=128".split()
+    assert spills(compile_main_loop(program.using(FLASHT_TEMPLATES=templates), *tight))
+
+
+@pytest.mark.parametrize("head_dim", [64, 128, 256])
+def test_hopper_runs_the_exponentials_under_the_second_product(program, head_dim):
+    loop = compile_main_loop(program, "--head-dim", head_dim)
+    waits = [index for index, instruction in enumerate(loop) if instruction.startswith("WARPGROUP.DEPBAR")]
+    exponentials = [index for index, instruction in enumerate(loop) if opcode(instruction) == "MUFU"]
+    assert len(waits) == 2
+    assert waits[0] < exponentials[0] < exponentials[-1] < waits[1]
