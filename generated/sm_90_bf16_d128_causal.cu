@@ -235,7 +235,8 @@ DEVICE void wgmma(float *d, A a, u64 b, bool accumulate);
 template <>
 DEVICE void wgmma<BF16, 128, K_MAJOR>(float *d, const u32 *a, u64 b, bool accumulate) {
   asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %69, 0; wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
+      "{ .reg .pred p; setp.ne.u32 p, %69, 0;"
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
       "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
       "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35,"
       "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53,"
@@ -254,7 +255,8 @@ DEVICE void wgmma<BF16, 128, K_MAJOR>(float *d, const u32 *a, u64 b, bool accumu
 template <>
 DEVICE void wgmma<BF16, 136, N_MAJOR>(float *d, const u32 *a, u64 b, bool accumulate) {
   asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %73, 0; wgmma.mma_async.sync.aligned.m64n136k16.f32.bf16.bf16 {"
+      "{ .reg .pred p; setp.ne.u32 p, %73, 0;"
+      "wgmma.mma_async.sync.aligned.m64n136k16.f32.bf16.bf16 {"
       "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
       "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35,"
       "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53,"
@@ -278,7 +280,8 @@ DEVICE void wgmma_fresh(float *d, A a, u64 b);
 template <>
 DEVICE void wgmma_fresh<BF16, 128, K_MAJOR>(float *d, const u32 *a, u64 b) {
   asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %69, 0; wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
+      "{ .reg .pred p; setp.ne.u32 p, %69, 0;"
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
       "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
       "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35,"
       "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53,"
@@ -336,13 +339,16 @@ DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) *
 // ---- Blocks: the units of work, and their order ----
 
 struct Block { int batch, head, row; };
-DEVICE Block warp_uniform(Block block) { return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row)}; }
+DEVICE Block warp_uniform(Block block) {
+  return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row)};
+}
 
 DEVICE u32 blocks_per_head(const Params &params) { return (params.q_length + BLOCK_M - 1u) / BLOCK_M; }
 DEVICE u32 block_count(const Params &params) { return blocks_per_head(params) * params.heads * params.batch; }
 DEVICE int kv_head_of(const Params &params, int head) { return (u32)head / ((u32)params.heads / params.kv_heads); }
 DEVICE u64 row_address(const Tensor &tensor, Block rows, int row) {
-  return tensor.address + rows.batch * tensor.batch_stride + rows.head * tensor.head_stride + (rows.row + row) * tensor.row_stride;
+  return tensor.address + rows.batch * tensor.batch_stride + rows.head * tensor.head_stride +
+         (rows.row + row) * tensor.row_stride;
 }
 
 // Longest blocks first, within groups of heads whose K and V fit in L2 together. Groups are counted
@@ -397,7 +403,8 @@ constexpr float HEADROOM = 0.f;
 
 DEVICE PerRow lane_maxima(const Scores &scores) {
   float chains[4];
-  UNROLL for (int i = 0; i < Scores::SIZE; i++) chains[i % 4] = i < 4 ? scores.at[i] : fmaxf(chains[i % 4], scores.at[i]);
+  UNROLL for (int i = 0; i < Scores::SIZE; i++)
+    chains[i % 4] = i < 4 ? scores.at[i] : fmaxf(chains[i % 4], scores.at[i]);
   return {{fmaxf(chains[0], chains[1]), fmaxf(chains[2], chains[3])}};
 }
 
@@ -420,10 +427,14 @@ struct Softmax {
   PerRow top = {{-infinity(), -infinity()}};  // the unscaled score that the weights are relative to
 
   static DEVICE float shift_for(const Params &params, float score) { return fmaf(score, params.scale_log2, HEADROOM); }
-  static DEVICE float unscaled(const Params &params, float x) { return x * fast_reciprocal(fmaxf(params.scale_log2, 0x1p-126f)); }
+  static DEVICE float unscaled(const Params &params, float x) {
+    return x * fast_reciprocal(fmaxf(params.scale_log2, 0x1p-126f));
+  }
   static DEVICE bool is_huge(float shift) { return fabsf(shift) > HUGE_SHIFT; }
   DEVICE float origin(int half) const { return top.at[half] == -infinity() ? 0.f : top.at[half]; }
-  DEVICE PerRow shifts(const Params &params) const { return {{shift_for(params, top.at[0]), shift_for(params, top.at[1])}}; }
+  DEVICE PerRow shifts(const Params &params) const {
+    return {{shift_for(params, top.at[0]), shift_for(params, top.at[1])}};
+  }
 
   DEVICE void scale_sums(PerRow factor) {
     // They are part of the output.
@@ -450,7 +461,8 @@ struct Softmax {
   template <bool STEADY> DEVICE void exponentiate(const Params &params, Scores &scores, PerRow shift) {
     UNROLL for (int first = 0; first < Scores::SIZE; first += 4) {
       float *x = scores.at + first;
-      UNROLL for (int i = 0; i < 4; i++) x[i] = fmaf(x[i], params.scale_log2, -shift.at[half_of(i)]);
+      UNROLL for (int i = 0; i < 4; i++)
+        x[i] = fmaf(x[i], params.scale_log2, -shift.at[half_of(i)]);
       UNROLL for (int i = 0; i < 4; i++) x[i] = fast_exp2(x[i]);
     }
   }
@@ -474,7 +486,8 @@ struct Softmax {
   }
 
   static DEVICE void pack(const Scores &scores, Weights &weights) {
-    UNROLL for (int i = 0; i < Weights::SIZE; i++) weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
+    UNROLL for (int i = 0; i < Weights::SIZE; i++)
+      weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
   }
 
   // Ends a step, once the product that reads the previous weights is done.
@@ -552,7 +565,8 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
   }
 
   if (params.lse)
-    UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
+    UNROLL for (int half = 0; half < 2; half++)
+      store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
   bool trusted = fabsf(probe) < infinity();
   UNROLL for (int half = 0; half < 2; half++)
     trusted &= softmax.held(params, sum.at[half], half) | (rows.row + lane_row(half) >= params.q_length);
@@ -607,7 +621,8 @@ struct TileRing : Ring<STAGES, BARRIERS> {
 
 using QRing = TileRing<1, 213120, 0, BLOCK_M, 2>;
 using KRing = TileRing<2, 213136, 32768, BLOCK_N, 2>;
-using VRing = TileRing<2, 213168, 98304, BLOCK_N, 2, true>;
+using VRing = TileRing<2, 213168, 98304, BLOCK_N, 2,
+                       true>;
 
 // A ticket tells the CTA what to do next. PAUSE and STOP carry a block past the last row, which has no keys.
 enum Order : int { COMPUTE, COMPUTE_EXACTLY, PAUSE, STOP };
@@ -643,7 +658,8 @@ DEVICE void init_shared_memory() {
     mbarrier_init(ticket_wanted(), 1);
     for (TicketRing tickets; tickets.lap == 0; tickets.advance()) shared_store_word(tickets.failure_flag(), 0);
   }
-  for (u32 at = 16 * thread_index(); at < ONES_BYTES; at += 16 * THREADS) shared_store(ones_block() + at, {{ONES, ONES, ONES, ONES}});
+  for (u32 at = 16 * thread_index(); at < ONES_BYTES; at += 16 * THREADS)
+    shared_store(ones_block() + at, {{ONES, ONES, ONES, ONES}});
   fence_async_proxy();
   cta_sync();
 }
@@ -657,7 +673,8 @@ struct Deck {
 
   DEVICE bool draw(const Params &params) {
     const u32 count = block_count(params);
-    if (started && index < count) index = cta_count() + (count > cta_count() ? global_fetch_add(params.workspace, 1) : 0);
+    if (started && index < count)
+      index = cta_count() + (count > cta_count() ? global_fetch_add(params.workspace, 1) : 0);
     started = true;
     return index < count;
   }
@@ -700,7 +717,8 @@ DEVICE void load_keys_and_values(const Params &params) {
   ROLLED for (TicketRing tickets;; tickets.advance()) {
     tickets.await_full();
     const Ticket ticket = tickets.read();
-    const int tiles = key_tiles(params, ticket.block.row, BLOCK_M).count, kv_head = kv_head_of(params, ticket.block.head);
+    const int tiles = key_tiles(params, ticket.block.row, BLOCK_M).count;
+    const int kv_head = kv_head_of(params, ticket.block.head);
     ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
       mbarrier_arrive_if(tile == min(tiles - 1, LEAD), ticket_wanted());
       const Block keys = {ticket.block.batch, kv_head, tile * BLOCK_N};
@@ -730,7 +748,9 @@ struct Operand {
 };
 
 // Where columns 16 x step onward of a K-major tile begin.
-template <class Tiles> DEVICE constexpr u32 step_offset(int step) { return step / 4 * Tiles::CHUNK_GAP + step % 4 * 32; }
+template <class Tiles> DEVICE constexpr u32 step_offset(int step) {
+  return step / 4 * Tiles::CHUNK_GAP + step % 4 * 32;
+}
 
 struct Query {
   u32 held[32];  // the first 128 columns
@@ -767,7 +787,8 @@ DEVICE void issue_output(Output &output, const Weights &weights, const VRing &v,
 DEVICE void store_rows_without_keys(const Params &params, Block rows) {
   constexpr int PIECES = VALUE_DIM / 8;
   ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32)
-    global_store_if(rows.row + i / PIECES < params.q_length, row_address(params.out, rows, i / PIECES) + i % PIECES * 16, {});
+    global_store_if(rows.row + i / PIECES < params.q_length,
+                    row_address(params.out, rows, i / PIECES) + i % PIECES * 16, {});
   if (params.lse)
     UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, -infinity());
 }
@@ -855,7 +876,8 @@ struct Consumer {
 
     const Softmax finished = softmax;
     if (STEP != STEADY) mask_scores(params, scores, row, tile);
-    const Decay decay = STEP == STEADY ? softmax.steady_step(params, scores) : softmax.exact_step<STEP == FIRST>(params, scores);
+    const Decay decay = STEP == STEADY ? softmax.steady_step(params, scores)
+                                       : softmax.exact_step<STEP == FIRST>(params, scores);
     pin(scores.at);
 
     // Waiting for the next K here ends the basic block; ptxas would otherwise lift the wait below over the softmax.
@@ -874,7 +896,8 @@ struct Consumer {
     ROLLED for (TicketRing tickets;; tickets.advance()) {
       tickets.await_full();
       const Ticket ticket = tickets.read();
-      const int block_row = warp_uniform(ticket.block.row), order = warp_uniform(ticket.order), row = block_row + warp_row;
+      const int block_row = warp_uniform(ticket.block.row), order = warp_uniform(ticket.order);
+      const int row = block_row + warp_row;
       const KeyTiles tiles = key_tiles(params, block_row + 64 * group, 64);
       const int unseen = key_tiles(params, block_row, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
 
@@ -921,8 +944,8 @@ KERNEL(THREADS, 1) void flasht_forward_bf16_d128_causal(ARGUMENT(Params) params)
     prefetch_tensor_map(params.v_map), prefetch_tensor_map(params.out_map);
   }
   init_shared_memory();
-  let_next_kernel_start();
   await_previous_kernel();
+  let_next_kernel_start();
 
   if (warp < 4) {
     shrink_registers<24>();

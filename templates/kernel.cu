@@ -1,5 +1,6 @@
 @local body = include(plan.family.template)
-// FlashT attention, forward: ${key.dtype}, head dimension ${key.head_dim}, value dimension ${key.value_dim}, ${key.causal and "causal" or "no mask"}.
+@local mask = key.causal and "causal" or "no mask"
+// FlashT attention, forward: ${key.dtype}, head dimension ${key.head_dim}, value dimension ${key.value_dim}, ${mask}.
 // Generated; edit the templates instead. Compile as C++17 for ${plan.chip.target}.
 // ${(schedule_text:gsub(("%S+ "):rep(6), "%0\n// "):gsub(" \n", "\n"))}
 

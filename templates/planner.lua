@@ -18,6 +18,7 @@ local planner = {}
 ---@class Layout
 ---@field registers Budget
 ---@field shared Budget
+---@field tight boolean? it fits, but should be chosen only if it was measured or nothing else does
 ---@field output_columns integer
 ---@field sum_column integer? where the output's accumulators hold the row sum, if they do
 ---@field record string[] the lines of the launch record
@@ -79,17 +80,20 @@ function planner.plan(key_text, override_text)
     table.insert(candidates, 1, schedules.merge(candidates[1], schedules.parse(family.fields, row)))
   end
 
-  local layout, reason
+  local last_resort, layout, reason
   for rank, candidate in ipairs(candidates) do
-    local schedule = schedules.merge(candidate, overrides)
+    local schedule, tuned = schedules.merge(candidate, overrides), row ~= nil and rank == 1
     family.settle(key, schedule)
     layout, reason = refusal.catch(family.layout, key, schedule, chip)
     if layout then
-      local tuned = row ~= nil and rank == 1
-      return { key = key, chip = chip, family = family, schedule = schedule, layout = layout, tuned = tuned }
+      local plan = { key = key, chip = chip, family = family, schedule = schedule, layout = layout, tuned = tuned }
+      if tuned or not layout.tight then
+        return plan
+      end
+      last_resort = last_resort or plan
     end
   end
-  return refusal.raise("no schedule with '%s' fits '%s': %s", override_text, key_text, reason)
+  return last_resort or refusal.raise("no schedule with '%s' fits '%s': %s", override_text, key_text, reason)
 end
 
 return planner

@@ -50,7 +50,7 @@ MUTATIONS = {
     "dropped-cta-barrier": ("ampere/tiles.cu", "barrier_sync(0, THREADS);", ""),
     "rows-past-the-end-not-zeroed": ("ampere/tiles.cu", "row_exists && ", ""),
     "ampere-fallback-disabled": ("ampere/forward.cu", "cta_any(!trusted)", "cta_any(false)"),
-    "surrogate-underflow-unchecked": ("common/max_surrogate.cu", "(row_sum >= ", "(true || row_sum >= "),
+    "surrogate-underflow-unchecked": ("common/max_surrogate.cu", "row_sum >= LEAST_SUM", "true"),
     "tensor-addend-of-the-wrong-row": ("common/tensorized.cu", "register < 2 and", "result <= 2 and"),
     "counter-not-zeroed": ("hopper/forward.cu", "global_store_word(params.workspace, 0)", "(void)0"),
 }

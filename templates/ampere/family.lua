@@ -19,7 +19,7 @@ local FIELDS = {
   },
   common.exp2_poly,
   { name = "tensor_share", least = 0, most = 8, meaning = "eighths of the softmax arithmetic done in TF32 MMAs" },
-  { name = "split", choices = { "horizontal", "vertical" }, meaning = "that share is columns, or one of two row tiles" },
+  { name = "split", choices = { "horizontal", "vertical" }, meaning = "the share is columns, or a whole row tile" },
   { name = "mma_k", least = 8, most = 16, step = 8, meaning = "depth of one MMA" },
   { name = "copies", choices = { "async", "plain" }, meaning = "cp.async, or through registers" },
   common.l2_mib,

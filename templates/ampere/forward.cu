@@ -1,5 +1,7 @@
-@for _, part in ipairs({ "common/fragments", "common/blocks", "common/mask", "common/softmax", "ampere/tiles",
-@                        "ampere/writer", "common/epilogue", "ampere/products", key.instrument and "common/stopwatch" }) do
+@local parts = { "common/fragments", "common/blocks", "common/mask", "common/softmax",
+@                "ampere/tiles", "ampere/writer", "common/epilogue", "ampere/products" }
+@if key.instrument then table.insert(parts, "common/stopwatch") end
+@for _, part in ipairs(parts) do
 ${include(part .. ".cu")}
 
 @end
@@ -30,6 +32,7 @@ struct Warp {
 @end
   }
 
+  DEVICE Block rows_of(int row_tile) const { return {block.batch, block.head, row + 16 * row_tile}; }
   DEVICE int keys_in(int tile) const { return params.kv_length - tile * BLOCK_N; }
 
   template <Step STEP> DEVICE void step(int tile) {
@@ -52,9 +55,11 @@ struct Warp {
       Weights weights[ROW_TILES];
       UNROLL for (int r = 0; r < ROW_TILES; r++) {
         if (STEP == EDGE) mask_scores(params, scores[r], row + 16 * r, tile);
-        decay[r] = STEP == EDGE ? softmax[r].exact_step<false>(params, scores[r]) : softmax[r].steady_step(params, scores[r]);
+        decay[r] = STEP == EDGE ? softmax[r].exact_step<false>(params, scores[r])
+                                : softmax[r].steady_step(params, scores[r]);
       }
-      UNROLL for (int r = 0; r < ROW_TILES; r++) softmax[r].finish_step<STEP == STEADY>(params, decay[r], scores[r], weights[r], output[r]);
+      UNROLL for (int r = 0; r < ROW_TILES; r++)
+        softmax[r].finish_step<STEP == STEADY>(params, decay[r], scores[r], weights[r], output[r]);
       accumulate_output(output, weights, v);
     }
 @if schedule.stages == 2 then
@@ -88,26 +93,26 @@ struct Warp {
 
     const KeyTiles tiles = key_tiles(params, row, WARP_ROWS);
     ROLLED for (; tile >= tiles.count; tile--) step<UNSEEN>(tile);
-    ROLLED for (; tile >= ${layout.may_fail and "(exactly ? 0 : tiles.steady)" or "tiles.steady"}; tile--) step<EDGE>(tile);
+    const int steady = ${layout.may_fail and "exactly ? 0 : " or ""}tiles.steady;
+    ROLLED for (; tile >= steady; tile--) step<EDGE>(tile);
 @if schedule.max == "surrogate" then
     if (tile >= 0)
       UNROLL for (int r = 0; r < ROW_TILES; r++) softmax[r].begin_steady(params, output[r]);
 @end
 @if key.instrument then
-    const Stopwatch stopwatch = {tile + 1};
+    start_stopwatch(params, tile + 1);
 @end
     ROLLED for (; tile >= 0; tile--) step<STEADY>(tile);
 @if key.instrument then
-    stopwatch.stop(params);
+    stop_stopwatch(params);
 @end
 
 @if layout.may_fail then
     bool trusted = true;
-@end
-    UNROLL for (int r = 0; r < ROW_TILES; r++)
-      ${layout.may_fail and "trusted &= " or ""}store_rows(params, {block.batch, block.head, row + 16 * r}, softmax[r], output[r]);
-@if layout.may_fail then
+    UNROLL for (int r = 0; r < ROW_TILES; r++) trusted &= store_rows(params, rows_of(r), softmax[r], output[r]);
     return trusted;
+@else
+    UNROLL for (int r = 0; r < ROW_TILES; r++) store_rows(params, rows_of(r), softmax[r], output[r]);
 @end
   }
 };

@@ -4,7 +4,8 @@ local common = require("common.layout")
 local keys = require("key")
 local refusal = require("refusal")
 
-local OTHER_REGISTERS = 68
+-- With fewer than these to spare, ptxas spills in the main loop on some architectures.
+local OTHER_REGISTERS, SPARE_REGISTERS = 48, 28
 
 ---@class AmpereLayout: TiledLayout
 ---@field row_tiles integer 16-row tiles for each warp
@@ -39,9 +40,12 @@ local function plan_registers(layout, schedule)
   budget:take("scores", layout.row_tiles * schedule.block_n // 2)
   budget:take("output", layout.row_tiles * layout.output_columns // 2)
   budget:take("Q", layout.row_tiles * 4 * layout.q_register_steps)
+  if schedule.copies == "plain" then
+    budget:take("a tile on its way in", common.divide_up(layout.head_chunks * schedule.block_n * 32, layout.threads))
+  end
   budget:take("other (estimate)", OTHER_REGISTERS)
   budget:enforce("lower warp_rows, block_m, block_n, ctas or q_registers")
-  layout.registers = budget
+  layout.registers, layout.tight = budget, budget.used + SPARE_REGISTERS > budget.limit
 end
 
 ---@param layout AmpereLayout

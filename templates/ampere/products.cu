@@ -29,7 +29,8 @@ struct Query {
 @end
 
   // Adds 16 columns' share to the scores of 16 keys.
-  static DEVICE void add_step(Scores (&scores)[ROW_TILES], const Words (&q)[ROW_TILES], const KTile &k, int key, int step) {
+  static DEVICE void add_step(Scores (&scores)[ROW_TILES], const Words (&q)[ROW_TILES], const KTile &k,
+                              int key, int step) {
     const u32 lane = lane_index();
     const Words keys = load_matrices(k.address(key, lane % 8 + lane / 16 * 8, step, lane / 8 % 2));
     UNROLL for (int r = 0; r < ROW_TILES; r++) {
@@ -61,12 +62,14 @@ DEVICE void accumulate_output(Output (&output)[ROW_TILES], const Weights (&weigh
       const Words values = load_transposed_matrices(v.address(key, lane_index() % 16, column / 16, lane_index() / 16));
       UNROLL for (int r = 0; r < ROW_TILES; r++) {
         multiply(output[r].at + column / 2, weights[r].at + key / 4, values.at[0], values.at[1]);
-        if (column + 8 < VALUE_DIM) multiply(output[r].at + column / 2 + 4, weights[r].at + key / 4, values.at[2], values.at[3]);
+        if (column + 8 < VALUE_DIM)
+          multiply(output[r].at + column / 2 + 4, weights[r].at + key / 4, values.at[2], values.at[3]);
       }
     }
 @if layout.sum_column then
     // The row sum, as a product with ones.
-    UNROLL for (int r = 0; r < ROW_TILES; r++) multiply(output[r].at + SUM_COLUMN / 2, weights[r].at + key / 4, ONES, ONES);
+    UNROLL for (int r = 0; r < ROW_TILES; r++)
+      multiply(output[r].at + SUM_COLUMN / 2, weights[r].at + key / 4, ONES, ONES);
 @end
   }
 }

@@ -24,8 +24,12 @@ template <u32 FIRST, int ROWS, int COLUMNS> struct Tile {
   u32 stage = 0;
   u64 source = 0;  // of this thread's first piece of the next tile
 
-  DEVICE u32 base(u32 stages_on = 0) const { return shared_base() + FIRST + (stage ^ stages_on) * CHUNKS * CHUNK_BYTES; }
-  DEVICE void aim(const Tensor &tensor, Block from) { source = row_address(tensor, from, thread_index() / 8) + thread_index() % 8 * 16; }
+  DEVICE u32 base(u32 stages_on = 0) const {
+    return shared_base() + FIRST + (stage ^ stages_on) * CHUNKS * CHUNK_BYTES;
+  }
+  DEVICE void aim(const Tensor &tensor, Block from) {
+    source = row_address(tensor, from, thread_index() / 8) + thread_index() % 8 * 16;
+  }
 
   // 16 bytes at `column`, which is 16 x step or 8 more. `top_row` is a multiple of 8.
   DEVICE u32 address(int top_row, u32 row, int step, u32 upper_columns) const {
@@ -41,11 +45,13 @@ template <u32 FIRST, int ROWS, int COLUMNS> struct Tile {
     source -= ROWS * tensor.row_stride;
     UNROLL for (int down = 0; down < ROWS; down += ROWS_AT_ONCE, from += ROWS_AT_ONCE * tensor.row_stride) {
       if (down + ROWS_AT_ONCE > ROWS && down + first_row >= ROWS) break;
-      const u32 to = base(stages_on) + (ROWS_AT_ONCE % 8 ? swizzled(down + first_row, piece) : down * 128 + swizzled(first_row, piece));
+      const u32 offset = ROWS_AT_ONCE % 8 ? swizzled(down + first_row, piece) : down * 128 + swizzled(first_row, piece);
+      const u32 to = base(stages_on) + offset;
       const bool row_exists = rows >= ROWS || int(down + first_row) < rows;
       UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
         const int column = 64 * chunk + 8 * piece;
-        if (column < PADDED_COLUMNS) copy_piece(to + chunk * CHUNK_BYTES, from + 128 * chunk, row_exists && column < COLUMNS);
+        if (column < PADDED_COLUMNS)
+          copy_piece(to + chunk * CHUNK_BYTES, from + 128 * chunk, row_exists && column < COLUMNS);
       }
     }
   }

@@ -1,13 +1,16 @@
 // ---- Blocks: the units of work, and their order ----
 
 struct Block { int batch, head, row; };
-DEVICE Block warp_uniform(Block block) { return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row)}; }
+DEVICE Block warp_uniform(Block block) {
+  return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row)};
+}
 
 DEVICE u32 blocks_per_head(const Params &params) { return (params.q_length + BLOCK_M - 1u) / BLOCK_M; }
 DEVICE u32 block_count(const Params &params) { return blocks_per_head(params) * params.heads * params.batch; }
 DEVICE int kv_head_of(const Params &params, int head) { return (u32)head / ((u32)params.heads / params.kv_heads); }
 DEVICE u64 row_address(const Tensor &tensor, Block rows, int row) {
-  return tensor.address + rows.batch * tensor.batch_stride + rows.head * tensor.head_stride + (rows.row + row) * tensor.row_stride;
+  return tensor.address + rows.batch * tensor.batch_stride + rows.head * tensor.head_stride +
+         (rows.row + row) * tensor.row_stride;
 }
 
 @if key.causal then

@@ -10,7 +10,8 @@ DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
 @if layout.may_fail then
 // Returns whether this lane's results can be trusted.
 @end
-DEVICE ${layout.may_fail and "bool" or "void"} store_rows(const Params &params, Block rows, const Softmax &softmax, const Output &output) {
+@local result = layout.may_fail and "bool" or "void"
+DEVICE ${result} store_rows(const Params &params, Block rows, const Softmax &softmax, const Output &output) {
   PerRow sum, inverse;
   UNROLL for (int half = 0; half < 2; half++) {
     sum.at[half] = softmax.row_sum(output, half);
@@ -39,7 +40,8 @@ DEVICE ${layout.may_fail and "bool" or "void"} store_rows(const Params &params, 
   }
 
   if (params.lse)
-    UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
+    UNROLL for (int half = 0; half < 2; half++)
+      store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
 @if layout.may_fail then
   bool trusted = ${probe and "fabsf(probe) < infinity()" or "true"};
   UNROLL for (int half = 0; half < 2; half++)

@@ -1,3 +1,5 @@
+constexpr int CUBICS = ${schedule.exp2_poly};  // of every 8 exponentials
+
 // 2^x on the FMA pipe, to 1e-4: a cubic in the fraction, times a power of two built from the rest.
 DEVICE float polynomial_exp2(float x) {
   x = max_keeping_nan(x, -127.f);

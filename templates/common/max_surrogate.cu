@@ -24,12 +24,14 @@ DEVICE Decay steady_step(const Params &params, Scores &scores) {
   const PerRow maxima = lane_maxima(scores);
   const float highest = fmaxf(maxima.at[0], maxima.at[1]);
   Decay decay = {false, {}};
-  if (warp_any(highest * params.scale_log2 >= whole_shift + 1)) decay = share_top(params, highest, {{whole_shift, whole_shift}});
+  if (warp_any(highest * params.scale_log2 >= whole_shift + 1))
+    decay = share_top(params, highest, {{whole_shift, whole_shift}});
   exponentiate<true>(params, scores, {{whole_shift + HEADROOM, whole_shift + HEADROOM}});
   return decay;
 }
 
 // A row far below its neighbours loses its weights to underflow, and then has a small sum.
 DEVICE bool held(const Params &params, float row_sum, int half) const {
-  return (row_sum >= ${key.dtype == "fp16" and "1.f" or "0x1p-60f"}) & (row_sum < infinity()) & !is_huge(shift_for(params, origin(half)));
+  constexpr float LEAST_SUM = ${key.dtype == "fp16" and "1.f" or "0x1p-60f"};
+  return (row_sum >= LEAST_SUM) & (row_sum < infinity()) & !is_huge(shift_for(params, origin(half)));
 }

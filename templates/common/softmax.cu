@@ -6,6 +6,7 @@
 @local lane_sum = sum_rounded or sum_unrounded
 @-- What `flasht profile` compares with: steady tiles keep their MMAs and lose their vector work.
 @local bare = key.instrument == "bare"
+@local unless_bare = bare and "if (!STEADY) " or ""
 // ---- Online softmax: max=${schedule.max}, row_sum=${schedule.row_sum} ----
 
 // Past this, the rounding of top x scale would show in the weights, or overflow them.
@@ -32,7 +33,8 @@ ${include("common/tensorized.cu")}
 
 DEVICE PerRow lane_maxima(const Scores &scores) {
   float chains[4];
-  UNROLL for (int i = 0; i < Scores::SIZE; i++) chains[i % 4] = i < 4 ? scores.at[i] : fmaxf(chains[i % 4], scores.at[i]);
+  UNROLL for (int i = 0; i < Scores::SIZE; i++)
+    chains[i % 4] = i < 4 ? scores.at[i] : fmaxf(chains[i % 4], scores.at[i]);
   return {{fmaxf(chains[0], chains[1]), fmaxf(chains[2], chains[3])}};
 }
 
@@ -67,10 +69,14 @@ struct Softmax {
 @end
 
   static DEVICE float shift_for(const Params &params, float score) { return fmaf(score, params.scale_log2, HEADROOM); }
-  static DEVICE float unscaled(const Params &params, float x) { return x * fast_reciprocal(fmaxf(params.scale_log2, 0x1p-126f)); }
+  static DEVICE float unscaled(const Params &params, float x) {
+    return x * fast_reciprocal(fmaxf(params.scale_log2, 0x1p-126f));
+  }
   static DEVICE bool is_huge(float shift) { return fabsf(shift) > HUGE_SHIFT; }
   DEVICE float origin(int half) const { return top.at[half] == -infinity() ? 0.f : top.at[half]; }
-  DEVICE PerRow shifts(const Params &params) const { return {{shift_for(params, top.at[0]), shift_for(params, top.at[1])}}; }
+  DEVICE PerRow shifts(const Params &params) const {
+    return {{shift_for(params, top.at[0]), shift_for(params, top.at[1])}};
+  }
 
   DEVICE void scale_sums(PerRow factor) {
 @if lane_sum then
@@ -108,19 +114,19 @@ struct Softmax {
       const bool tensor = on_tensor_cores(eighths, first / 4);
       if (STEADY && tensor) tensor_multiply_add(x, params.scale_log2, -shift.at[0], -shift.at[1]);
 @end
-@local vector = bare and "if (!STEADY) " or ""
-      ${tensorized and "else " or ""}${vector}UNROLL for (int i = 0; i < 4; i++) x[i] = fmaf(x[i], params.scale_log2, -shift.at[half_of(i)]);
+      ${tensorized and "else " or ""}${unless_bare}UNROLL for (int i = 0; i < 4; i++)
+        x[i] = fmaf(x[i], params.scale_log2, -shift.at[half_of(i)]);
 @if schedule.exp2_poly > 0 then
-      ${vector}UNROLL for (int i = 0; i < 4; i++)
-        x[i] = (first + i) * ${schedule.exp2_poly} % 8 < ${schedule.exp2_poly} ? polynomial_exp2(x[i]) : fast_exp2(x[i]);
+      ${unless_bare}UNROLL for (int i = 0; i < 4; i++)
+        x[i] = (first + i) * CUBICS % 8 < CUBICS ? polynomial_exp2(x[i]) : fast_exp2(x[i]);
 @else
-      ${vector}UNROLL for (int i = 0; i < 4; i++) x[i] = fast_exp2(x[i]);
+      ${unless_bare}UNROLL for (int i = 0; i < 4; i++) x[i] = fast_exp2(x[i]);
 @end
 @if tf32_sum then
       if (tensor) tensor_sum.add(x);
 @end
 @if sum_unrounded then
-      ${tf32_sum and "else " or ""}${vector}sum.at[0] += x[0] + x[1], sum.at[1] += x[2] + x[3];
+      ${tf32_sum and "else " or ""}${unless_bare}sum.at[0] += x[0] + x[1], sum.at[1] += x[2] + x[3];
 @end
     }
 @if sum_unrounded then
@@ -148,7 +154,8 @@ struct Softmax {
 @end
 
   static DEVICE void pack(const Scores &scores, Weights &weights) {
-    UNROLL for (int i = 0; i < Weights::SIZE; i++) weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
+    UNROLL for (int i = 0; i < Weights::SIZE; i++)
+      weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
   }
 
   // Ends a step, once the product that reads the previous weights is done.
@@ -157,7 +164,8 @@ struct Softmax {
 @if surrogate and tensorized then
     if (decay.needed)
       UNROLL for (int first = 0; first < Output::SIZE; first += 4) {
-        if (STEADY && on_tensor_cores(eighths, first / 4)) tensor_multiply_add(output.at + first, decay.factor.at[0], 0.f, 0.f);
+        if (STEADY && on_tensor_cores(eighths, first / 4))
+          tensor_multiply_add(output.at + first, decay.factor.at[0], 0.f, 0.f);
         else UNROLL for (int i = first; i < first + 4; i++) output.at[i] *= decay.factor.at[half_of(i)];
       }
 @else
@@ -171,7 +179,7 @@ struct Softmax {
     }
 @end
 @if sum_rounded then
-    ${vector}UNROLL for (int i = 0; i < Weights::SIZE; i++) sum.at[i % 2] += sum_of_pair<FORMAT>(weights.at[i]);
+    ${unless_bare}UNROLL for (int i = 0; i < Weights::SIZE; i++) sum.at[i % 2] += sum_of_pair<FORMAT>(weights.at[i]);
 @end
   }
 

@@ -1,13 +1,12 @@
 // ---- Stopwatch: adds up each warp's cycles and iterations in the steady loop, for `flasht profile` ----
 
-struct Stopwatch {
-  const int iterations;
-  const u32 start = read_clock();
+// The start is subtracted from the total at once, so that the loop has no extra register to carry.
+DEVICE void start_stopwatch(const Params &params, int iterations) {
+  if (lane_index() != 0) return;
+  global_add_wide(params.workspace + 24, iterations);
+  global_add_wide(params.workspace + 16, -read_clock());
+}
 
-  DEVICE void stop(const Params &params) const {
-    const u32 cycles = read_clock() - start;
-    if (lane_index() != 0 || iterations <= 0) return;
-    global_add_wide(params.workspace + 16, cycles);
-    global_add_wide(params.workspace + 24, iterations);
-  }
-};
+DEVICE void stop_stopwatch(const Params &params) {
+  if (lane_index() == 0) global_add_wide(params.workspace + 16, read_clock());
+}

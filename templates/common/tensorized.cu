@@ -1,7 +1,8 @@
 @local operands = require("common.operands")
 @local scaling, row_sum = operands.scaling(), operands.row_sum()
 @local function b_operand(assignment, constant)
-@  return ("constant_in(0x%08x, %s), constant_in(0x%08x, %s)"):format(assignment.lanes[1], constant, assignment.lanes[2], constant)
+@  local first, second = table.unpack(assignment.lanes)
+@  return ("constant_in(0x%08x, %s), constant_in(0x%08x, %s)"):format(first, constant, second, constant)
 @end
 // Softmax arithmetic on TF32 MMAs, as in FlashAttention-T. They cut each value to 10 mantissa bits, and turn a whole
 // fragment to NaN if it holds an infinity.

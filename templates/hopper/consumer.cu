@@ -5,7 +5,8 @@
 DEVICE void store_rows_without_keys(const Params &params, Block rows) {
   constexpr int PIECES = VALUE_DIM / 8;
   ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32)
-    global_store_if(rows.row + i / PIECES < params.q_length, row_address(params.out, rows, i / PIECES) + i % PIECES * 16, {});
+    global_store_if(rows.row + i / PIECES < params.q_length,
+                    row_address(params.out, rows, i / PIECES) + i % PIECES * 16, {});
   if (params.lse)
     UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, -infinity());
 }
@@ -108,7 +109,8 @@ struct Consumer {
 
     const Softmax finished = softmax;
     if (STEP != STEADY) mask_scores(params, scores, row, tile);
-    const Decay decay = STEP == STEADY ? softmax.steady_step(params, scores) : softmax.exact_step<STEP == FIRST>(params, scores);
+    const Decay decay = STEP == STEADY ? softmax.steady_step(params, scores)
+                                       : softmax.exact_step<STEP == FIRST>(params, scores);
     pin(scores.at);
 
     // Waiting for the next K here ends the basic block; ptxas would otherwise lift the wait below over the softmax.
@@ -129,7 +131,8 @@ struct Consumer {
     ROLLED for (TicketRing tickets;; tickets.advance()) {
       tickets.await_full();
       const Ticket ticket = tickets.read();
-      const int block_row = warp_uniform(ticket.block.row), order = warp_uniform(ticket.order), row = block_row + warp_row;
+      const int block_row = warp_uniform(ticket.block.row), order = warp_uniform(ticket.order);
+      const int row = block_row + warp_row;
       const KeyTiles tiles = key_tiles(params, block_row + 64 * group, 64);
       const int unseen = key_tiles(params, block_row, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
 
@@ -159,11 +162,11 @@ struct Consumer {
       const int steady = ${frozen and "order == COMPUTE_EXACTLY ? 0 : " or ""}tiles.steady;
       ROLLED for (tile--; tile >= steady; tile--) step<EDGE>(row, tile);
 @if key.instrument then
-      const Stopwatch stopwatch = {tile + 1};
+      start_stopwatch(params, tile + 1);
 @end
       ROLLED for (; tile >= 0; tile--) step<STEADY>(row, tile);
 @if key.instrument then
-      stopwatch.stop(params);
+      stop_stopwatch(params);
 @end
       in_flight = true;
     }

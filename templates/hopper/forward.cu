@@ -1,5 +1,5 @@
-@local parts = { "common/fragments", "common/blocks", "common/mask", "common/softmax", "hopper/writer", "common/epilogue",
-@                "hopper/pipeline", "hopper/producers", "hopper/products", "hopper/consumer" }
+@local parts = { "common/fragments", "common/blocks", "common/mask", "common/softmax", "hopper/writer",
+@                "common/epilogue", "hopper/pipeline", "hopper/producers", "hopper/products", "hopper/consumer" }
 @if key.instrument then table.insert(parts, #parts, "common/stopwatch") end
 @for _, part in ipairs(parts) do
 ${include(part .. ".cu")}
@@ -23,8 +23,8 @@ KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
     prefetch_tensor_map(params.v_map), prefetch_tensor_map(params.out_map);
   }
   init_shared_memory();
-  let_next_kernel_start();
   await_previous_kernel();
+  let_next_kernel_start();
 
   if (warp < 4) {
 @if layout.split.producer then

@@ -46,7 +46,8 @@ struct TileRing : Ring<STAGES, BARRIERS> {
 
 using QRing = TileRing<${schedule.q_stages}, ${layout.at.q_barriers}, ${layout.at.q}, BLOCK_M, ${layout.head_chunks}>;
 using KRing = TileRing<${schedule.stages}, ${layout.at.k_barriers}, ${layout.at.k}, BLOCK_N, ${layout.head_chunks}>;
-using VRing = TileRing<${schedule.stages}, ${layout.at.v_barriers}, ${layout.at.v}, BLOCK_N, ${layout.value_chunks}, ${layout.interleaved}>;
+using VRing = TileRing<${schedule.stages}, ${layout.at.v_barriers}, ${layout.at.v}, BLOCK_N, ${layout.value_chunks},
+                       ${layout.interleaved}>;
 
 // A ticket tells the CTA what to do next. PAUSE and STOP carry a block past the last row, which has no keys.
 enum Order : int { COMPUTE, COMPUTE_EXACTLY, PAUSE, STOP };
@@ -89,7 +90,8 @@ DEVICE void init_shared_memory() {
 @end
   }
 @if layout.ones_bytes > 0 then
-  for (u32 at = 16 * thread_index(); at < ONES_BYTES; at += 16 * THREADS) shared_store(ones_block() + at, {{ONES, ONES, ONES, ONES}});
+  for (u32 at = 16 * thread_index(); at < ONES_BYTES; at += 16 * THREADS)
+    shared_store(ones_block() + at, {{ONES, ONES, ONES, ONES}});
 @end
   fence_async_proxy();
   cta_sync();

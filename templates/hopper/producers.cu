@@ -1,7 +1,8 @@
 @local frozen = schedule.max == "frozen"
 // ---- Producers: one thread deals blocks and loads Q, another loads K and V ----
 
-// Hands out this CTA's blocks. The first is its own; the rest ${schedule.deal == "dynamic" and "come from a counter" or "go round the grid"}.
+@local rest = schedule.deal == "dynamic" and "come from a counter" or "go round the grid"
+// Hands out this CTA's blocks. The first is its own; the rest ${rest}.
 struct Deck {
   u32 index = cta_index();
   bool started = false;
@@ -9,7 +10,8 @@ struct Deck {
   DEVICE bool draw(const Params &params) {
     const u32 count = block_count(params);
 @if schedule.deal == "dynamic" then
-    if (started && index < count) index = cta_count() + (count > cta_count() ? global_fetch_add(params.workspace, 1) : 0);
+    if (started && index < count)
+      index = cta_count() + (count > cta_count() ? global_fetch_add(params.workspace, 1) : 0);
 @else
     if (started && index < count) index += cta_count();
 @end
@@ -66,7 +68,8 @@ DEVICE void load_keys_and_values(const Params &params) {
   ROLLED for (TicketRing tickets;; tickets.advance()) {
     tickets.await_full();
     const Ticket ticket = tickets.read();
-    const int tiles = key_tiles(params, ticket.block.row, BLOCK_M).count, kv_head = kv_head_of(params, ticket.block.head);
+    const int tiles = key_tiles(params, ticket.block.row, BLOCK_M).count;
+    const int kv_head = kv_head_of(params, ticket.block.head);
     ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
       mbarrier_arrive_if(tile == min(tiles - 1, LEAD), ticket_wanted());
       const Block keys = {ticket.block.batch, kv_head, tile * BLOCK_N};

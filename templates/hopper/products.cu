@@ -13,7 +13,9 @@ struct Operand {
 };
 
 // Where columns 16 x step onward of a K-major tile begin.
-template <class Tiles> DEVICE constexpr u32 step_offset(int step) { return step / 4 * Tiles::CHUNK_GAP + step % 4 * 32; }
+template <class Tiles> DEVICE constexpr u32 step_offset(int step) {
+  return step / 4 * Tiles::CHUNK_GAP + step % 4 * 32;
+}
 
 struct Query {
 @if held > 0 then
@@ -37,14 +39,19 @@ struct Query {
 @local function qk(a, fresh)
 @  return ptx:wgmma({ format = key.dtype, columns = schedule.block_n, a = a, b = "K_MAJOR", fresh = fresh })
 @end
-    ${qk(held > 0 and "registers" or "shared", true)}(scores.at, ${held > 0 and "held" or "rows.descriptor()"}, keys.descriptor());
+@if held > 0 then
+    ${qk("registers", true)}(scores.at, held, keys.descriptor());
+@else
+    ${qk("shared", true)}(scores.at, rows.descriptor(), keys.descriptor());
+@end
 @if held > 1 then
     UNROLL for (int step = 1; step < ${held}; step++)
       ${qk("registers")}(scores.at, held + 4 * step, keys.descriptor(step_offset<KRing>(step)), true);
 @end
 @if math.max(held, 1) < layout.q_steps then
     UNROLL for (int step = ${math.max(held, 1)}; step < ${layout.q_steps}; step++)
-      ${qk("shared")}(scores.at, rows.descriptor(step_offset<QRing>(step)), keys.descriptor(step_offset<KRing>(step)), true);
+      ${qk("shared")}(scores.at, rows.descriptor(step_offset<QRing>(step)),
+          keys.descriptor(step_offset<KRing>(step)), true);
 @end
   }
 };

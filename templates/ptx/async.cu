@@ -48,7 +48,8 @@ DEVICE void tma_await_stores() { asm volatile("cp.async.bulk.wait_group 0;" ::: 
 
 // 16 bytes. Where they do not exist, it reads nothing and writes zeros.
 DEVICE void copy_async(u32 to, u64 from, bool exists) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+               ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
 }
 
 // This thread's own.

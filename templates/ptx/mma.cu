@@ -1,5 +1,6 @@
 @local function shape(k, a_type, operands)
-@  return ('"mma.sync.aligned.m16n8k%d.row.col.f32.%s.%s.f32 {%%0, %%1, %%2, %%3}, %s, {%%0, %%1, %%2, %%3};"'):format(k, a_type, a_type, operands)
+@  local instruction = ("mma.sync.aligned.m16n8k%d.row.col.f32.%s.%s.f32"):format(k, a_type, a_type)
+@  return ('"%s {%%0, %%1, %%2, %%3}, %s, {%%0, %%1, %%2, %%3};"'):format(instruction, operands)
 @end
 @local d = ptx.operands('"+f"(d[%d])', 4, 4, "")
 @for _, mma in ipairs({

@@ -49,8 +49,8 @@ DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_depend
 DEVICE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
 // The SM's cycle count.
-DEVICE u32 read_clock() {
-  u32 cycles;
-  asm volatile("mov.u32 %0, %%clock;" : "=r"(cycles)::"memory");
+DEVICE u64 read_clock() {
+  u64 cycles;
+  asm volatile("mov.u64 %0, %%clock64;" : "=l"(cycles)::"memory");
   return cycles;
 }

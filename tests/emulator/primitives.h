@@ -24,7 +24,7 @@ const uint32_t *emu_exchange(const char *instruction, uint32_t value);
 // `threads` of 0 means the whole CTA.
 void emu_barrier(uint32_t id, uint32_t threads, bool wait);
 bool emu_cta_any(bool vote);
-uint32_t emu_clock(void);
+uint64_t emu_clock(void);
 void emu_set_registers(uint32_t count);
 
 void emu_mbarrier_init(uint32_t address, uint32_t arrivals);

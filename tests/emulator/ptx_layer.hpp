@@ -76,7 +76,7 @@ inline bool elect_one() {
 }
 inline void cta_sync() { emu_barrier(0, 0, true); }
 inline bool cta_any(bool vote) { return emu_cta_any(vote); }
-inline u32 read_clock() { return emu_clock(); }
+inline u64 read_clock() { return emu_clock(); }
 inline void barrier_sync(u32 id, u32 threads) { emu_barrier(id, threads, true); }
 inline void barrier_arrive(u32 id, u32 threads) { emu_barrier(id, threads, false); }
 template <int COUNT>

@@ -187,4 +187,4 @@ uint32_t emu_thread_index(void) { return current->index; }
 uint32_t emu_cta_index(void) { return current->cta->index; }
 uint32_t emu_cta_count(void) { return current_launch->ctas; }
 void emu_await_previous_kernel(void) { current->awaited_previous_kernel = true; }
-uint32_t emu_clock(void) { return (uint32_t)tick; }
+uint64_t emu_clock(void) { return tick; }

@@ -49,7 +49,7 @@ KERNEL(256, 1) void probe_threads(ARGUMENT(Params) params) {
   cta_sync();
   if (thread == 0) log.word(global_fetch_add(counter, 5));
   log.word(cta_any(thread == 200) + 2 * cta_any(false));
-  const u32 before = read_clock();
+  const u64 before = read_clock();
   if (thread == 0) global_store_word(counter + 8, 0xffffff00), global_store_word(counter + 12, 0);
   cta_sync();
   global_add_wide(counter + 8, thread);

@@ -1,4 +1,4 @@
-// FlashT attention, forward: bf16, head dimension 72, value dimension 72, no mask.
+// FlashT attention, forward: fp16, head dimension 72, value dimension 72, no mask.
 // Generated; edit the templates instead. Compile as C++17 for sm_90a.
 // family=hopper block_m=256 block_n=64 stages=4 q_stages=1 q_registers=0
 // max=running row_sum=vector exp2_poly=0 turns=off deal=static l2_mib=16
@@ -204,9 +204,10 @@ DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n
 template <Format, int N, Major B, class A>
 DEVICE void wgmma(float *d, A a, u64 b, bool accumulate);
 template <>
-DEVICE void wgmma<BF16, 64, K_MAJOR>(float *d, u64 a, u64 b, bool accumulate) {
+DEVICE void wgmma<FP16, 64, K_MAJOR>(float *d, u64 a, u64 b, bool accumulate) {
   asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %34, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
+      "{ .reg .pred p; setp.ne.u32 p, %34, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {"
       "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
       "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31},"
       "%32, %33, p, 1, 1, 0, 0; }"
@@ -217,9 +218,10 @@ DEVICE void wgmma<BF16, 64, K_MAJOR>(float *d, u64 a, u64 b, bool accumulate) {
       : "l"(a), "l"(b), "r"((u32)accumulate));
 }
 template <>
-DEVICE void wgmma<BF16, 72, N_MAJOR>(float *d, const u32 *a, u64 b, bool accumulate) {
+DEVICE void wgmma<FP16, 72, N_MAJOR>(float *d, const u32 *a, u64 b, bool accumulate) {
   asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %41, 0; wgmma.mma_async.sync.aligned.m64n72k16.f32.bf16.bf16 {"
+      "{ .reg .pred p; setp.ne.u32 p, %41, 0;"
+      "wgmma.mma_async.sync.aligned.m64n72k16.f32.f16.f16 {"
       "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
       "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35},"
       "{%36, %37, %38, %39}, %40, p, 1, 1, 1; }"
@@ -235,9 +237,10 @@ DEVICE void wgmma<BF16, 72, N_MAJOR>(float *d, const u32 *a, u64 b, bool accumul
 template <Format, int N, Major B, class A>
 DEVICE void wgmma_fresh(float *d, A a, u64 b);
 template <>
-DEVICE void wgmma_fresh<BF16, 64, K_MAJOR>(float *d, u64 a, u64 b) {
+DEVICE void wgmma_fresh<FP16, 64, K_MAJOR>(float *d, u64 a, u64 b) {
   asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %34, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
+      "{ .reg .pred p; setp.ne.u32 p, %34, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {"
       "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
       "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31},"
       "%32, %33, p, 1, 1, 0, 0; }"
@@ -252,7 +255,7 @@ DEVICE void wgmma_fresh<BF16, 64, K_MAJOR>(float *d, u64 a, u64 b) {
 
 // ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
 
-constexpr Format FORMAT = BF16;
+constexpr Format FORMAT = FP16;
 [[maybe_unused]] constexpr int HEAD_DIM = 72, VALUE_DIM = 72;
 constexpr int BLOCK_M = 256;  // query rows in a block
 constexpr int BLOCK_N = 64;  // keys in a tile
@@ -286,13 +289,16 @@ DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) *
 // ---- Blocks: the units of work, and their order ----
 
 struct Block { int batch, head, row; };
-DEVICE Block warp_uniform(Block block) { return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row)}; }
+DEVICE Block warp_uniform(Block block) {
+  return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row)};
+}
 
 DEVICE u32 blocks_per_head(const Params &params) { return (params.q_length + BLOCK_M - 1u) / BLOCK_M; }
 DEVICE u32 block_count(const Params &params) { return blocks_per_head(params) * params.heads * params.batch; }
 DEVICE int kv_head_of(const Params &params, int head) { return (u32)head / ((u32)params.heads / params.kv_heads); }
 DEVICE u64 row_address(const Tensor &tensor, Block rows, int row) {
-  return tensor.address + rows.batch * tensor.batch_stride + rows.head * tensor.head_stride + (rows.row + row) * tensor.row_stride;
+  return tensor.address + rows.batch * tensor.batch_stride + rows.head * tensor.head_stride +
+         (rows.row + row) * tensor.row_stride;
 }
 
 // A head's blocks are neighbours, so they find its K and V in L2.
@@ -340,7 +346,8 @@ constexpr float HEADROOM = 0.f;
 
 DEVICE PerRow lane_maxima(const Scores &scores) {
   float chains[4];
-  UNROLL for (int i = 0; i < Scores::SIZE; i++) chains[i % 4] = i < 4 ? scores.at[i] : fmaxf(chains[i % 4], scores.at[i]);
+  UNROLL for (int i = 0; i < Scores::SIZE; i++)
+    chains[i % 4] = i < 4 ? scores.at[i] : fmaxf(chains[i % 4], scores.at[i]);
   return {{fmaxf(chains[0], chains[1]), fmaxf(chains[2], chains[3])}};
 }
 
@@ -364,10 +371,14 @@ struct Softmax {
   PerRow sum = {};  // this lane's share
 
   static DEVICE float shift_for(const Params &params, float score) { return fmaf(score, params.scale_log2, HEADROOM); }
-  static DEVICE float unscaled(const Params &params, float x) { return x * fast_reciprocal(fmaxf(params.scale_log2, 0x1p-126f)); }
+  static DEVICE float unscaled(const Params &params, float x) {
+    return x * fast_reciprocal(fmaxf(params.scale_log2, 0x1p-126f));
+  }
   static DEVICE bool is_huge(float shift) { return fabsf(shift) > HUGE_SHIFT; }
   DEVICE float origin(int half) const { return top.at[half] == -infinity() ? 0.f : top.at[half]; }
-  DEVICE PerRow shifts(const Params &params) const { return {{shift_for(params, top.at[0]), shift_for(params, top.at[1])}}; }
+  DEVICE PerRow shifts(const Params &params) const {
+    return {{shift_for(params, top.at[0]), shift_for(params, top.at[1])}};
+  }
 
   DEVICE void scale_sums(PerRow factor) {
     UNROLL for (int half = 0; half < 2; half++) sum.at[half] *= factor.at[half];
@@ -394,7 +405,8 @@ struct Softmax {
   template <bool STEADY> DEVICE void exponentiate(const Params &params, Scores &scores, PerRow shift) {
     UNROLL for (int first = 0; first < Scores::SIZE; first += 4) {
       float *x = scores.at + first;
-      UNROLL for (int i = 0; i < 4; i++) x[i] = fmaf(x[i], params.scale_log2, -shift.at[half_of(i)]);
+      UNROLL for (int i = 0; i < 4; i++)
+        x[i] = fmaf(x[i], params.scale_log2, -shift.at[half_of(i)]);
       UNROLL for (int i = 0; i < 4; i++) x[i] = fast_exp2(x[i]);
       sum.at[0] += x[0] + x[1], sum.at[1] += x[2] + x[3];
     }
@@ -412,7 +424,8 @@ struct Softmax {
   DEVICE Decay steady_step(const Params &params, Scores &scores) { return exact_step<false, true>(params, scores); }
 
   static DEVICE void pack(const Scores &scores, Weights &weights) {
-    UNROLL for (int i = 0; i < Weights::SIZE; i++) weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
+    UNROLL for (int i = 0; i < Weights::SIZE; i++)
+      weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
   }
 
   // Ends a step, once the product that reads the previous weights is done.
@@ -488,7 +501,8 @@ DEVICE void store_rows(const Params &params, Block rows, const Softmax &softmax,
   }
 
   if (params.lse)
-    UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
+    UNROLL for (int half = 0; half < 2; half++)
+      store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
 }
 
 // ---- Pipeline: rings of buffers in shared memory, between the producers and the consumers ----
@@ -539,7 +553,8 @@ struct TileRing : Ring<STAGES, BARRIERS> {
 
 using QRing = TileRing<1, 229504, 0, BLOCK_M, 2>;
 using KRing = TileRing<4, 229520, 65536, BLOCK_N, 2>;
-using VRing = TileRing<4, 229584, 131072, BLOCK_N, 2, false>;
+using VRing = TileRing<4, 229584, 131072, BLOCK_N, 2,
+                       false>;
 
 // A ticket tells the CTA what to do next. PAUSE and STOP carry a block past the last row, which has no keys.
 enum Order : int { COMPUTE, COMPUTE_EXACTLY, PAUSE, STOP };
@@ -619,7 +634,8 @@ DEVICE void load_keys_and_values(const Params &params) {
   ROLLED for (TicketRing tickets;; tickets.advance()) {
     tickets.await_full();
     const Ticket ticket = tickets.read();
-    const int tiles = key_tiles(params, ticket.block.row, BLOCK_M).count, kv_head = kv_head_of(params, ticket.block.head);
+    const int tiles = key_tiles(params, ticket.block.row, BLOCK_M).count;
+    const int kv_head = kv_head_of(params, ticket.block.head);
     ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
       mbarrier_arrive_if(tile == min(tiles - 1, LEAD), ticket_wanted());
       const Block keys = {ticket.block.batch, kv_head, tile * BLOCK_N};
@@ -649,16 +665,19 @@ struct Operand {
 };
 
 // Where columns 16 x step onward of a K-major tile begin.
-template <class Tiles> DEVICE constexpr u32 step_offset(int step) { return step / 4 * Tiles::CHUNK_GAP + step % 4 * 32; }
+template <class Tiles> DEVICE constexpr u32 step_offset(int step) {
+  return step / 4 * Tiles::CHUNK_GAP + step % 4 * 32;
+}
 
 struct Query {
   DEVICE void issue_scores(Scores &scores, const QRing &q, const KRing &k, int group) const {
     const Operand rows = Operand::at(q.tile() + group * 64 * 128);
     const Operand keys = Operand::at(k.tile());
     wgmma_fence();
-    wgmma_fresh<BF16, 64, K_MAJOR>(scores.at, rows.descriptor(), keys.descriptor());
+    wgmma_fresh<FP16, 64, K_MAJOR>(scores.at, rows.descriptor(), keys.descriptor());
     UNROLL for (int step = 1; step < 5; step++)
-      wgmma<BF16, 64, K_MAJOR>(scores.at, rows.descriptor(step_offset<QRing>(step)), keys.descriptor(step_offset<KRing>(step)), true);
+      wgmma<FP16, 64, K_MAJOR>(scores.at, rows.descriptor(step_offset<QRing>(step)),
+          keys.descriptor(step_offset<KRing>(step)), true);
   }
 };
 
@@ -667,7 +686,7 @@ DEVICE void issue_output(Output &output, const Weights &weights, const VRing &v,
   wgmma_fence();
   const Operand values = Operand::at(v.tile(), VRing::CHUNK_GAP);
   UNROLL for (int step = 0; step < BLOCK_N / 16; step++)
-    wgmma<BF16, 72, N_MAJOR>(
+    wgmma<FP16, 72, N_MAJOR>(
         output.at + 0, weights.at + 4 * step, values.descriptor(step * STEP_BYTES), accumulate || step > 0);
 }
 
@@ -676,7 +695,8 @@ DEVICE void issue_output(Output &output, const Weights &weights, const VRing &v,
 DEVICE void store_rows_without_keys(const Params &params, Block rows) {
   constexpr int PIECES = VALUE_DIM / 8;
   ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32)
-    global_store_if(rows.row + i / PIECES < params.q_length, row_address(params.out, rows, i / PIECES) + i % PIECES * 16, {});
+    global_store_if(rows.row + i / PIECES < params.q_length,
+                    row_address(params.out, rows, i / PIECES) + i % PIECES * 16, {});
   if (params.lse)
     UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, -infinity());
 }
@@ -753,7 +773,8 @@ struct Consumer {
 
     const Softmax finished = softmax;
     if (STEP != STEADY) mask_scores(params, scores, row, tile);
-    const Decay decay = STEP == STEADY ? softmax.steady_step(params, scores) : softmax.exact_step<STEP == FIRST>(params, scores);
+    const Decay decay = STEP == STEADY ? softmax.steady_step(params, scores)
+                                       : softmax.exact_step<STEP == FIRST>(params, scores);
     pin(scores.at);
 
     // Waiting for the next K here ends the basic block; ptxas would otherwise lift the wait below over the softmax.
@@ -771,7 +792,8 @@ struct Consumer {
     ROLLED for (TicketRing tickets;; tickets.advance()) {
       tickets.await_full();
       const Ticket ticket = tickets.read();
-      const int block_row = warp_uniform(ticket.block.row), order = warp_uniform(ticket.order), row = block_row + warp_row;
+      const int block_row = warp_uniform(ticket.block.row), order = warp_uniform(ticket.order);
+      const int row = block_row + warp_row;
       const KeyTiles tiles = key_tiles(params, block_row + 64 * group, 64);
       const int unseen = key_tiles(params, block_row, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
 
@@ -803,15 +825,15 @@ struct Consumer {
 // ---- Entry points ----
 
 // Persistent: one CTA for each SM. Warpgroup 0 produces, the others consume.
-KERNEL(THREADS, 1) void flasht_forward_bf16_d72(ARGUMENT(Params) params) {
+KERNEL(THREADS, 1) void flasht_forward_fp16_d72(ARGUMENT(Params) params) {
   const int warp = warp_uniform(thread_index() / 32);
   if (thread_index() == 32) {
     prefetch_tensor_map(params.q_map), prefetch_tensor_map(params.k_map);
     prefetch_tensor_map(params.v_map), prefetch_tensor_map(params.out_map);
   }
   init_shared_memory();
-  let_next_kernel_start();
   await_previous_kernel();
+  let_next_kernel_start();
 
   if (warp < 4) {
     shrink_registers<32>();

@@ -1,0 +1,705 @@
+// FlashT attention, forward: bf16, head dimension 128, value dimension 128, no mask.
+// Generated; edit the templates instead. Compile as C++17 for sm_80.
+// family=ampere block_m=128 block_n=48 warp_rows=32 ctas=2 stages=2
+// q_registers=0 max=surrogate row_sum=tf32 exp2_poly=0 tensor_share=2 split=horizontal
+// mma_k=16 copies=async l2_mib=16
+
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i64 = long long;
+
+struct alignas(128) TensorMap { u64 opaque[16]; };
+struct Tensor { u64 address; i64 batch_stride, row_stride, head_stride; };  // strides in bytes
+struct Words { u32 at[4]; };
+enum Format { FP16, BF16 };
+enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
+
+struct Params {
+  TensorMap q_map;
+  TensorMap k_map;
+  TensorMap v_map;
+  TensorMap out_map;
+  Tensor q;
+  Tensor k;
+  Tensor v;
+  Tensor out;
+  u64 lse;  // float [batch, heads, q_length], or 0
+  u64 workspace;
+  int batch;
+  int heads;
+  int kv_heads;
+  int q_length;
+  int kv_length;
+  int diagonal;  // a causal mask keeps key <= row + diagonal
+  float scale;  // as the caller gave it
+  float scale_log2;  // |scale| x log2(e), never 0 or infinite
+};
+
+// ==== PTX layer ====
+
+#define DEVICE __device__ __forceinline__
+#define KERNEL(threads, ctas) extern "C" __global__ __launch_bounds__(threads, ctas)
+#define ARGUMENT(Type) const __grid_constant__ Type
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+
+DEVICE u32 thread_index() { return threadIdx.x; }
+
+DEVICE u32 lane_index() { return threadIdx.x % 32; }
+
+DEVICE u32 cta_index() { return blockIdx.x; }
+
+// Lane 0's value. It also tells the compiler that the result may live in a uniform register.
+DEVICE int warp_uniform(int value) { return __shfl_sync(~0u, value, 0); }
+
+DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(~0u, value, lanes); }
+
+DEVICE bool warp_any(bool vote) { return __any_sync(~0u, vote); }
+
+DEVICE void warp_sync() { __syncwarp(); }
+
+DEVICE bool cta_any(bool vote) { return __syncthreads_or(vote); }
+
+DEVICE void barrier_sync(u32 id, u32 threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+
+DEVICE u32 shared_base() {
+  extern __shared__ __align__(1024) unsigned char shared[];
+  return (u32)__cvta_generic_to_shared(shared);
+}
+
+DEVICE void shared_store_word(u32 address, u32 word) {
+  asm volatile("st.shared.u32 [%0], %1;" ::"r"(address), "r"(word) : "memory");
+}
+
+DEVICE Words shared_load(u32 address) {
+  Words words;
+  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "r"(address) : "memory");
+  return words;
+}
+
+// Four 8 x 8 matrices; lane i gives the address of row i % 8 of matrix i / 8.
+DEVICE Words load_matrices(u32 address) {
+  Words words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "r"(address) : "memory");
+  return words;
+}
+
+// Four 8 x 8 matrices; lane i gives the address of row i % 8 of matrix i / 8.
+DEVICE Words load_transposed_matrices(u32 address) {
+  Words words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "r"(address) : "memory");
+  return words;
+}
+
+DEVICE void global_store_word(u64 address, u32 word) {
+  asm volatile("st.global.u32 [%0], %1;" ::"l"(address), "r"(word) : "memory");
+}
+
+// Predicated, because a branch around each store would keep them from overlapping.
+DEVICE void global_store_if(bool wanted, u64 address, Words words) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.v4.u32 [%4], {%0, %1, %2, %3}; }"
+               ::"r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]),
+                 "l"(address), "r"((u32)wanted) : "memory");
+}
+
+DEVICE float bits_to_float(u32 bits) { return __uint_as_float(bits); }
+
+DEVICE u32 float_to_bits(float value) { return __float_as_uint(value); }
+
+DEVICE float fast_exp2(float x) {
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+DEVICE float fast_log2(float x) {
+  float y;
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+DEVICE float fast_reciprocal(float x) {
+  float y;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+template <Format FORMAT>
+DEVICE u32 pack_pair(float low, float high) {
+  u32 pair;
+  if (FORMAT == BF16) asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  else asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+
+// Keeps the compiler from moving uses of these registers across an asynchronous instruction's wait.
+template <int N>
+DEVICE void pin(float (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+f"(values[i])::"memory"); }
+template <int N>
+DEVICE void pin(u32 (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+r"(values[i])::"memory"); }
+
+// 16 bytes. Where they do not exist, it reads nothing and writes zeros.
+DEVICE void copy_async(u32 to, u64 from, bool exists) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+               ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
+}
+
+// This thread's own.
+DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// d += a b, 16 x 8 x 16.
+template <Format FORMAT>
+DEVICE void mma(float *d, const u32 *a, u32 b0, u32 b1) {
+  if constexpr (FORMAT == BF16)
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+  else
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// d += a b, 16 x 8 x 8. The low 13 bits of a and b are ignored.
+DEVICE void mma_tf32(float *d, const float *a, float b0, float b1) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])),
+        "r"(__float_as_uint(a[2])), "r"(__float_as_uint(a[3])),
+        "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
+}
+
+// ==== End of PTX layer ====
+
+// ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
+
+constexpr Format FORMAT = BF16;
+[[maybe_unused]] constexpr int HEAD_DIM = 128, VALUE_DIM = 128;
+constexpr int BLOCK_M = 128;  // query rows in a block
+constexpr int BLOCK_N = 48;  // keys in a tile
+
+// A thread holds parts of two rows, its halves. The four lanes of a quad hold the same two.
+template <int COLUMNS> struct Fragment {
+  static constexpr int SIZE = COLUMNS / 2;
+  float at[SIZE];
+};
+DEVICE constexpr int half_of(int i) { return i / 2 % 2; }
+DEVICE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }  // counted from lane_column()
+DEVICE int lane_row(int half) { return lane_index() / 4 + 8 * half; }
+DEVICE int lane_column() { return lane_index() % 4 * 2; }
+
+using Scores = Fragment<BLOCK_N>;
+using Output = Fragment<128>;
+
+// Exponentiated scores, rounded and paired: four words are the A operand for 16 keys.
+struct Weights {
+  static constexpr int SIZE = BLOCK_N / 4;
+  u32 at[SIZE];
+};
+
+struct PerRow { float at[2]; };
+
+DEVICE float infinity() { return bits_to_float(0x7f800000); }
+
+// Byte offset of a 16-byte piece in a tile of 128-byte rows, swizzled as TMA and wgmma do it.
+DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) * 16; }
+
+// ---- Blocks: the units of work, and their order ----
+
+struct Block { int batch, head, row; };
+DEVICE Block warp_uniform(Block block) {
+  return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row)};
+}
+
+DEVICE u32 blocks_per_head(const Params &params) { return (params.q_length + BLOCK_M - 1u) / BLOCK_M; }
+DEVICE u32 block_count(const Params &params) { return blocks_per_head(params) * params.heads * params.batch; }
+DEVICE int kv_head_of(const Params &params, int head) { return (u32)head / ((u32)params.heads / params.kv_heads); }
+DEVICE u64 row_address(const Tensor &tensor, Block rows, int row) {
+  return tensor.address + rows.batch * tensor.batch_stride + rows.head * tensor.head_stride +
+         (rows.row + row) * tensor.row_stride;
+}
+
+// A head's blocks are neighbours, so they find its K and V in L2.
+DEVICE Block block_at(const Params &params, u32 index) {
+  const u32 head = index / blocks_per_head(params);
+  return {int(head / params.heads), int(head % params.heads), int(index % blocks_per_head(params) * BLOCK_M)};
+}
+
+// ---- Mask: which keys a row sees ----
+
+// One past the last key of `row`.
+DEVICE int key_limit(const Params &params, int row) {
+  return params.kv_length;
+}
+
+// Tiles are visited from count - 1 down to 0. Those below `steady` need no mask, and every row
+// has met a key before it reaches them. The others are edge tiles.
+struct KeyTiles { int count, steady; };
+
+DEVICE KeyTiles key_tiles(const Params &params, int row, int rows) {
+  if (row >= params.q_length) return {0, 0};
+  const u32 most_keys = key_limit(params, min(row + rows, params.q_length) - 1);
+  const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, row) - 1, 0);
+  return {int((most_keys + BLOCK_N - 1) / BLOCK_N), int(steady_keys / BLOCK_N)};
+}
+
+// Readies an edge tile of the 16 rows from `row` on. The softmax takes the scale as positive.
+DEVICE void mask_scores(const Params &params, Scores &scores, int row, int tile) {
+  if (params.scale < 0)
+    UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] = -scores.at[i];
+  if (key_limit(params, row) >= (tile + 1) * BLOCK_N) return;
+  int visible[2];
+  UNROLL for (int half = 0; half < 2; half++)
+    visible[half] = key_limit(params, row + lane_row(half)) - tile * BLOCK_N - lane_column();
+  UNROLL for (int i = 0; i < Scores::SIZE; i++)
+    if (column_of(i) >= visible[half_of(i)]) scores.at[i] = -infinity();
+}
+
+// ---- Online softmax: max=surrogate, row_sum=tf32 ----
+
+// Past this, the rounding of top x scale would show in the weights, or overflow them.
+constexpr float HUGE_SHIFT = 4096.f;
+// A row's top score gets the weight 2^-HEADROOM.
+constexpr float HEADROOM = 0.f;
+
+// Softmax arithmetic on TF32 MMAs, as in FlashAttention-T. They cut each value to 10 mantissa bits, and turn a whole
+// fragment to NaN if it holds an infinity.
+
+// Spreads `eighths` of a tile's 8-column fragments evenly, so that the two kinds of instruction interleave.
+DEVICE constexpr bool on_tensor_cores(int eighths, int fragment) { return fragment * eighths % 8 < eighths; }
+
+DEVICE float constant_in(u32 lanes, float constant) { return lanes >> lane_index() & 1 ? constant : 0.f; }
+
+// x = factor x + the addend of its row, for one fragment.
+DEVICE void tensor_multiply_add(float *x, float factor, float upper_addend, float lower_addend) {
+  const float rounded = bits_to_float(float_to_bits(factor) + 0x1000);  // so that the cut rounds to nearest
+  float d[4] = {upper_addend, lower_addend, upper_addend, lower_addend};
+  mma_tf32(d, x, constant_in(0x08040201, rounded), constant_in(0x80402010, rounded));
+  x[0] = d[0], x[2] = d[1], x[1] = d[2], x[3] = d[3];
+}
+
+// Two rows' sums across the quad, each in two parts.
+struct TensorSum {
+  float parts[4];
+
+  static DEVICE constexpr int half_in(int part) { return "0101"[part] - '0'; }
+  DEVICE void add(const float *x) { mma_tf32(parts, x, constant_in(0x0f0f0f0f, 1.f), constant_in(0xf0f0f0f0, 1.f)); }
+  DEVICE void scale(PerRow factor) { UNROLL for (int i = 0; i < 4; i++) parts[i] *= factor.at[half_in(i)]; }
+  DEVICE float total(int half) const {
+    float sum = 0.f;
+    UNROLL for (int i = 0; i < 4; i++) sum += half_in(i) == half ? parts[i] : 0.f;
+    return sum;
+  }
+};
+
+DEVICE PerRow lane_maxima(const Scores &scores) {
+  float chains[4];
+  UNROLL for (int i = 0; i < Scores::SIZE; i++)
+    chains[i % 4] = i < 4 ? scores.at[i] : fmaxf(chains[i % 4], scores.at[i]);
+  return {{fmaxf(chains[0], chains[1]), fmaxf(chains[2], chains[3])}};
+}
+
+DEVICE float quad_max(float value) {
+  value = fmaxf(value, shuffle_xor(value, 1));
+  return fmaxf(value, shuffle_xor(value, 2));
+}
+
+template <int COLUMNS> DEVICE void scale_rows(Fragment<COLUMNS> &fragment, PerRow factor) {
+  UNROLL for (int i = 0; i < fragment.SIZE; i++) fragment.at[i] *= factor.at[half_of(i)];
+}
+
+// What the output so far must be multiplied by, once the tensor cores have let go of it.
+struct Decay {
+  bool needed;
+  PerRow factor;
+};
+
+struct Softmax {
+  PerRow top = {{-infinity(), -infinity()}};  // the unscaled score that the weights are relative to
+  float whole_shift = 0.f;
+  PerRow sum = {};  // this lane's share
+  TensorSum tensor_sum = {};
+  int eighths = 0;  // of its fragments that go to the tensor cores; known when compiling
+
+  static DEVICE float shift_for(const Params &params, float score) { return fmaf(score, params.scale_log2, HEADROOM); }
+  static DEVICE float unscaled(const Params &params, float x) {
+    return x * fast_reciprocal(fmaxf(params.scale_log2, 0x1p-126f));
+  }
+  static DEVICE bool is_huge(float shift) { return fabsf(shift) > HUGE_SHIFT; }
+  DEVICE float origin(int half) const { return top.at[half] == -infinity() ? 0.f : top.at[half]; }
+  DEVICE PerRow shifts(const Params &params) const {
+    return {{shift_for(params, top.at[0]), shift_for(params, top.at[1])}};
+  }
+
+  DEVICE void scale_sums(PerRow factor) {
+    UNROLL for (int half = 0; half < 2; half++) sum.at[half] *= factor.at[half];
+    tensor_sum.scale(factor);
+  }
+
+  // Moves `top` up to this tile's maxima, and says by how much to shift the scaled scores.
+  template <bool FIRST> DEVICE Decay raise_top(const Params &params, Scores &scores, PerRow maxima, PerRow &shift) {
+    Decay decay = {!FIRST, {}};
+    if (FIRST) *this = Softmax();
+    UNROLL for (int half = 0; half < 2; half++) {
+      const float before = top.at[half];
+      top.at[half] = fmaxf(before, quad_max(maxima.at[half]));
+      if (!FIRST) decay.factor.at[half] = fast_exp2((before - origin(half)) * params.scale_log2);
+      shift.at[half] = shift_for(params, origin(half));
+    }
+    if (!FIRST) scale_sums(decay.factor);
+    if (warp_any(is_huge(shift.at[0]) || is_huge(shift.at[1]))) {
+      UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] -= origin(half_of(i));
+      shift = {{HEADROOM, HEADROOM}};
+    }
+    return decay;
+  }
+
+  template <bool STEADY> DEVICE void exponentiate(const Params &params, Scores &scores, PerRow shift) {
+    UNROLL for (int first = 0; first < Scores::SIZE; first += 4) {
+      float *x = scores.at + first;
+      const bool tensor = on_tensor_cores(eighths, first / 4);
+      if (STEADY && tensor) tensor_multiply_add(x, params.scale_log2, -shift.at[0], -shift.at[1]);
+      else UNROLL for (int i = 0; i < 4; i++)
+        x[i] = fmaf(x[i], params.scale_log2, -shift.at[half_of(i)]);
+      UNROLL for (int i = 0; i < 4; i++) x[i] = fast_exp2(x[i]);
+      if (tensor) tensor_sum.add(x);
+      else sum.at[0] += x[0] + x[1], sum.at[1] += x[2] + x[3];
+    }
+    pin(sum.at);
+  }
+
+  // Exponentiates any tile, whatever its scores.
+  template <bool FIRST, bool STEADY = false> DEVICE Decay exact_step(const Params &params, Scores &scores) {
+    PerRow shift;
+    const Decay decay = raise_top<FIRST>(params, scores, lane_maxima(scores), shift);
+    exponentiate<STEADY>(params, scores, shift);
+    return decay;
+  }
+
+  // One top for all 16 rows, because an MMA can rescale the output only by one factor for all of them. Its shift is a
+  // whole number, so that factor is a power of two.
+  DEVICE Decay share_top(const Params &params, float lane_maximum, PerRow before) {
+    float highest = quad_max(lane_maximum);
+    UNROLL for (int lanes = 4; lanes < 32; lanes *= 2) highest = fmaxf(highest, shuffle_xor(highest, lanes));
+    const float whole = truncf(highest * params.scale_log2);
+    Decay decay = {true, {}};
+    UNROLL for (int half = 0; half < 2; half++) {
+      decay.factor.at[half] = fast_exp2(before.at[half] - whole);
+      top.at[half] = unscaled(params, whole);
+    }
+    whole_shift = whole;
+    scale_sums(decay.factor);
+    return decay;
+  }
+
+  // Edge tiles leave each row its own top.
+  DEVICE void begin_steady(const Params &params, Output &output) {
+    const PerRow before = {{top.at[0] * params.scale_log2, top.at[1] * params.scale_log2}};
+    scale_rows(output, share_top(params, fmaxf(top.at[0], top.at[1]), before).factor);
+  }
+
+  DEVICE Decay steady_step(const Params &params, Scores &scores) {
+    const PerRow maxima = lane_maxima(scores);
+    const float highest = fmaxf(maxima.at[0], maxima.at[1]);
+    Decay decay = {false, {}};
+    if (warp_any(highest * params.scale_log2 >= whole_shift + 1))
+      decay = share_top(params, highest, {{whole_shift, whole_shift}});
+    exponentiate<true>(params, scores, {{whole_shift + HEADROOM, whole_shift + HEADROOM}});
+    return decay;
+  }
+
+  // A row far below its neighbours loses its weights to underflow, and then has a small sum.
+  DEVICE bool held(const Params &params, float row_sum, int half) const {
+    constexpr float LEAST_SUM = 0x1p-60f;
+    return (row_sum >= LEAST_SUM) & (row_sum < infinity()) & !is_huge(shift_for(params, origin(half)));
+  }
+
+  static DEVICE void pack(const Scores &scores, Weights &weights) {
+    UNROLL for (int i = 0; i < Weights::SIZE; i++)
+      weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
+  }
+
+  // Ends a step, once the product that reads the previous weights is done.
+  template <bool STEADY>
+  DEVICE void finish_step(const Params &params, Decay decay, Scores &scores, Weights &weights, Output &output) {
+    if (decay.needed)
+      UNROLL for (int first = 0; first < Output::SIZE; first += 4) {
+        if (STEADY && on_tensor_cores(eighths, first / 4))
+          tensor_multiply_add(output.at + first, decay.factor.at[0], 0.f, 0.f);
+        else UNROLL for (int i = first; i < first + 4; i++) output.at[i] *= decay.factor.at[half_of(i)];
+      }
+    pack(scores, weights);
+  }
+
+  DEVICE float row_sum(const Output &output, int half) const {
+    const float pair = sum.at[half] + shuffle_xor(sum.at[half], 1);
+    return pair + shuffle_xor(pair, 2) + tensor_sum.total(half);
+  }
+
+  DEVICE float log_sum_exp(const Params &params, float row_sum, int half) const {
+    return fmaf(origin(half), fabsf(params.scale), (fast_log2(row_sum) + HEADROOM) * 0.69314718f);
+  }
+};
+
+// ---- Tiles in shared memory: chunks of ROWS rows by 64 columns, which all threads fill together ----
+
+constexpr int THREADS = 128, WARP_ROWS = 32, ROW_TILES = WARP_ROWS / 16;
+
+DEVICE void copy_piece(u32 to, u64 from, bool exists) {
+  copy_async(to, from, exists);
+}
+
+// Until every thread's copies have landed, and every warp is done with the tiles that it was reading.
+DEVICE void await_tiles() {
+  await_copies();
+  barrier_sync(0, THREADS);
+}
+
+template <u32 FIRST, int ROWS, int COLUMNS> struct Tile {
+  static constexpr int CHUNKS = (COLUMNS + 63) / 64, PADDED_COLUMNS = (COLUMNS + 15) / 16 * 16;
+  static constexpr u32 CHUNK_BYTES = ROWS * 128;
+  u32 stage = 0;
+  u64 source = 0;  // of this thread's first piece of the next tile
+
+  DEVICE u32 base(u32 stages_on = 0) const {
+    return shared_base() + FIRST + (stage ^ stages_on) * CHUNKS * CHUNK_BYTES;
+  }
+  DEVICE void aim(const Tensor &tensor, Block from) {
+    source = row_address(tensor, from, thread_index() / 8) + thread_index() % 8 * 16;
+  }
+
+  // 16 bytes at `column`, which is 16 x step or 8 more. `top_row` is a multiple of 8.
+  DEVICE u32 address(int top_row, u32 row, int step, u32 upper_columns) const {
+    return base() + step / 4 * CHUNK_BYTES + top_row * 128 + swizzled(row, step % 4 * 2 + upper_columns);
+  }
+
+  // Loads a tile, and moves on to the one before it. Rows from `rows` on, and the padding columns, become zero:
+  // whatever lies there in memory could be NaN.
+  DEVICE void load(const Tensor &tensor, u32 stages_on = 0, int rows = ROWS) {
+    constexpr int ROWS_AT_ONCE = THREADS / 8;
+    const u32 piece = thread_index() % 8, first_row = thread_index() / 8;
+    u64 from = source;
+    source -= ROWS * tensor.row_stride;
+    UNROLL for (int down = 0; down < ROWS; down += ROWS_AT_ONCE, from += ROWS_AT_ONCE * tensor.row_stride) {
+      if (down + ROWS_AT_ONCE > ROWS && down + first_row >= ROWS) break;
+      const u32 offset = ROWS_AT_ONCE % 8 ? swizzled(down + first_row, piece) : down * 128 + swizzled(first_row, piece);
+      const u32 to = base(stages_on) + offset;
+      const bool row_exists = rows >= ROWS || int(down + first_row) < rows;
+      UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
+        const int column = 64 * chunk + 8 * piece;
+        if (column < PADDED_COLUMNS)
+          copy_piece(to + chunk * CHUNK_BYTES, from + 128 * chunk, row_exists && column < COLUMNS);
+      }
+    }
+  }
+};
+
+using QTile = Tile<0, BLOCK_M, HEAD_DIM>;
+using KTile = Tile<32768, BLOCK_N, HEAD_DIM>;
+using VTile = Tile<57344, BLOCK_N, VALUE_DIM>;
+
+// ---- Writer: a warp's output goes through its own rows of Q, so that it leaves in whole cache lines ----
+
+struct Writer {
+  const Params &params;
+  const Block rows;
+
+  DEVICE u32 buffer() const { return QTile().base() + (u32)rows.row % BLOCK_M * 128; }
+  DEVICE void begin() const { warp_sync(); }
+
+  // Sixteen columns, as the pairs of an MMA fragment.
+  DEVICE void put(int column, Words pairs) const {
+    UNROLL for (int j = 0; j < 4; j++)
+      shared_store_word(buffer() + swizzled(lane_row(j % 2), column % 64 / 8 + j / 2) + 2 * lane_column(), pairs.at[j]);
+  }
+
+  DEVICE void send(int first_column) const {
+    const int piece = lane_index() % 8, column = first_column + 8 * piece;
+    warp_sync();
+    UNROLL for (int down = 0; down < 16; down += 4) {
+      const int row = down + lane_index() / 8;
+      global_store_if(rows.row + row < params.q_length && column < VALUE_DIM,
+                      row_address(params.out, rows, row) + 2 * column, shared_load(buffer() + swizzled(row, piece)));
+    }
+  }
+};
+
+// ---- Epilogue: normalizes a warp's 16 rows and writes them out ----
+
+DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
+  const int row = rows.row + lane_row(half);
+  const u64 index = u64(rows.batch * params.heads + rows.head) * params.q_length + row;
+  if (lane_column() == 0 && row < params.q_length) global_store_word(params.lse + 4 * index, float_to_bits(lse));
+}
+
+// Returns whether this lane's results can be trusted.
+DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax, const Output &output) {
+  PerRow sum, inverse;
+  UNROLL for (int half = 0; half < 2; half++) {
+    sum.at[half] = softmax.row_sum(output, half);
+    inverse.at[half] = sum.at[half] == 0.f ? 0.f : fast_reciprocal(sum.at[half]);
+  }
+
+  const Writer writer = {params, rows};
+  float probe = 0.f;  // stays finite unless the output overflowed
+  UNROLL for (int first = 0; first < VALUE_DIM; first += 64) {
+    writer.begin();
+    UNROLL for (int column = first; column < first + 64 && column < VALUE_DIM; column += 16) {
+      Words pairs = {};
+      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < VALUE_DIM; j++) {
+        const int i = column / 2 + 2 * j;
+        const float low = output.at[i] * inverse.at[half_of(i)], high = output.at[i + 1] * inverse.at[half_of(i)];
+        pairs.at[j] = pack_pair<FORMAT>(low, high);
+        probe = fmaf(low, high, probe);
+      }
+      writer.put(column, pairs);
+    }
+    writer.send(first);
+  }
+
+  if (params.lse)
+    UNROLL for (int half = 0; half < 2; half++)
+      store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
+  bool trusted = fabsf(probe) < infinity();
+  UNROLL for (int half = 0; half < 2; half++)
+    trusted &= softmax.held(params, sum.at[half], half) | (rows.row + lane_row(half) >= params.q_length);
+  return trusted;
+}
+
+// ---- Products: S = Q K^T and O += P V. Each piece of K or V is read once, for all of a warp's row tiles ----
+
+// d += a b, 16 x 8 x 16.
+DEVICE void multiply(float *d, const u32 *a, u32 b0, u32 b1) {
+  mma<FORMAT>(d, a, b0, b1);
+}
+
+struct Query {
+  const int warp_row;
+
+  DEVICE Words read(int row_tile, int step) const {
+    return load_matrices(QTile().address(warp_row + 16 * row_tile, lane_index() % 16, step, lane_index() / 16));
+  }
+
+  // Adds 16 columns' share to the scores of 16 keys.
+  static DEVICE void add_step(Scores (&scores)[ROW_TILES], const Words (&q)[ROW_TILES], const KTile &k,
+                              int key, int step) {
+    const u32 lane = lane_index();
+    const Words keys = load_matrices(k.address(key, lane % 8 + lane / 16 * 8, step, lane / 8 % 2));
+    UNROLL for (int r = 0; r < ROW_TILES; r++) {
+      multiply(scores[r].at + key / 2, q[r].at, keys.at[0], keys.at[1]);
+      multiply(scores[r].at + key / 2 + 4, q[r].at, keys.at[2], keys.at[3]);
+    }
+  }
+
+  DEVICE void compute_scores(Scores (&scores)[ROW_TILES], const KTile &k) const {
+    UNROLL for (int r = 0; r < ROW_TILES; r++) scores[r] = {};
+    UNROLL for (int step = 0; step < 8; step++) {
+      Words q[ROW_TILES];
+      UNROLL for (int r = 0; r < ROW_TILES; r++) q[r] = read(r, step);
+      UNROLL for (int key = 0; key < BLOCK_N; key += 16) add_step(scores, q, k, key, step);
+    }
+  }
+};
+
+DEVICE void accumulate_output(Output (&output)[ROW_TILES], const Weights (&weights)[ROW_TILES], const VTile &v) {
+  UNROLL for (int key = 0; key < BLOCK_N; key += 16) {
+    UNROLL for (int column = 0; column < VALUE_DIM; column += 16) {
+      const Words values = load_transposed_matrices(v.address(key, lane_index() % 16, column / 16, lane_index() / 16));
+      UNROLL for (int r = 0; r < ROW_TILES; r++) {
+        multiply(output[r].at + column / 2, weights[r].at + key / 4, values.at[0], values.at[1]);
+        if (column + 8 < VALUE_DIM)
+          multiply(output[r].at + column / 2 + 4, weights[r].at + key / 4, values.at[2], values.at[3]);
+      }
+    }
+  }
+}
+
+// ---- Main loop: a CTA computes one block, and each warp WARP_ROWS of its rows ----
+
+enum Step {
+  UNSEEN,  // a tile that only other warps' rows see
+  EDGE,    // a tile that may need the mask, or the exact softmax
+  STEADY,
+};
+
+struct Warp {
+  const Params &params;
+  const Block block;
+  const int row;
+  Query query;
+  KTile k;
+  VTile v;
+  Softmax softmax[ROW_TILES];
+  Output output[ROW_TILES] = {};
+
+  DEVICE Warp(const Params &params, Block block, int warp_row)
+      : params(params), block(block), row(block.row + warp_row), query{warp_row} {
+    softmax[0].eighths = 2;
+    softmax[1].eighths = 2;
+  }
+
+  DEVICE Block rows_of(int row_tile) const { return {block.batch, block.head, row + 16 * row_tile}; }
+  DEVICE int keys_in(int tile) const { return params.kv_length - tile * BLOCK_N; }
+
+  template <Step STEP> DEVICE void step(int tile) {
+    await_tiles();
+    if (tile > 0) k.load(params.k, 1), v.load(params.v, 1);
+
+    Scores scores[ROW_TILES];
+    if (STEP != UNSEEN) query.compute_scores(scores, k);
+
+    if (STEP != UNSEEN) {
+      Decay decay[ROW_TILES];
+      Weights weights[ROW_TILES];
+      UNROLL for (int r = 0; r < ROW_TILES; r++) {
+        if (STEP == EDGE) mask_scores(params, scores[r], row + 16 * r, tile);
+        decay[r] = STEP == EDGE ? softmax[r].exact_step<false>(params, scores[r])
+                                : softmax[r].steady_step(params, scores[r]);
+      }
+      UNROLL for (int r = 0; r < ROW_TILES; r++)
+        softmax[r].finish_step<STEP == STEADY>(params, decay[r], scores[r], weights[r], output[r]);
+      accumulate_output(output, weights, v);
+    }
+    k.stage ^= 1, v.stage ^= 1;
+  }
+
+  DEVICE void load_first_tiles(int tile) {
+    const Block keys = {block.batch, kv_head_of(params, block.head), tile * BLOCK_N};
+    QTile q;
+    q.aim(params.q, block), k.aim(params.k, keys), v.aim(params.v, keys);
+    q.load(params.q, 0, params.q_length - block.row);
+    k.load(params.k, 0, keys_in(tile));
+    v.load(params.v, 0, keys_in(tile));
+  }
+
+  // Returns whether this lane's results can be trusted.
+  DEVICE bool run(bool exactly) {
+    int tile = key_tiles(params, block.row, BLOCK_M).count - 1;
+    if (tile >= 0) load_first_tiles(tile);
+
+    const KeyTiles tiles = key_tiles(params, row, WARP_ROWS);
+    ROLLED for (; tile >= tiles.count; tile--) step<UNSEEN>(tile);
+    const int steady = exactly ? 0 : tiles.steady;
+    ROLLED for (; tile >= steady; tile--) step<EDGE>(tile);
+    if (tile >= 0)
+      UNROLL for (int r = 0; r < ROW_TILES; r++) softmax[r].begin_steady(params, output[r]);
+    ROLLED for (; tile >= 0; tile--) step<STEADY>(tile);
+
+    bool trusted = true;
+    UNROLL for (int r = 0; r < ROW_TILES; r++) trusted &= store_rows(params, rows_of(r), softmax[r], output[r]);
+    return trusted;
+  }
+};
+
+KERNEL(THREADS, 2) void flasht_forward_bf16_d128(ARGUMENT(Params) params) {
+  const Block block = warp_uniform(block_at(params, cta_index()));
+  const int warp_row = warp_uniform(thread_index() / 32 * WARP_ROWS);
+  ROLLED for (bool exactly = false;; exactly = true) {
+    const bool trusted = Warp(params, block, warp_row).run(exactly);
+    if (exactly || !warp_uniform(cta_any(!trusted))) return;
+  }
+}
