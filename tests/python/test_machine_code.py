@@ -32,7 +32,7 @@ def test_the_main_loop_does_not_spill(program, arch, family, head_dim, dtype, ca
 def test_a_spill_would_be_seen(program, templates):
     layout = templates / "ampere/layout.lua"
     layout.write_text(layout.read_text().replace("budget:enforce(", "assert(", 1))
-    tight = "--set family=ampere,block_size=128x64,warp_rows=32,q_registers=128".split()
+    tight = ("--set", "family=ampere,block_size=128x64,warp_rows=32,q_registers=128")
     assert spills(compile_main_loop(program.using(FLASHT_TEMPLATES=templates), *tight))
 
 
