@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend
 
 import flasht
 from chart import draw_chart
+from features import compare_features
 from timing import BURST, DTYPES, SUSTAINED, Cell, Pace, Run, pytorch_attention, tflops
 
 HERE = Path(__file__).parent
@@ -84,7 +85,7 @@ def fallback_cost(schedule: str) -> None:
 
 
 def main() -> None:
-    parts = ("bf16", "fp16", "dims", "sustained", "fallback", "ampere")
+    parts = ("bf16", "fp16", "dims", "sustained", "fallback", "ampere", "features")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--set", default="", metavar="NAME=VALUE,...", help="schedule overrides")
@@ -102,6 +103,8 @@ def main() -> None:
         elif part == "ampere":
             for dtype in DTYPES:
                 grid(dtype, f"family=ampere {options.set}", (64, 128))
+        elif part == "features":
+            compare_features(options.set)
         elif part == "fp16":
             grid(part, options.set)
         elif part == "dims":

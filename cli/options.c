@@ -16,6 +16,11 @@ typedef enum {
   DTYPE,
   CAUSAL,
   NO_CAUSAL,
+  WINDOW,
+  CHUNK,
+  SOFTCAP,
+  ALIBI,
+  SINKS,
   SHAPE,
   BLOCK_SIZE,
   SET,
@@ -49,6 +54,11 @@ static const struct {
     [DTYPE] = {"dtype", " TYPE", KERNEL, 0, "fp16 or bf16 (the default)"},
     [CAUSAL] = {"causal", "[=ALIGNMENT]", KERNEL, 0, "causal mask: bottom-right (the default) or top-left"},
     [NO_CAUSAL] = {"no-causal", "", KERNEL, 0, "no mask"},
+    [WINDOW] = {"window", " LEFT[,RIGHT]", KERNEL, 0, "keys kept on each side of a row's own; -1 is unbounded"},
+    [CHUNK] = {"chunk", " N", KERNEL, 0, "a row sees only its own chunk of N keys"},
+    [SOFTCAP] = {"softcap", " X", KERNEL, 0, "cap scores at X with tanh"},
+    [ALIBI] = {"alibi", "", KERNEL, 0, "a bias by distance, with a slope for each head"},
+    [SINKS] = {"sinks", "", KERNEL, 0, "a sink logit for each head"},
     [SHAPE] = {"shape", " CLASS", EMIT | PACK, 0, "the lengths to schedule for: long, short or decode"},
     [BLOCK_SIZE] = {"block-size", " ROWSxKEYS", KERNEL, 0, "tile sizes, such as 128x64"},
     [SET] = {"set", " NAME=VALUE", KERNEL, 0, "override a schedule field; `flasht emit --plan` lists them"},
@@ -96,10 +106,27 @@ static bool parse_dimension(const char *text, int *dimension, ft_error *error) {
   return ok;
 }
 
-static bool parse_scale(const char *text, double *scale, ft_error *error) {
+static bool parse_real(const char *text, double *value, ft_error *error) {
   char *end = NULL;
-  *scale = strtod(text, &end);
+  *value = strtod(text, &end);
   return (end != text && *end == '\0') || FT_FAIL(error, FT_INVALID, "'%s' is not a number", text);
+}
+
+static bool parse_softcap(const char *text, double *softcap, ft_error *error) {
+  return parse_real(text, softcap, error) &&
+         (*softcap >= 0 || FT_FAIL(error, FT_INVALID, "'%s' is not 0 or more", text));
+}
+
+static bool parse_window(const char *text, int64_t sides[2], ft_error *error) {
+  char side[2][32] = {"", "-1"}, extra = 0;
+  const int count = sscanf(text, " %31[^, ] , %31[^, ] %c", side[0], side[1], &extra);
+  if (count < 1 || count > 2 || (count == 1 && text[strcspn(text, ", ")] != '\0'))
+    return FT_FAIL(error, FT_INVALID, "'%s' is not LEFT or LEFT,RIGHT", text);
+  for (int i = 0; i < 2; i++) {
+    sides[i] = -1;
+    if (strcmp(side[i], "-1") != 0 && !parse_count(side[i], &sides[i], error)) return false;
+  }
+  return true;
 }
 
 static bool add_value(int_list *list, int value, ft_error *error) {
@@ -164,7 +191,12 @@ static bool apply(option_id id, const char *value, options *result, ft_error *er
     case SEQLEN: return parse_count(value, &result->q_length, error);
     case KV_SEQLEN: return parse_count(value, &result->kv_length, error);
     case SEED: return parse_count(value, &result->seed, error);
-    case SCALE: return parse_scale(value, &result->scale, error);
+    case SCALE: return parse_real(value, &result->scale, error);
+    case WINDOW: return parse_window(value, result->window, error);
+    case CHUNK: return parse_count(value, &result->chunk, error);
+    case SOFTCAP: return parse_softcap(value, &result->softcap, error);
+    case ALIBI: result->alibi = true; break;
+    case SINKS: result->sinks = true; break;
     case OUTPUT: result->output = value; break;
     case PLAN: result->plan = true; break;
     case CUBIN: result->cubin = true; break;
@@ -214,7 +246,8 @@ static bool check_single_kernel(const options *given, ft_error *error) {
 }
 
 bool parse_options(command_id command, int count, char **arguments, options *result, ft_error *error) {
-  *result = (options){.batch = 2,
+  *result = (options){.window = {-1, -1},
+                      .batch = 2,
                       .heads = 16,
                       .kv_heads = FLASHT_AUTO,
                       .q_length = 4096,
@@ -241,6 +274,11 @@ ft_key first_key(const options *given) {
                   .dtype = first_or(&given->dtypes, FT_BF16),
                   .head_dim = head_dim,
                   .value_dim = first_or(&given->value_dims, head_dim),
-                  .causal = first_or(&given->masks, 0),
+                  .causal = first_or(&given->masks, 0) || given->window[1] >= 0,
+                  .features = {[FT_WINDOW] = given->window[0] >= 0,
+                               [FT_CHUNK] = given->chunk > 0,
+                               [FT_SOFTCAP] = given->softcap > 0,
+                               [FT_ALIBI] = given->alibi,
+                               [FT_SINKS] = given->sinks},
                   .shape = first_or(&given->shapes, FT_SHAPE_LONG)};
 }

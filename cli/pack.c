@@ -32,7 +32,8 @@ static bool list_keys(const options *given, pack_job *job, ft_error *error) {
   const int_list dtypes = or_default(given->dtypes, (int_list){{defaults.dtype}, 1});
   const int_list head_dims = or_default(given->head_dims, (int_list){{defaults.head_dim}, 1});
   const int_list value_dims = or_default(given->value_dims, (int_list){{SAME_AS_HEAD_DIM}, 1});
-  const int_list masks = or_default(given->masks, (int_list){{0, 1}, 2});
+  const bool bounded_on_the_right = given->window[1] >= 0;  // which takes the causal kernel either way
+  const int_list masks = bounded_on_the_right ? (int_list){{1}, 1} : or_default(given->masks, (int_list){{0, 1}, 2});
   const int_list shapes = or_default(given->shapes, (int_list){{FT_SHAPE_LONG, FT_SHAPE_SHORT, FT_SHAPE_DECODE}, 3});
   const int count = archs.count * dtypes.count * head_dims.count * value_dims.count * masks.count * shapes.count;
 
@@ -46,6 +47,7 @@ static bool list_keys(const options *given, pack_job *job, ft_error *error) {
   for (size_t i = 0; i < job->count; i++) {
     size_t index = i;
     ft_key *key = &job->keys[i];
+    *key = defaults;
     key->shape = next_digit(&index, &shapes);
     key->causal = next_digit(&index, &masks);
     key->value_dim = next_digit(&index, &value_dims);

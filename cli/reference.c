@@ -22,12 +22,23 @@ typedef struct {
   double squared_error, squared_reference;
 } checker;
 
-int64_t keys_seen(const flasht_problem *problem, int64_t row) {
-  if (problem->causal == FLASHT_CAUSAL_NONE) return problem->kv_length;
-  const int64_t diagonal = problem->causal == FLASHT_CAUSAL_TOP_LEFT ? 0 : problem->kv_length - problem->q_length;
-  const int64_t limit = row + 1 + diagonal;
-  if (limit < 0) return 0;
-  return limit < problem->kv_length ? limit : problem->kv_length;
+static int64_t place_of(const flasht_problem *problem, int64_t row) {
+  return problem->causal == FLASHT_CAUSAL_TOP_LEFT ? row : row + problem->kv_length - problem->q_length;
+}
+
+static void narrow(key_range *range, double first, double end) {
+  range->first = (int64_t)fmin(fmax((double)range->first, first), (double)range->end);
+  range->end = (int64_t)fmax(fmin((double)range->end, end), (double)range->first);
+}
+
+key_range keys_seen(const flasht_problem *problem, int64_t row) {
+  const double place = (double)place_of(problem, row), chunk = (double)problem->chunk;
+  key_range range = {0, problem->kv_length};
+  if (problem->causal != FLASHT_CAUSAL_NONE) narrow(&range, 0, place + 1);
+  if (problem->window_left >= 0) narrow(&range, place - (double)problem->window_left, INFINITY);
+  if (problem->window_right >= 0) narrow(&range, 0, place + (double)problem->window_right + 1);
+  if (chunk > 0) narrow(&range, floor(place / chunk) * chunk, (floor(place / chunk) + 1) * chunk);
+  return range;
 }
 
 // `precision` is a dtype, FLOAT32 or FLOAT64.
@@ -43,7 +54,8 @@ static const uint16_t *kv_row(const workload *work, ft_tensor_id id, position at
 static void compute_dots(checker *check, position at) {
   const workload *work = check->work;
   const uint16_t *q = workload_row(work, FT_Q, at.batch, at.head, at.row);
-  for (int64_t key = 0; key < keys_seen(&work->problem, at.row); key++) {
+  const key_range keys = keys_seen(&work->problem, at.row);
+  for (int64_t key = keys.first; key < keys.end; key++) {
     const uint16_t *k = kv_row(work, FT_K, at, key);
     double dot = 0;
     for (int64_t i = 0; i < work->problem.head_dim; i++) dot += (double)check->decoded[q[i]] * check->decoded[k[i]];
@@ -51,18 +63,28 @@ static void compute_dots(checker *check, position at) {
   }
 }
 
+static double score_of(const checker *check, position at, int64_t key, int precision) {
+  const workload *work = check->work;
+  const flasht_problem *problem = &work->problem;
+  double score = round_to(check, precision, round_to(check, precision, check->dots[key]) * problem->scale);
+  if (problem->softcap > 0) score = round_to(check, precision, problem->softcap * tanh(score / problem->softcap));
+  if (!work->alibi_slopes) return score;
+  const double slope = work->alibi_slopes[at.batch * problem->alibi_batch_stride + at.head];
+  return round_to(check, precision, score - slope * fabs((double)(place_of(problem, at.row) - key)));
+}
+
 // Unfused attention for one row, rounding wherever a framework would store a tensor. Returns the LSE.
 static double attend(checker *check, position at, int precision, double out[MAX_COLUMNS]) {
   const flasht_problem *problem = &check->work->problem;
-  const int64_t keys = keys_seen(problem, at.row);
-  double *weights = check->weights, top = -INFINITY, sum = 0;
-  for (int64_t key = 0; key < keys; key++) {
-    weights[key] = round_to(check, precision, round_to(check, precision, check->dots[key]) * problem->scale);
-    top = fmax(top, weights[key]);
-  }
-  for (int64_t key = 0; key < keys; key++) sum += weights[key] = exp(weights[key] - top);
+  const key_range keys = keys_seen(problem, at.row);
+  const double sink = check->work->sinks ? check->work->sinks[at.head] : -INFINITY;
+  double *weights = check->weights, top = sink;
+  for (int64_t key = keys.first; key < keys.end; key++)
+    top = fmax(top, weights[key] = score_of(check, at, key, precision));
+  double sum = isinf(sink) ? 0 : exp(sink - top);
+  for (int64_t key = keys.first; key < keys.end; key++) sum += weights[key] = exp(weights[key] - top);
   for (int i = 0; i < MAX_COLUMNS; i++) out[i] = 0;
-  for (int64_t key = 0; key < keys; key++) {
+  for (int64_t key = keys.first; key < keys.end; key++) {
     const double weight = round_to(check, precision, weights[key] / sum);
     const uint16_t *v = kv_row(check->work, FT_V, at, key);
     for (int64_t i = 0; i < problem->value_dim; i++) out[i] += weight * check->decoded[v[i]];

@@ -15,7 +15,10 @@ typedef struct {
 // Fails with the reason if the rule is broken; `result` is filled in either way.
 bool check_accuracy(const workload *work, double budget, accuracy *result, ft_error *error);
 
-// How many keys a query row sees.
-int64_t keys_seen(const flasht_problem *problem, int64_t row);
+typedef struct {
+  int64_t first, end;
+} key_range;
+
+key_range keys_seen(const flasht_problem *problem, int64_t row);
 
 #endif

@@ -20,7 +20,10 @@ static bool prepare(const flasht_problem *problem, ft_error *error) {
 // Counts only the scores that the mask keeps.
 static double operations(const flasht_problem *problem) {
   double scores = 0;
-  for (int64_t row = 0; row < problem->q_length; row++) scores += (double)keys_seen(problem, row);
+  for (int64_t row = 0; row < problem->q_length; row++) {
+    const key_range keys = keys_seen(problem, row);
+    scores += (double)(keys.end - keys.first);
+  }
   return 2 * scores * (double)(problem->head_dim + problem->value_dim) * (double)(problem->batch * problem->heads);
 }
 

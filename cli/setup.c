@@ -4,13 +4,14 @@
 #include <stdio.h>
 
 #include "cli/commands.h"
+#include "cli/workload.h"
 
 bool problem_from_options(const options *given, flasht_problem *problem, ft_error *error) {
   const ft_key key = first_key(given);
   flasht_problem asked;
   flasht_problem_init(&asked);
   asked.dtype = key.dtype == FT_FP16 ? FLASHT_FP16 : FLASHT_BF16;
-  if (key.causal) asked.causal = given->top_left ? FLASHT_CAUSAL_TOP_LEFT : FLASHT_CAUSAL_BOTTOM_RIGHT;
+  if (given->masks.values[0]) asked.causal = given->top_left ? FLASHT_CAUSAL_TOP_LEFT : FLASHT_CAUSAL_BOTTOM_RIGHT;
   asked.batch = given->batch;
   asked.heads = given->heads;
   asked.kv_heads = given->kv_heads;
@@ -19,6 +20,12 @@ bool problem_from_options(const options *given, flasht_problem *problem, ft_erro
   asked.head_dim = key.head_dim;
   asked.value_dim = key.value_dim;
   asked.scale = given->scale;
+  asked.window_left = given->window[0];
+  asked.window_right = given->window[1];
+  asked.chunk = given->chunk;
+  asked.softcap = given->softcap;
+  asked.alibi_slopes = given->alibi ? &ANY_VALUES : NULL;
+  asked.sinks = given->sinks ? &ANY_VALUES : NULL;
   asked.schedule = given->overrides.text;
   return ft_resolve_problem(&asked, problem, error);
 }

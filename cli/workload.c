@@ -8,6 +8,8 @@
 
 enum { NORMAL_SAMPLES = 1 << 14 };
 
+const float ANY_VALUES = 0;
+
 // SplitMix64.
 uint64_t next_random(uint64_t *state) {
   uint64_t mixed = *state += 0x9e3779b97f4a7c15;
@@ -65,27 +67,59 @@ static void fill_inputs(workload *work, uint64_t state) {
   }
 }
 
+static bool allocate_floats(const float **on_device, float **on_host, size_t count, ft_error *error) {
+  *on_host = calloc(count + 1, sizeof(float));
+  return (*on_host || FT_OUT_OF_MEMORY(error)) && allocate_on_device((void **)on_device, count * sizeof(float), error);
+}
+
+// Slopes fall geometrically, as in the ALiBi paper.
+static bool make_per_head_values(const flasht_problem *shape, uint64_t state, workload *work, ft_error *error) {
+  const size_t heads = (size_t)shape->heads;
+  if (work->rows == 0) return true;
+  if (shape->alibi_slopes) {
+    work->slope_count = (size_t)((shape->batch - 1) * shape->alibi_batch_stride) + heads;
+    if (!allocate_floats(&work->problem.alibi_slopes, &work->alibi_slopes, work->slope_count, error)) return false;
+    for (size_t i = 0; i < work->slope_count; i++)
+      work->alibi_slopes[i] = exp2f(-8.F * (float)(i + 1) / (float)work->slope_count);
+  }
+  if (shape->sinks) {
+    if (!allocate_floats(&work->problem.sinks, &work->sinks, heads, error)) return false;
+    for (size_t i = 0; i < heads; i++) work->sinks[i] = (float)(8 * next_uniform(&state) - 2);
+  }
+  return true;
+}
+
 bool create_workload(const flasht_problem *shape, uint64_t seed, workload *work, ft_error *error) {
   flasht_problem problem;
   *work = (workload){0};
   if (!ft_resolve_problem(shape, &problem, error) || !open_gpu(problem.device, error)) return false;
   work->problem = problem;
+  work->problem.alibi_slopes = work->problem.sinks = NULL;
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
     if (!allocate_tensor(work, id, error)) return false;
   work->rows = (size_t)(problem.batch * problem.heads * problem.q_length);
   work->lse = calloc(work->rows + 1, sizeof(float));
   if (!work->lse) return FT_OUT_OF_MEMORY(error);
   fill_inputs(work, seed);
-  return allocate_on_device((void **)&work->problem.lse, work->rows * sizeof(float), error);
+  return make_per_head_values(&problem, seed, work, error) &&
+         allocate_on_device((void **)&work->problem.lse, work->rows * sizeof(float), error);
 }
 
 void free_workload(workload *work) {
-  void *const on_device[] = {work->problem.q.data,   work->problem.k.data, work->problem.v.data,
-                             work->problem.out.data, work->problem.lse,    work->workspace};
+  void *const on_device[] = {work->problem.q.data,
+                             work->problem.k.data,
+                             work->problem.v.data,
+                             work->problem.out.data,
+                             work->problem.lse,
+                             work->workspace,
+                             (void *)work->problem.alibi_slopes,
+                             (void *)work->problem.sinks};
   for (size_t i = 0; i < FT_COUNT(on_device); i++)
     if (on_device[i]) gpu.cuMemFree(on_device[i]);
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++) free(work->host[id]);
   free(work->lse);
+  free(work->alibi_slopes);
+  free(work->sinks);
   *work = (workload){0};
 }
 
@@ -110,14 +144,17 @@ bool launch_workload(const workload *work, ft_error *error) {
   return check_status(flasht_forward(&work->problem, work->workspace, work->workspace_bytes, NULL), error);
 }
 
+static bool upload(const void *to, const void *from, size_t bytes, ft_error *error) {
+  return !to || ft_check_cuda(gpu.cuMemcpyHtoD((void *)to, from, bytes), "copy to the GPU", error);
+}
+
 bool upload_inputs(const workload *work, ft_error *error) {
-  for (ft_tensor_id id = FT_Q; id <= FT_V; id++) {
-    void *to = ft_tensor_of(&work->problem, id)->data;
-    if (to && !ft_check_cuda(gpu.cuMemcpyHtoD(to, work->host[id], work->elements[id] * sizeof(uint16_t)),
-                             "copy to the GPU", error))
+  const flasht_problem *problem = &work->problem;
+  for (ft_tensor_id id = FT_Q; id <= FT_V; id++)
+    if (!upload(ft_tensor_of(problem, id)->data, work->host[id], work->elements[id] * sizeof(uint16_t), error))
       return false;
-  }
-  return true;
+  return upload(problem->alibi_slopes, work->alibi_slopes, work->slope_count * sizeof(float), error) &&
+         upload(problem->sinks, work->sinks, (size_t)problem->heads * sizeof(float), error);
 }
 
 bool run_workload(workload *work, ft_error *error) {

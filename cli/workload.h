@@ -8,11 +8,15 @@ typedef struct {
   flasht_problem problem;  // resolved, and pointing at device memory
   uint16_t *host[FT_TENSOR_COUNT];
   size_t elements[FT_TENSOR_COUNT];  // gaps between rows included
-  float *lse;
+  float *lse, *alibi_slopes, *sinks;
+  size_t slope_count;
   size_t rows;
   void *workspace;
   size_t workspace_bytes;
 } workload;
+
+// Point a shape's alibi_slopes or sinks at this, and the workload makes up usual ones.
+extern const float ANY_VALUES;
 
 // Allocates for the sizes and strides of `shape`. Inputs are standard normal, and any gaps hold NaN.
 // Call free_workload whether or not this succeeds.

@@ -31,11 +31,19 @@ typedef struct {
   int32_t q_length;
   int32_t kv_length;
   int32_t diagonal;  // a causal mask keeps key <= row + diagonal
-  float scale;  // as the caller gave it
+  float scale;  // on the scores that reach the softmax
   float scale_log2;  // |scale| x log2(e), never 0 or infinite
+  int32_t position;  // row + position is a row's own place among the keys
+  int32_t lower_diagonal;  // a window keeps key >= row + lower_diagonal
+  int32_t chunk;
+  float softcap_gain;  // on a score, before tanh
+  float alibi_gain;  // on a score, before the bias
+  uint64_t alibi_slopes;  // float [batch, heads]
+  int64_t alibi_batch_stride;  // in floats
+  uint64_t sinks;  // float [heads]
 } ft_params;
 
-enum { FT_PARAMS_BYTES = 688 };
+enum { FT_PARAMS_BYTES = 736 };
 
 _Static_assert(offsetof(ft_params, q_map) == 0, "kernels read q_map here");
 _Static_assert(offsetof(ft_params, k_map) == 128, "kernels read k_map here");
@@ -55,5 +63,13 @@ _Static_assert(offsetof(ft_params, kv_length) == 672, "kernels read kv_length he
 _Static_assert(offsetof(ft_params, diagonal) == 676, "kernels read diagonal here");
 _Static_assert(offsetof(ft_params, scale) == 680, "kernels read scale here");
 _Static_assert(offsetof(ft_params, scale_log2) == 684, "kernels read scale_log2 here");
+_Static_assert(offsetof(ft_params, position) == 688, "kernels read position here");
+_Static_assert(offsetof(ft_params, lower_diagonal) == 692, "kernels read lower_diagonal here");
+_Static_assert(offsetof(ft_params, chunk) == 696, "kernels read chunk here");
+_Static_assert(offsetof(ft_params, softcap_gain) == 700, "kernels read softcap_gain here");
+_Static_assert(offsetof(ft_params, alibi_gain) == 704, "kernels read alibi_gain here");
+_Static_assert(offsetof(ft_params, alibi_slopes) == 712, "kernels read alibi_slopes here");
+_Static_assert(offsetof(ft_params, alibi_batch_stride) == 720, "kernels read alibi_batch_stride here");
+_Static_assert(offsetof(ft_params, sinks) == 728, "kernels read sinks here");
 
 #endif

@@ -1,4 +1,4 @@
-// FlashT attention, forward: bf16, head dimension 128, value dimension 128, no mask.
+// FlashT attention, forward: bf16, head dimension 128, value dimension 128.
 // Generated; edit the templates instead. Compile as C++17 for sm_80.
 // family=ampere block_m=128 block_n=48 warp_rows=32 ctas=2 stages=2
 // q_registers=0 max=surrogate row_sum=tf32 exp2_poly=0 tensor_share=2 split=horizontal
@@ -31,8 +31,16 @@ struct Params {
   int q_length;
   int kv_length;
   int diagonal;  // a causal mask keeps key <= row + diagonal
-  float scale;  // as the caller gave it
+  float scale;  // on the scores that reach the softmax
   float scale_log2;  // |scale| x log2(e), never 0 or infinite
+  int position;  // row + position is a row's own place among the keys
+  int lower_diagonal;  // a window keeps key >= row + lower_diagonal
+  int chunk;
+  float softcap_gain;  // on a score, before tanh
+  float alibi_gain;  // on a score, before the bias
+  u64 alibi_slopes;  // float [batch, heads]
+  i64 alibi_batch_stride;  // in floats
+  u64 sinks;  // float [heads]
 };
 
 // ==== PTX layer ====
@@ -229,32 +237,42 @@ DEVICE Block block_at(const Params &params, u32 index) {
   return {int(head / params.heads), int(head % params.heads), int(index % blocks_per_head(params) * BLOCK_M)};
 }
 
-// ---- Mask: which keys a row sees ----
+// ---- Mask: which keys a row sees. Both ends of that range only ever move up with the row ----
 
 // One past the last key of `row`.
 DEVICE int key_limit(const Params &params, int row) {
-  return params.kv_length;
+  int limit = params.kv_length;
+  return limit;
 }
 
-// Tiles are visited from count - 1 down to 0. Those below `steady` need no mask, and every row
-// has met a key before it reaches them. The others are edge tiles.
-struct KeyTiles { int count, steady; };
+// Tiles are numbered from the first one that the row's block sees.
+DEVICE int first_key_of(const Params &params, int row, int tile) {
+  return tile * BLOCK_N;
+}
+
+// Tiles are visited from count - 1 down to 0. Those below `steady`, down to `last_steady`, need no mask, and every
+// row has met a key before it reaches them. The others are edge tiles.
+struct KeyTiles { int count, steady, last_steady; };
+
+DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
 
 DEVICE KeyTiles key_tiles(const Params &params, int row, int rows) {
-  if (row >= params.q_length) return {0, 0};
-  const u32 most_keys = key_limit(params, min(row + rows, params.q_length) - 1);
+  if (row >= params.q_length) return {};
+  const int last_row = min(row + rows, params.q_length) - 1;
+  const u32 most_keys = key_limit(params, last_row), hidden_keys = 0;
   const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, row) - 1, 0);
-  return {int((most_keys + BLOCK_N - 1) / BLOCK_N), int(steady_keys / BLOCK_N)};
+  return {tiles_holding(most_keys), int(steady_keys / BLOCK_N), tiles_holding(hidden_keys)};
 }
 
 // Readies an edge tile of the 16 rows from `row` on. The softmax takes the scale as positive.
 DEVICE void mask_scores(const Params &params, Scores &scores, int row, int tile) {
   if (params.scale < 0)
     UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] = -scores.at[i];
-  if (key_limit(params, row) >= (tile + 1) * BLOCK_N) return;
+  const int first_key = first_key_of(params, row, tile);
+  if (key_limit(params, row) >= first_key + BLOCK_N) return;
   int visible[2];
   UNROLL for (int half = 0; half < 2; half++)
-    visible[half] = key_limit(params, row + lane_row(half)) - tile * BLOCK_N - lane_column();
+    visible[half] = key_limit(params, row + lane_row(half)) - first_key - lane_column();
   UNROLL for (int i = 0; i < Scores::SIZE; i++)
     if (column_of(i) >= visible[half_of(i)]) scores.at[i] = -infinity();
 }
@@ -618,13 +636,25 @@ DEVICE void accumulate_output(Output (&output)[ROW_TILES], const Weights (&weigh
   }
 }
 
-// ---- Main loop: a CTA computes one block, and each warp WARP_ROWS of its rows ----
+// ---- Walk: takes a worker through its tiles from `tile` down, each with the step that it needs ----
 
 enum Step {
   UNSEEN,  // a tile that only other warps' rows see
   EDGE,    // a tile that may need the mask, or the exact softmax
   STEADY,
 };
+
+template <class Worker> DEVICE void walk_steady_tiles(const Params &params, Worker &worker, int &tile, int last) {
+  if (tile >= last) worker.begin_steady();
+  ROLLED for (; tile >= last; tile--) worker.template step<STEADY>(tile);
+}
+
+template <class Worker> DEVICE void walk_tiles(const Params &params, Worker &worker, int tile, KeyTiles tiles) {
+  ROLLED for (; tile >= tiles.steady; tile--) worker.template step<EDGE>(tile);
+  walk_steady_tiles(params, worker, tile, 0);
+}
+
+// ---- Main loop: a CTA computes one block, and each warp WARP_ROWS of its rows ----
 
 struct Warp {
   const Params &params;
@@ -643,7 +673,7 @@ struct Warp {
   }
 
   DEVICE Block rows_of(int row_tile) const { return {block.batch, block.head, row + 16 * row_tile}; }
-  DEVICE int keys_in(int tile) const { return params.kv_length - tile * BLOCK_N; }
+  DEVICE int keys_in(int tile) const { return params.kv_length - first_key_of(params, block.row, tile); }
 
   template <Step STEP> DEVICE void step(int tile) {
     await_tiles();
@@ -667,8 +697,10 @@ struct Warp {
     k.stage ^= 1, v.stage ^= 1;
   }
 
+  DEVICE void begin_steady() { UNROLL for (int r = 0; r < ROW_TILES; r++) softmax[r].begin_steady(params, output[r]); }
+
   DEVICE void load_first_tiles(int tile) {
-    const Block keys = {block.batch, kv_head_of(params, block.head), tile * BLOCK_N};
+    const Block keys = {block.batch, kv_head_of(params, block.head), first_key_of(params, block.row, tile)};
     QTile q;
     q.aim(params.q, block), k.aim(params.k, keys), v.aim(params.v, keys);
     q.load(params.q, 0, params.q_length - block.row);
@@ -681,13 +713,10 @@ struct Warp {
     int tile = key_tiles(params, block.row, BLOCK_M).count - 1;
     if (tile >= 0) load_first_tiles(tile);
 
-    const KeyTiles tiles = key_tiles(params, row, WARP_ROWS);
+    KeyTiles tiles = key_tiles(params, row, WARP_ROWS);
     ROLLED for (; tile >= tiles.count; tile--) step<UNSEEN>(tile);
-    const int steady = exactly ? 0 : tiles.steady;
-    ROLLED for (; tile >= steady; tile--) step<EDGE>(tile);
-    if (tile >= 0)
-      UNROLL for (int r = 0; r < ROW_TILES; r++) softmax[r].begin_steady(params, output[r]);
-    ROLLED for (; tile >= 0; tile--) step<STEADY>(tile);
+    if (exactly) tiles.steady = 0;
+    walk_tiles(params, *this, tile, tiles);
 
     bool trusted = true;
     UNROLL for (int r = 0; r < ROW_TILES; r++) trusted &= store_rows(params, rows_of(r), softmax[r], output[r]);

@@ -1,4 +1,4 @@
-// FlashT attention, forward: fp16, head dimension 72, value dimension 72, no mask.
+// FlashT attention, forward: fp16, head dimension 72, value dimension 72.
 // Generated; edit the templates instead. Compile as C++17 for sm_90a.
 // family=hopper block_m=256 block_n=64 stages=4 q_stages=1 q_registers=0
 // max=running row_sum=vector exp2_poly=0 turns=off deal=static l2_mib=16
@@ -30,8 +30,16 @@ struct Params {
   int q_length;
   int kv_length;
   int diagonal;  // a causal mask keeps key <= row + diagonal
-  float scale;  // as the caller gave it
+  float scale;  // on the scores that reach the softmax
   float scale_log2;  // |scale| x log2(e), never 0 or infinite
+  int position;  // row + position is a row's own place among the keys
+  int lower_diagonal;  // a window keeps key >= row + lower_diagonal
+  int chunk;
+  float softcap_gain;  // on a score, before tanh
+  float alibi_gain;  // on a score, before the bias
+  u64 alibi_slopes;  // float [batch, heads]
+  i64 alibi_batch_stride;  // in floats
+  u64 sinks;  // float [heads]
 };
 
 // ==== PTX layer ====
@@ -307,32 +315,42 @@ DEVICE Block block_at(const Params &params, u32 index) {
   return {int(head / params.heads), int(head % params.heads), int(index % blocks_per_head(params) * BLOCK_M)};
 }
 
-// ---- Mask: which keys a row sees ----
+// ---- Mask: which keys a row sees. Both ends of that range only ever move up with the row ----
 
 // One past the last key of `row`.
 DEVICE int key_limit(const Params &params, int row) {
-  return params.kv_length;
+  int limit = params.kv_length;
+  return limit;
 }
 
-// Tiles are visited from count - 1 down to 0. Those below `steady` need no mask, and every row
-// has met a key before it reaches them. The others are edge tiles.
-struct KeyTiles { int count, steady; };
+// Tiles are numbered from the first one that the row's block sees.
+DEVICE int first_key_of(const Params &params, int row, int tile) {
+  return tile * BLOCK_N;
+}
+
+// Tiles are visited from count - 1 down to 0. Those below `steady`, down to `last_steady`, need no mask, and every
+// row has met a key before it reaches them. The others are edge tiles.
+struct KeyTiles { int count, steady, last_steady; };
+
+DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
 
 DEVICE KeyTiles key_tiles(const Params &params, int row, int rows) {
-  if (row >= params.q_length) return {0, 0};
-  const u32 most_keys = key_limit(params, min(row + rows, params.q_length) - 1);
+  if (row >= params.q_length) return {};
+  const int last_row = min(row + rows, params.q_length) - 1;
+  const u32 most_keys = key_limit(params, last_row), hidden_keys = 0;
   const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, row) - 1, 0);
-  return {int((most_keys + BLOCK_N - 1) / BLOCK_N), int(steady_keys / BLOCK_N)};
+  return {tiles_holding(most_keys), int(steady_keys / BLOCK_N), tiles_holding(hidden_keys)};
 }
 
 // Readies an edge tile of the 16 rows from `row` on. The softmax takes the scale as positive.
 DEVICE void mask_scores(const Params &params, Scores &scores, int row, int tile) {
   if (params.scale < 0)
     UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] = -scores.at[i];
-  if (key_limit(params, row) >= (tile + 1) * BLOCK_N) return;
+  const int first_key = first_key_of(params, row, tile);
+  if (key_limit(params, row) >= first_key + BLOCK_N) return;
   int visible[2];
   UNROLL for (int half = 0; half < 2; half++)
-    visible[half] = key_limit(params, row + lane_row(half)) - tile * BLOCK_N - lane_column();
+    visible[half] = key_limit(params, row + lane_row(half)) - first_key - lane_column();
   UNROLL for (int i = 0; i < Scores::SIZE; i++)
     if (column_of(i) >= visible[half_of(i)]) scores.at[i] = -infinity();
 }
@@ -638,7 +656,7 @@ DEVICE void load_keys_and_values(const Params &params) {
     const int kv_head = kv_head_of(params, ticket.block.head);
     ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
       mbarrier_arrive_if(tile == min(tiles - 1, LEAD), ticket_wanted());
-      const Block keys = {ticket.block.batch, kv_head, tile * BLOCK_N};
+      const Block keys = {ticket.block.batch, kv_head, first_key_of(params, ticket.block.row, tile)};
       k.load(params.k_map, keys);
       if (owes_v) v.load(params.v_map, owed);
       owed = keys, owes_v = true;
@@ -690,6 +708,23 @@ DEVICE void issue_output(Output &output, const Weights &weights, const VRing &v,
         output.at + 0, weights.at + 4 * step, values.descriptor(step * STEP_BYTES), accumulate || step > 0);
 }
 
+// ---- Walk: takes a worker through its tiles from `tile` down, each with the step that it needs ----
+
+enum Step {
+  FIRST,   // a block's first tile, which overlaps the end of the block before
+  EDGE,    // a tile that may need the mask, or the exact softmax
+  STEADY,
+};
+
+template <class Worker> DEVICE void walk_steady_tiles(const Params &params, Worker &worker, int &tile, int last) {
+  ROLLED for (; tile >= last; tile--) worker.template step<STEADY>(tile);
+}
+
+template <class Worker> DEVICE void walk_tiles(const Params &params, Worker &worker, int tile, KeyTiles tiles) {
+  ROLLED for (; tile >= tiles.steady; tile--) worker.template step<EDGE>(tile);
+  walk_steady_tiles(params, worker, tile, 0);
+}
+
 // ---- Consumers: each warpgroup computes 64 rows of every block ----
 
 DEVICE void store_rows_without_keys(const Params &params, Block rows) {
@@ -698,14 +733,9 @@ DEVICE void store_rows_without_keys(const Params &params, Block rows) {
     global_store_if(rows.row + i / PIECES < params.q_length,
                     row_address(params.out, rows, i / PIECES) + i % PIECES * 16, {});
   if (params.lse)
-    UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, -infinity());
+    UNROLL for (int half = 0; half < 2; half++)
+      store_lse(params, rows, half, -infinity());
 }
-
-enum Step {
-  FIRST,   // a block's first tile, which overlaps the end of the block before
-  EDGE,    // a tile that may need the mask, or the exact softmax
-  STEADY,
-};
 
 struct Consumer {
   const Params &params;
@@ -714,6 +744,7 @@ struct Consumer {
   KRing k;
   VRing v;
   TicketRing unfinished;  // the oldest ticket not yet given back
+  int row;  // this warp's first, in the current block
   Query query;
   Softmax softmax;
   Weights weights;
@@ -754,7 +785,7 @@ struct Consumer {
   }
 
   // The scores and softmax of one tile, overlapped with P V for the tile before, if that is in flight.
-  template <Step STEP> DEVICE void step(int row, int tile, bool in_flight = true) {
+  template <Step STEP> DEVICE void step(int tile, bool in_flight = true) {
     if (STEP == FIRST) {
       q.await_full();
       k.await_full();
@@ -793,8 +824,8 @@ struct Consumer {
       tickets.await_full();
       const Ticket ticket = tickets.read();
       const int block_row = warp_uniform(ticket.block.row), order = warp_uniform(ticket.order);
-      const int row = block_row + warp_row;
-      const KeyTiles tiles = key_tiles(params, block_row + 64 * group, 64);
+      row = block_row + warp_row;
+      KeyTiles tiles = key_tiles(params, block_row + 64 * group, 64);
       const int unseen = key_tiles(params, block_row, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
 
       if (in_flight && (unseen > 0 || tiles.count == 0)) {
@@ -812,11 +843,8 @@ struct Consumer {
         continue;
       }
 
-      int tile = tiles.count - 1;
-      step<FIRST>(row, tile, in_flight);
-      const int steady = tiles.steady;
-      ROLLED for (tile--; tile >= steady; tile--) step<EDGE>(row, tile);
-      ROLLED for (; tile >= 0; tile--) step<STEADY>(row, tile);
+      step<FIRST>(tiles.count - 1, in_flight);
+      walk_tiles(params, *this, tiles.count - 2, tiles);
       in_flight = true;
     }
   }

@@ -16,14 +16,16 @@ static const char *const SHAPE_NAMES[FT_SHAPE_COUNT] = {"long", "short", "decode
 const char *ft_dtype_name(int dtype) { return DTYPE_SPELLINGS[dtype][0]; }
 
 ft_key_text ft_format_key(const ft_key *key) {
-  char value_dim[32] = "";
-  if (key->value_dim != key->head_dim) snprintf(value_dim, sizeof value_dim, " value_dim=%d", key->value_dim);
+  static const char *const FEATURES[FT_FEATURE_COUNT] = {" window=1", " chunk=1", " softcap=1", " alibi=1", " sinks=1"};
   static const char *const INSTRUMENTS[] = {"", " instrument=timed", " instrument=bare"};
-  const bool shaped = key->shape != FT_SHAPE_LONG;
-  ft_key_text result;
-  snprintf(result.text, sizeof result.text, "arch=sm_%d dtype=%s head_dim=%d%s%s%s%s%s", key->arch,
-           ft_dtype_name(key->dtype), key->head_dim, value_dim, key->causal ? " causal=1" : "", shaped ? " shape=" : "",
-           shaped ? SHAPE_NAMES[key->shape] : "", INSTRUMENTS[key->instrument]);
+  ft_key_text result;  // with room for every part at its longest
+  char *end = result.text;
+  end += sprintf(end, "arch=sm_%d dtype=%s head_dim=%d", key->arch, ft_dtype_name(key->dtype), key->head_dim);
+  if (key->value_dim != key->head_dim) end += sprintf(end, " value_dim=%d", key->value_dim);
+  if (key->causal) end = stpcpy(end, " causal=1");
+  for (int i = 0; i < FT_FEATURE_COUNT; i++) end = stpcpy(end, key->features[i] ? FEATURES[i] : "");
+  if (key->shape != FT_SHAPE_LONG) end = stpcpy(stpcpy(end, " shape="), SHAPE_NAMES[key->shape]);
+  stpcpy(end, INSTRUMENTS[key->instrument]);
   return result;
 }
 

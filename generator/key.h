@@ -12,6 +12,8 @@ typedef enum { FT_SHAPE_LONG, FT_SHAPE_SHORT, FT_SHAPE_DECODE, FT_SHAPE_COUNT } 
 // Variants that count their own cycles, for `flasht profile`. A bare one has no softmax in its steady loop.
 typedef enum { FT_UNTIMED, FT_TIMED, FT_TIMED_BARE } ft_instrument;
 
+typedef enum { FT_WINDOW, FT_CHUNK, FT_SOFTCAP, FT_ALIBI, FT_SINKS, FT_FEATURE_COUNT } ft_feature;
+
 // All ints, so that keys can be hashed and compared as bytes.
 typedef struct {
   int arch;  // 90 for sm_90
@@ -20,6 +22,7 @@ typedef struct {
   int causal;
   int shape;
   int instrument;
+  int features[FT_FEATURE_COUNT];
 } ft_key;
 
 typedef struct {

@@ -86,7 +86,14 @@ static bool check_tensors(const call *current, void *stream, ft_error *error) {
     if (!ft_is_empty(problem, id) &&
         !ft_check_residence(current->device, ft_tensor_names[id], ft_tensor_of(problem, id)->data, stream, error))
       return false;
-  return !problem->lse || ft_check_residence(current->device, "lse", problem->lse, stream, error);
+  const struct {
+    const char *name;
+    const float *data;
+  } optional[] = {{"lse", problem->lse}, {"alibi_slopes", problem->alibi_slopes}, {"sinks", problem->sinks}};
+  for (size_t i = 0; i < FT_COUNT(optional); i++)
+    if (optional[i].data && !ft_check_residence(current->device, optional[i].name, optional[i].data, stream, error))
+      return false;
+  return true;
 }
 
 flasht_status flasht_forward(const flasht_problem *problem, void *workspace, size_t workspace_bytes, void *stream) {

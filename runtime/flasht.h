@@ -59,7 +59,8 @@ typedef struct flasht_tensor {
   int64_t batch_stride, row_stride, head_stride;
 } flasht_tensor;
 
-/* out = softmax(scale q k^T, masked) v. A row that sees no key gives 0, and an LSE of minus infinity. */
+/* out = softmax(scale q k^T, masked) v. A row that sees no key gives 0, and an LSE of minus infinity
+ * (or its sink). */
 typedef struct flasht_problem {
   size_t size;    /* set by flasht_problem_init */
   int32_t dtype;  /* enum flasht_dtype: of q, k, v and out */
@@ -68,7 +69,7 @@ typedef struct flasht_problem {
   int64_t batch;
   int64_t heads;
   int64_t kv_heads;  /* divides heads; default: heads */
-  int64_t q_length;  /* each length is at most 2^30, and may be 0 */
+  int64_t q_length;  /* each length is at most 10^9, and may be 0 */
   int64_t kv_length; /* default: q_length */
   int64_t head_dim;  /* of q and k: a multiple of 8, up to 256 */
   int64_t value_dim; /* of v and out, likewise; default: head_dim */
@@ -80,6 +81,14 @@ typedef struct flasht_problem {
 
   int64_t device;       /* default: the GPU that holds q, or else the current one, or else GPU 0 */
   const char *schedule; /* optional overrides, such as "block_size=128x64 max=lazy" */
+
+  /* Row i's position is p = i + kv_length - q_length, or i under FLASHT_CAUSAL_TOP_LEFT. Masks combine. */
+  int64_t window_left, window_right; /* keep p - left <= j <= p + right; a negative side is unbounded (default) */
+  int64_t chunk;                     /* keep j / chunk == p / chunk; default 0: off */
+  double softcap;                    /* a scaled score s becomes softcap tanh(s / softcap); default 0: off */
+  const float *alibi_slopes;         /* optional, on the device: slope |p - j| is then subtracted; one for each head */
+  int64_t alibi_batch_stride;        /* in floats; default 0: the batch shares the slopes */
+  const float *sinks;                /* optional, on the device: a logit for each head, added to the denominator */
 } flasht_problem;
 
 /* Its strings last as long as the process. */
@@ -97,11 +106,12 @@ FLASHT_API void flasht_problem_init_sized(flasht_problem *problem, size_t size);
 /* Sets every field to its default. Always start with this. */
 static inline void flasht_problem_init(flasht_problem *problem) { flasht_problem_init_sized(problem, sizeof *problem); }
 
-/* Says whether flasht_forward could run the problem, without compiling anything. Pointers may be NULL. */
+/* Says whether flasht_forward could run the problem, without compiling anything. The tensors' pointers may be
+ * NULL; alibi_slopes and sinks count as wanted if they are not NULL, and are not read. */
 FLASHT_API flasht_status flasht_supported(const flasht_problem *problem);
 
 /* Finds or compiles the problem's kernel, and loads it. This is the slow part of a first call: do it ahead of graph
- * capture or a deadline. Pointers in the problem may be NULL, and so may `info`. */
+ * capture or a deadline. Pointers are treated as in flasht_supported, and `info` may be NULL. */
 FLASHT_API flasht_status flasht_prepare(const flasht_problem *problem, flasht_kernel_info *info);
 
 /* Queues the problem on `stream` (a cudaStream_t or CUstream; NULL is the default stream), which may be capturing.

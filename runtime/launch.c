@@ -16,24 +16,53 @@ static ft_tensor_view view_of(const flasht_tensor *tensor) {
                           ELEMENT_BYTES * tensor->row_stride, ELEMENT_BYTES * tensor->head_stride};
 }
 
-static ft_params params_of(const flasht_problem *problem, void *workspace) {
+static int64_t at_most(int64_t value, int64_t limit) { return value < limit ? value : limit; }
+
+// A bound that lies past every key is pulled in, to fit an int.
+static void set_mask(const flasht_problem *problem, ft_params *params) {
+  const int64_t position = problem->causal == FLASHT_CAUSAL_TOP_LEFT ? 0 : problem->kv_length - problem->q_length;
+  const int64_t right = problem->causal || problem->window_right < 0 ? 0 : problem->window_right;
+  const int64_t left = problem->window_left < 0 ? 0 : problem->window_left;
+  params->position = (int32_t)position;
+  params->diagonal = (int32_t)(position + at_most(right, problem->kv_length - position));
+  params->lower_diagonal = (int32_t)(position - at_most(left, problem->q_length + position));
+  params->chunk = (int32_t)problem->chunk;
+}
+
+// Each modifier applies the scale that reaches it, and hands another on.
+static void set_scales(const flasht_problem *problem, ft_params *params) {
+  double scale = problem->scale;
+  if (problem->softcap > 0) {
+    params->softcap_gain = (float)fmax(fmin(scale / problem->softcap, FLT_MAX), -FLT_MAX);
+    scale = problem->softcap;
+  }
+  if (problem->alibi_slopes) {
+    params->alibi_gain = (float)scale;
+    scale = 1;
+  }
+  params->scale = (float)scale;
   // Kernels multiply masked scores (minus infinity) by this, so it must not be 0.
-  const double scale_log2 = fmin(fmax(fabs(problem->scale) * M_LOG2E, FLT_TRUE_MIN), FLT_MAX);
-  const bool bottom_right = problem->causal == FLASHT_CAUSAL_BOTTOM_RIGHT;
-  return (ft_params){.q = view_of(&problem->q),
-                     .k = view_of(&problem->k),
-                     .v = view_of(&problem->v),
-                     .out = view_of(&problem->out),
-                     .lse = (uintptr_t)problem->lse,
-                     .workspace = (uintptr_t)workspace,
-                     .batch = (int32_t)problem->batch,
-                     .heads = (int32_t)problem->heads,
-                     .kv_heads = (int32_t)problem->kv_heads,
-                     .q_length = (int32_t)problem->q_length,
-                     .kv_length = (int32_t)problem->kv_length,
-                     .diagonal = bottom_right ? (int32_t)(problem->kv_length - problem->q_length) : 0,
-                     .scale = (float)problem->scale,
-                     .scale_log2 = (float)scale_log2};
+  params->scale_log2 = (float)fmin(fmax(fabs(scale) * M_LOG2E, FLT_TRUE_MIN), FLT_MAX);
+}
+
+static ft_params params_of(const flasht_problem *problem, void *workspace) {
+  ft_params params = {.q = view_of(&problem->q),
+                      .k = view_of(&problem->k),
+                      .v = view_of(&problem->v),
+                      .out = view_of(&problem->out),
+                      .lse = (uintptr_t)problem->lse,
+                      .workspace = (uintptr_t)workspace,
+                      .batch = (int32_t)problem->batch,
+                      .heads = (int32_t)problem->heads,
+                      .kv_heads = (int32_t)problem->kv_heads,
+                      .q_length = (int32_t)problem->q_length,
+                      .kv_length = (int32_t)problem->kv_length,
+                      .alibi_slopes = (uintptr_t)problem->alibi_slopes,
+                      .alibi_batch_stride = problem->alibi_batch_stride,
+                      .sinks = (uintptr_t)problem->sinks};
+  set_mask(problem, &params);
+  set_scales(problem, &params);
+  return params;
 }
 
 static bool encode_map(const flasht_problem *problem, ft_tensor_id id, ft_box box, ft_tensor_map *map,

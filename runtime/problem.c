@@ -9,7 +9,7 @@ enum {
   ELEMENT_BYTES = 2,
   ALIGNMENT = 16,
   MAX_HEAD_DIM = 256,
-  MAX_SIZE = 1 << 30,
+  MAX_SIZE = 1000000000,  // kernels add two sizes in an int
   SMALLEST_BLOCK = 16,
   DECODE_ROWS = 64,
   SHORT_KEYS = 4096,
@@ -31,7 +31,9 @@ void flasht_problem_init_sized(flasht_problem *problem, size_t size) {
                                    .k = dense,
                                    .v = dense,
                                    .out = dense,
-                                   .device = FLASHT_AUTO};
+                                   .device = FLASHT_AUTO,
+                                   .window_left = -1,
+                                   .window_right = -1};
   if (!problem) return;
   memset(problem, 0, size);
   memcpy(problem, &defaults, size < sizeof defaults ? size : sizeof defaults);
@@ -115,6 +117,20 @@ static bool resolve_options(flasht_problem *problem, ft_error *error) {
          FT_FAIL(error, FT_INVALID, "scale is %g: it must be finite as a float", problem->scale);
 }
 
+static bool check_floats(const char *name, const float *pointer, ft_error *error) {
+  return (uintptr_t)pointer % sizeof(float) == 0 ||
+         FT_FAIL(error, FT_INVALID, "%s (%p) is not aligned to 4 bytes", name, (const void *)pointer);
+}
+
+static bool check_modifiers(const flasht_problem *problem, ft_error *error) {
+  if (!(problem->softcap >= 0 && problem->softcap <= FLT_MAX))
+    return FT_FAIL(error, FT_INVALID, "softcap is %g: it must be positive and finite as a float, or 0 for none",
+                   problem->softcap);
+  return check_size("chunk", problem->chunk, error) &&
+         check_size("alibi_batch_stride", problem->alibi_batch_stride, error) &&
+         check_floats("alibi_slopes", problem->alibi_slopes, error) && check_floats("sinks", problem->sinks, error);
+}
+
 typedef struct {
   const char *name;
   int64_t size, *stride;
@@ -168,8 +184,7 @@ bool ft_resolve_problem(const flasht_problem *given, flasht_problem *problem, ft
     return false;
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
     if (!resolve_tensor(problem, id, error)) return false;
-  return (uintptr_t)problem->lse % sizeof(float) == 0 ||
-         FT_FAIL(error, FT_INVALID, "lse (%p) is not aligned to 4 bytes", (void *)problem->lse);
+  return check_floats("lse", problem->lse, error) && check_modifiers(problem, error);
 }
 
 bool ft_require_pointers(const flasht_problem *problem, ft_error *error) {
@@ -189,6 +204,11 @@ ft_key ft_key_of(const flasht_problem *problem, int arch) {
                   .dtype = problem->dtype == FLASHT_FP16 ? FT_FP16 : FT_BF16,
                   .head_dim = (int)problem->head_dim,
                   .value_dim = (int)problem->value_dim,
-                  .causal = problem->causal != FLASHT_CAUSAL_NONE,
+                  .causal = problem->causal != FLASHT_CAUSAL_NONE || problem->window_right >= 0,
+                  .features = {[FT_WINDOW] = problem->window_left >= 0,
+                               [FT_CHUNK] = problem->chunk > 0,
+                               [FT_SOFTCAP] = problem->softcap > 0,
+                               [FT_ALIBI] = problem->alibi_slopes != NULL,
+                               [FT_SINKS] = problem->sinks != NULL},
                   .shape = (int)shape_of(problem)};
 }

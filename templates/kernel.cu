@@ -1,6 +1,5 @@
 @local body = include(plan.family.template)
-@local mask = key.causal and "causal" or "no mask"
-// FlashT attention, forward: ${key.dtype}, head dimension ${key.head_dim}, value dimension ${key.value_dim}, ${mask}.
+// FlashT attention, forward: ${key.dtype}, head dimension ${key.head_dim}, value dimension ${key.value_dim}${features}.
 // Generated; edit the templates instead. Compile as C++17 for ${plan.chip.target}.
 // ${(schedule_text:gsub(("%S+ "):rep(6), "%0\n// "):gsub(" \n", "\n"))}
 

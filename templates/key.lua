@@ -9,10 +9,16 @@ local keys = {}
 ---@field head_dim integer
 ---@field value_dim integer
 ---@field causal boolean
+---@field window boolean a bound on the left; one on the right is a causal mask with another diagonal
+---@field chunk boolean
+---@field softcap boolean
+---@field alibi boolean
+---@field sinks boolean
 ---@field shape "decode"|"short"|"long" a preference only: every kernel is right at every length
 ---@field instrument "timed"|"bare"|nil counts cycles; "bare" also leaves out the steady softmax, and so is wrong
 
 local MAX_HEAD_DIM = 256
+local FEATURES = { "causal", "window", "chunk", "softcap", "alibi", "sinks" }
 
 ---@param text string
 ---@return {name: string, value: string}[]
@@ -42,22 +48,36 @@ function keys.parse(text)
   for _, pair in ipairs(keys.split(text)) do
     given[pair.name] = pair.value
   end
-  return {
+  local key = {
     arch = given.arch,
     dtype = given.dtype,
     head_dim = dimension("head dimension", given.head_dim),
     value_dim = dimension("value dimension", given.value_dim or given.head_dim),
-    causal = given.causal == "1",
     shape = given.shape or "long",
     instrument = given.instrument,
   }
+  for _, feature in ipairs(FEATURES) do
+    key[feature] = given[feature] == "1"
+  end
+  return key
+end
+
+---@param key Key
+---@param separator string put before each
+---@return string
+function keys.features(key, separator)
+  local text = ""
+  for _, feature in ipairs(FEATURES) do
+    text = key[feature] and text .. separator .. feature or text
+  end
+  return text
 end
 
 ---@param key Key
 ---@return string name for the kernel's symbol; shape classes with one schedule share it, and so one cubin
 function keys.symbol(key)
   local value = key.value_dim ~= key.head_dim and "_v" .. key.value_dim or ""
-  return ("flasht_forward_%s_d%d%s%s"):format(key.dtype, key.head_dim, value, key.causal and "_causal" or "")
+  return ("flasht_forward_%s_d%d%s%s"):format(key.dtype, key.head_dim, value, keys.features(key, "_"))
 end
 
 return keys

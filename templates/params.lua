@@ -13,6 +13,7 @@ local TYPES = {
   map = { bytes = 128, align = 128, c = "ft_tensor_map", cuda = "TensorMap" },
   tensor = { bytes = 32, align = 8, c = "ft_tensor_view", cuda = "Tensor" },
   address = { bytes = 8, align = 8, c = "uint64_t", cuda = "u64" },
+  long = { bytes = 8, align = 8, c = "int64_t", cuda = "i64" },
   int = { bytes = 4, align = 4, c = "int32_t", cuda = "int" },
   float = { bytes = 4, align = 4, c = "float", cuda = "float" },
 }
@@ -34,8 +35,16 @@ local DECLARED = {
   { "q_length", "int" },
   { "kv_length", "int" },
   { "diagonal", "int", "a causal mask keeps key <= row + diagonal" },
-  { "scale", "float", "as the caller gave it" },
+  { "scale", "float", "on the scores that reach the softmax" },
   { "scale_log2", "float", "|scale| x log2(e), never 0 or infinite" },
+  { "position", "int", "row + position is a row's own place among the keys" },
+  { "lower_diagonal", "int", "a window keeps key >= row + lower_diagonal" },
+  { "chunk", "int" },
+  { "softcap_gain", "float", "on a score, before tanh" },
+  { "alibi_gain", "float", "on a score, before the bias" },
+  { "alibi_slopes", "address", "float [batch, heads]" },
+  { "alibi_batch_stride", "long", "in floats" },
+  { "sinks", "address", "float [heads]" },
 }
 
 ---@class Param

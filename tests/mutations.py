@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[1]
 SUITES = (
     ("cases", "family=hopper"),
     ("cases", "family=ampere"),
+    ("features", ""),
     ("softmax", ""),
     ("tensorized", ""),
     ("properties", ""),
@@ -26,6 +27,9 @@ MUTATIONS = {
         "key_limit(params, row) - 1, 0)",
         "key_limit(params, row) + 15, 0)",
     ),
+    "window-off-by-one": ("common/mask.cu", "< hidden[half_of(i)]", "<= hidden[half_of(i)]"),
+    "window-edge-taken-as-steady": ("common/walk.cu", "tiles.last_steady", "0"),
+    "alibi-ignores-the-lower-row": ("common/modifiers.cu", "8 * half_of(i)", "0"),
     "scale-sign-ignored": ("common/mask.cu", "= -scores.at[i]", "= scores.at[i]"),
     "wrong-swizzle": ("common/fragments.cu", "piece ^ row % 8", "piece ^ row % 4"),
     "wrong-gqa-head": ("common/blocks.cu", "head / ((u32)params.heads / params.kv_heads)", "head % params.kv_heads"),

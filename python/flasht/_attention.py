@@ -1,5 +1,6 @@
 """Attention on PyTorch tensors."""
 
+import operator
 import os
 from collections.abc import Mapping
 from typing import Any, Literal, NoReturn, overload
@@ -60,6 +61,33 @@ def _schedule_text(schedule: Schedule) -> bytes | None:
     return schedule.encode() if schedule else None
 
 
+def _set_window(problem: _library.Problem, window: tuple[int, int], chunk: int) -> None:
+    if not isinstance(window, tuple | list) or len(window) != 2:
+        raise InvalidError(f"window is {window!r}: it must be (left, right), with -1 for an unbounded side")
+    # ctypes would wrap a larger integer round silently.
+    sizes = (max(-1, min(operator.index(size), 2**62)) for size in (*window, chunk))
+    problem.window_left, problem.window_right, problem.chunk = sizes
+
+
+def _per_head(name: str, values: torch.Tensor | None, q: torch.Tensor, per_batch: bool) -> torch.Tensor | None:
+    """As dense float32."""
+    if values is None:
+        return None
+    if not isinstance(values, torch.Tensor):
+        raise TypeError(f"{name} is a {type(values).__name__}, not a torch.Tensor")
+    shapes = [(q.shape[2],), (q.shape[0], q.shape[2])] if per_batch else [(q.shape[2],)]
+    if values.shape not in shapes or values.device != q.device:
+        raise InvalidError(
+            f"{name} is {tuple(values.shape)} on {values.device}: "
+            f"it must be {' or '.join(map(str, shapes))} on {q.device}"
+        )
+    return values.float().contiguous()
+
+
+def _address(tensor: torch.Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
 def _locate(tensor: torch.Tensor) -> tuple[int, int]:
     """The GPU that holds a tensor, and PyTorch's current stream there."""
     if tensor.is_cuda:
@@ -83,12 +111,20 @@ def _view(tensor: torch.Tensor) -> _library.Tensor:
 
 
 def _forward(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, problem: _library.Problem, return_lse: bool
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    slopes: torch.Tensor | None,
+    sinks: torch.Tensor | None,
+    problem: _library.Problem,
+    return_lse: bool,
 ) -> tuple[torch.Tensor, torch.Tensor | None]:
     problem.device, stream = _locate(q)
     problem.dtype = _DTYPES[q.dtype]
     problem.batch, problem.q_length, problem.heads, problem.head_dim = q.shape
     _, problem.kv_length, problem.kv_heads, problem.value_dim = v.shape
+    problem.alibi_slopes, problem.sinks = _address(slopes), _address(sinks)
+    problem.alibi_batch_stride = problem.heads if slopes is not None and slopes.dim() == 2 else 0
     workspace_bytes = _library.prepare(problem).workspace_bytes
 
     q, k, v = _readable(q), _readable(k), _readable(v)
@@ -96,8 +132,8 @@ def _forward(
     lse = q.new_empty((q.shape[0], q.shape[2], q.shape[1]), dtype=torch.float32) if return_lse else None
     workspace = q.new_empty(workspace_bytes, dtype=torch.uint8) if workspace_bytes else None
     problem.q, problem.k, problem.v, problem.out = _view(q), _view(k), _view(v), _view(out)
-    problem.lse = None if lse is None else lse.data_ptr()
-    _library.forward(problem, 0 if workspace is None else workspace.data_ptr(), workspace_bytes, stream)
+    problem.lse = _address(lse)
+    _library.forward(problem, _address(workspace), workspace_bytes, stream)
     return out, lse
 
 
@@ -122,6 +158,11 @@ def attention(
     scale: float | None = ...,
     return_lse: Literal[False] = ...,
     *,
+    window: tuple[int, int] = ...,
+    chunk: int = ...,
+    softcap: float = ...,
+    alibi_slopes: torch.Tensor | None = ...,
+    sinks: torch.Tensor | None = ...,
     schedule: Schedule = ...,
 ) -> torch.Tensor: ...
 
@@ -135,6 +176,11 @@ def attention(
     scale: float | None = ...,
     *,
     return_lse: Literal[True],
+    window: tuple[int, int] = ...,
+    chunk: int = ...,
+    softcap: float = ...,
+    alibi_slopes: torch.Tensor | None = ...,
+    sinks: torch.Tensor | None = ...,
     schedule: Schedule = ...,
 ) -> tuple[torch.Tensor, torch.Tensor]: ...
 
@@ -147,6 +193,11 @@ def attention(
     scale: float | None = None,
     return_lse: bool = False,
     *,
+    window: tuple[int, int] = (-1, -1),
+    chunk: int = 0,
+    softcap: float = 0.0,
+    alibi_slopes: torch.Tensor | None = None,
+    sinks: torch.Tensor | None = None,
     schedule: Schedule = None,
 ) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]:
     """softmax(scale q k^T) v, on the current stream.
@@ -158,6 +209,11 @@ def attention(
         causal: True aligns the mask bottom right, as FlashAttention does; "top_left" is PyTorch's is_causal.
         scale: any finite number; dim ** -0.5 by default.
         return_lse: also return each row's log-sum-exp, float32 [batch, heads, q_length].
+        window: how many keys to keep (left, right) of a row's own position; a negative side is unbounded.
+        chunk: if not 0, a row sees only the chunk of that many keys that holds its own position.
+        softcap: if not 0, each scaled score s becomes softcap * tanh(s / softcap).
+        alibi_slopes: [heads] or [batch, heads]; slope * distance is subtracted from each score.
+        sinks: [heads] logits that join the softmax's denominator and have no value.
         schedule: overrides, such as {"block_size": "128x64", "max": "lazy"}, or the same as name=value text.
 
     Returns:
@@ -169,7 +225,10 @@ def attention(
     problem.schedule = _schedule_text(schedule)
     if scale is not None:
         problem.scale = float(scale)
-    tracked = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
+    _set_window(problem, window, chunk)
+    problem.softcap = float(softcap)
+    inputs = (q, k, v, _per_head("alibi_slopes", alibi_slopes, q, True), _per_head("sinks", sinks, q, False))
+    tracked = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs)
     run: Any = _ForwardOnly.apply if tracked else _forward
-    out, lse = run(q, k, v, problem, return_lse)
+    out, lse = run(*inputs, problem, return_lse)
     return (out, lse) if return_lse else out

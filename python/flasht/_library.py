@@ -48,6 +48,13 @@ class Problem(ctypes.Structure):
         ("lse", c_void_p),
         ("device", c_int64),
         ("schedule", c_char_p),
+        ("window_left", c_int64),
+        ("window_right", c_int64),
+        ("chunk", c_int64),
+        ("softcap", c_double),
+        ("alibi_slopes", c_void_p),
+        ("alibi_batch_stride", c_int64),
+        ("sinks", c_void_p),
     )
 
 

@@ -1,5 +1,6 @@
 -- The Ampere family (mma.sync, ldmatrix and cp.async): its schedule fields, and which schedules it prefers.
 local common = require("common.fields")
+local default_max = require("common.layout").default_max
 local schedules = require("schedule")
 
 ---@type Field[]
@@ -45,7 +46,7 @@ local function candidates(key, overrides, chip)
       block_n = tiling[2],
       warp_rows = overrides.split == "vertical" and 32 or tiling[3],
       ctas = tiling[4],
-      max = "frozen",
+      max = default_max(key),
       row_sum = "tensor",
       exp2_poly = 0,
       tensor_share = 0,

@@ -1,17 +1,10 @@
-@local parts = { "common/fragments", "common/blocks", "common/mask", "common/softmax",
-@                "ampere/tiles", "ampere/writer", "common/epilogue", "ampere/products" }
-@if key.instrument then table.insert(parts, "common/stopwatch") end
-@for _, part in ipairs(parts) do
+@local modified = key.softcap or key.alibi
+@for _, part in ipairs({ "common/fragments", "common/blocks", "common/mask", "common/softmax", "ampere/tiles",
+@                        "ampere/writer", "common/epilogue", "ampere/products", "common/walk" }) do
 ${include(part .. ".cu")}
 
 @end
 // ---- Main loop: a CTA computes one block, and each warp WARP_ROWS of its rows ----
-
-enum Step {
-  UNSEEN,  // a tile that only other warps' rows see
-  EDGE,    // a tile that may need the mask, or the exact softmax
-  STEADY,
-};
 
 struct Warp {
   const Params &params;
@@ -20,11 +13,17 @@ struct Warp {
   Query query;
   KTile k;
   VTile v;
+@if modified then
+  Modifiers modifiers;
+@end
   Softmax softmax[ROW_TILES];
   Output output[ROW_TILES] = {};
 
   DEVICE Warp(const Params &params, Block block, int warp_row)
       : params(params), block(block), row(block.row + warp_row), query{warp_row} {
+@if modified then
+    modifiers.begin_block(params, block);
+@end
 @if schedule.tensor_share > 0 then
 @  for index = 1, layout.row_tiles do
     softmax[${index - 1}].eighths = ${layout.tensor_eighths[index]};
@@ -33,7 +32,7 @@ struct Warp {
   }
 
   DEVICE Block rows_of(int row_tile) const { return {block.batch, block.head, row + 16 * row_tile}; }
-  DEVICE int keys_in(int tile) const { return params.kv_length - tile * BLOCK_N; }
+  DEVICE int keys_in(int tile) const { return params.kv_length - first_key_of(params, block.row, tile); }
 
   template <Step STEP> DEVICE void step(int tile) {
     await_tiles();
@@ -54,6 +53,9 @@ struct Warp {
       Decay decay[ROW_TILES];
       Weights weights[ROW_TILES];
       UNROLL for (int r = 0; r < ROW_TILES; r++) {
+@if modified then
+        modifiers.apply(params, scores[r], row + 16 * r, tile);
+@end
         if (STEP == EDGE) mask_scores(params, scores[r], row + 16 * r, tile);
         decay[r] = STEP == EDGE ? softmax[r].exact_step<false>(params, scores[r])
                                 : softmax[r].steady_step(params, scores[r]);
@@ -67,8 +69,12 @@ struct Warp {
 @end
   }
 
+@if schedule.max == "surrogate" then
+  DEVICE void begin_steady() { UNROLL for (int r = 0; r < ROW_TILES; r++) softmax[r].begin_steady(params, output[r]); }
+
+@end
   DEVICE void load_first_tiles(int tile) {
-    const Block keys = {block.batch, kv_head_of(params, block.head), tile * BLOCK_N};
+    const Block keys = {block.batch, kv_head_of(params, block.head), first_key_of(params, block.row, tile)};
     QTile q;
     q.aim(params.q, block), k.aim(params.k, keys), v.aim(params.v, keys);
     q.load(params.q, 0, params.q_length - block.row);
@@ -91,21 +97,12 @@ struct Warp {
     int tile = key_tiles(params, block.row, BLOCK_M).count - 1;
     if (tile >= 0) load_first_tiles(tile);
 
-    const KeyTiles tiles = key_tiles(params, row, WARP_ROWS);
+    KeyTiles tiles = key_tiles(params, row, WARP_ROWS);
     ROLLED for (; tile >= tiles.count; tile--) step<UNSEEN>(tile);
-    const int steady = ${layout.may_fail and "exactly ? 0 : " or ""}tiles.steady;
-    ROLLED for (; tile >= steady; tile--) step<EDGE>(tile);
-@if schedule.max == "surrogate" then
-    if (tile >= 0)
-      UNROLL for (int r = 0; r < ROW_TILES; r++) softmax[r].begin_steady(params, output[r]);
+@if layout.may_fail then
+    if (exactly) tiles.steady = 0;
 @end
-@if key.instrument then
-    start_stopwatch(params, tile + 1);
-@end
-    ROLLED for (; tile >= 0; tile--) step<STEADY>(tile);
-@if key.instrument then
-    stop_stopwatch(params);
-@end
+    walk_tiles(params, *this, tile, tiles);
 
 @if layout.may_fail then
     bool trusted = true;

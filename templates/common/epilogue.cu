@@ -7,15 +7,33 @@ DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
   if (lane_column() == 0 && row < params.q_length) global_store_word(params.lse + 4 * index, float_to_bits(lse));
 }
 
+@if key.sinks then
+DEVICE float sink_of(const Params &params, Block rows) { return global_load_float(params.sinks + 4 * rows.head); }
+
+// A sink is one more logit, with no value. Adds it to a row's LSE, and returns the share that the keys keep.
+DEVICE float add_sink(float sink, float &lse) {
+  constexpr float LOG2_E = 1.44269504f;
+  const float top = fmaxf(lse, sink);
+  if (top == -infinity()) return 0.f;
+  const float keys = fast_exp2((lse - top) * LOG2_E), total = keys + fast_exp2((sink - top) * LOG2_E);
+  lse = top + fast_log2(total) / LOG2_E;
+  return keys * fast_reciprocal(total);
+}
+
+@end
 @if layout.may_fail then
 // Returns whether this lane's results can be trusted.
 @end
 @local result = layout.may_fail and "bool" or "void"
 DEVICE ${result} store_rows(const Params &params, Block rows, const Softmax &softmax, const Output &output) {
-  PerRow sum, inverse;
+  PerRow sum, inverse${key.sinks and ", lse" or ""};
   UNROLL for (int half = 0; half < 2; half++) {
     sum.at[half] = softmax.row_sum(output, half);
     inverse.at[half] = sum.at[half] == 0.f ? 0.f : fast_reciprocal(sum.at[half]);
+@if key.sinks then
+    lse.at[half] = softmax.log_sum_exp(params, sum.at[half], half);
+    inverse.at[half] *= add_sink(sink_of(params, rows), lse.at[half]);
+@end
   }
 
   const Writer writer = {params, rows};
@@ -41,7 +59,7 @@ DEVICE ${result} store_rows(const Params &params, Block rows, const Softmax &sof
 
   if (params.lse)
     UNROLL for (int half = 0; half < 2; half++)
-      store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
+      store_lse(params, rows, half, ${key.sinks and "lse.at[half]" or "softmax.log_sum_exp(params, sum.at[half], half)"});
 @if layout.may_fail then
   bool trusted = ${probe and "fabsf(probe) < infinity()" or "true"};
   UNROLL for (int half = 0; half < 2; half++)

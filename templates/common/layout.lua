@@ -38,6 +38,13 @@ function common.begin(key, schedule)
   }
 end
 
+---With no causal mask, ALiBi favours keys far from the first tile visited, so a frozen maximum would fail routinely.
+---@param key Key
+---@return string
+function common.default_max(key)
+  return key.alibi and not key.causal and "lazy" or "frozen"
+end
+
 ---The lines that open a launch record.
 ---@param key Key
 ---@param workspace_bytes integer

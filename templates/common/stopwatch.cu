@@ -1,5 +1,4 @@
-// ---- Stopwatch: adds up each warp's cycles and iterations in the steady loop, for `flasht profile` ----
-
+// Adds up each warp's cycles and iterations in the steady loop, for `flasht profile`.
 // The start is subtracted from the total at once, so that the loop has no extra register to carry.
 DEVICE void start_stopwatch(const Params &params, int iterations) {
   if (lane_index() != 0) return;

@@ -1,4 +1,5 @@
 @local frozen = schedule.max == "frozen"
+@local modified = key.softcap or key.alibi
 @local turns = layout.groups > 1 and schedule.turns or "off"
 // ---- Consumers: each warpgroup computes 64 rows of every block ----
 
@@ -8,14 +9,9 @@ DEVICE void store_rows_without_keys(const Params &params, Block rows) {
     global_store_if(rows.row + i / PIECES < params.q_length,
                     row_address(params.out, rows, i / PIECES) + i % PIECES * 16, {});
   if (params.lse)
-    UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, -infinity());
+    UNROLL for (int half = 0; half < 2; half++)
+      store_lse(params, rows, half, ${key.sinks and "sink_of(params, rows)" or "-infinity()"});
 }
-
-enum Step {
-  FIRST,   // a block's first tile, which overlaps the end of the block before
-  EDGE,    // a tile that may need the mask, or the exact softmax
-  STEADY,
-};
 
 struct Consumer {
   const Params &params;
@@ -24,7 +20,11 @@ struct Consumer {
   KRing k;
   VRing v;
   TicketRing unfinished;  // the oldest ticket not yet given back
+  int row;  // this warp's first, in the current block
   Query query;
+@if modified then
+  Modifiers modifiers;
+@end
   Softmax softmax;
   Weights weights;
   Output output;
@@ -78,7 +78,7 @@ struct Consumer {
   }
 
   // The scores and softmax of one tile, overlapped with P V for the tile before, if that is in flight.
-  template <Step STEP> DEVICE void step(int row, int tile, bool in_flight = true) {
+  template <Step STEP> DEVICE void step(int tile, bool in_flight = true) {
     if (STEP == FIRST) {
       q.await_full();
 @if layout.q_register_steps > 0 then
@@ -108,6 +108,9 @@ struct Consumer {
     if (${layout.q_register_steps == layout.q_steps and "STEP == FIRST" or "tile == 0"}) q.release();
 
     const Softmax finished = softmax;
+@if modified then
+    modifiers.apply(params, scores, row, tile);
+@end
     if (STEP != STEADY) mask_scores(params, scores, row, tile);
     const Decay decay = STEP == STEADY ? softmax.steady_step(params, scores)
                                        : softmax.exact_step<STEP == FIRST>(params, scores);
@@ -132,8 +135,8 @@ struct Consumer {
       tickets.await_full();
       const Ticket ticket = tickets.read();
       const int block_row = warp_uniform(ticket.block.row), order = warp_uniform(ticket.order);
-      const int row = block_row + warp_row;
-      const KeyTiles tiles = key_tiles(params, block_row + 64 * group, 64);
+      row = block_row + warp_row;
+      KeyTiles tiles = key_tiles(params, block_row + 64 * group, 64);
       const int unseen = key_tiles(params, block_row, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
 
 @if turns ~= "off" then
@@ -157,17 +160,14 @@ struct Consumer {
         continue;
       }
 
-      int tile = tiles.count - 1;
-      step<FIRST>(row, tile, in_flight);
-      const int steady = ${frozen and "order == COMPUTE_EXACTLY ? 0 : " or ""}tiles.steady;
-      ROLLED for (tile--; tile >= steady; tile--) step<EDGE>(row, tile);
-@if key.instrument then
-      start_stopwatch(params, tile + 1);
+@if modified then
+      modifiers.begin_block(params, ticket.block);
 @end
-      ROLLED for (; tile >= 0; tile--) step<STEADY>(row, tile);
-@if key.instrument then
-      stop_stopwatch(params);
+      step<FIRST>(tiles.count - 1, in_flight);
+@if frozen then
+      if (order == COMPUTE_EXACTLY) tiles.steady = 0;
 @end
+      walk_tiles(params, *this, tiles.count - 2, tiles);
       in_flight = true;
     }
   }

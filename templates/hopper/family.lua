@@ -1,5 +1,6 @@
 -- The Hopper family (TMA and wgmma): its schedule fields, and which schedules it prefers.
 local common = require("common.fields")
+local default_max = require("common.layout").default_max
 local schedules = require("schedule")
 
 ---@type Field[]
@@ -49,7 +50,7 @@ local function candidates(key, overrides)
       family = "hopper",
       block_m = block_m,
       block_n = block_n,
-      max = "frozen",
+      max = default_max(key),
       row_sum = "tensor",
       exp2_poly = 0,
       turns = crowded and "off" or "both",

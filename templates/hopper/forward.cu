@@ -1,7 +1,6 @@
-@local parts = { "common/fragments", "common/blocks", "common/mask", "common/softmax", "hopper/writer",
-@                "common/epilogue", "hopper/pipeline", "hopper/producers", "hopper/products", "hopper/consumer" }
-@if key.instrument then table.insert(parts, #parts, "common/stopwatch") end
-@for _, part in ipairs(parts) do
+@for _, part in ipairs({ "common/fragments", "common/blocks", "common/mask", "common/softmax", "hopper/writer",
+@                        "common/epilogue", "hopper/pipeline", "hopper/producers", "hopper/products", "common/walk",
+@                        "hopper/consumer" }) do
 ${include(part .. ".cu")}
 
 @end

@@ -72,7 +72,7 @@ DEVICE void load_keys_and_values(const Params &params) {
     const int kv_head = kv_head_of(params, ticket.block.head);
     ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
       mbarrier_arrive_if(tile == min(tiles - 1, LEAD), ticket_wanted());
-      const Block keys = {ticket.block.batch, kv_head, tile * BLOCK_N};
+      const Block keys = {ticket.block.batch, kv_head, first_key_of(params, ticket.block.row, tile)};
       k.load(params.k_map, keys);
       if (owes_v) v.load(params.v_map, owed);
       owed = keys, owes_v = true;

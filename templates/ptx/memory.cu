@@ -49,6 +49,12 @@ DEVICE Words global_load(u64 address) {
   return words;
 }
 
+DEVICE float global_load_float(u64 address) {
+  float value;
+  asm volatile("ld.global.f32 %0, [%1];" : "=f"(value) : "l"(address) : "memory");
+  return value;
+}
+
 DEVICE void global_store_word(u64 address, u32 word) {
   asm volatile("st.global.u32 [%0], %1;" ::"l"(address), "r"(word) : "memory");
 }

@@ -1,11 +1,12 @@
 DEVICE float bits_to_float(u32 bits) { return __uint_as_float(bits); }
 
 DEVICE u32 float_to_bits(float value) { return __float_as_uint(value); }
-@for _, unary in ipairs({ { "fast_exp2", "ex2" }, { "fast_log2", "lg2" }, { "fast_reciprocal", "rcp" } }) do
+@for _, unary in ipairs({ { "fast_exp2", "ex2.approx.ftz" }, { "fast_log2", "lg2.approx.ftz" },
+@                         { "fast_reciprocal", "rcp.approx.ftz" }, { "fast_tanh", "tanh.approx" } }) do
 
 DEVICE float ${unary[1]}(float x) {
   float y;
-  asm("${unary[2]}.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  asm("${unary[2]}.f32 %0, %1;" : "=f"(y) : "f"(x));
   return y;
 }
 @end

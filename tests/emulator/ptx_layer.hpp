@@ -29,6 +29,7 @@ inline float flush_subnormal(float x) { return fabsf(x) < 0x1p-126f ? x * 0.f : 
 inline float fast_exp2(float x) { return flush_subnormal(__builtin_exp2f(x)); }
 inline float fast_log2(float x) { return __builtin_log2f(flush_subnormal(x)); }
 inline float fast_reciprocal(float x) { return flush_subnormal(1 / flush_subnormal(x)); }
+inline float fast_tanh(float x) { return __builtin_tanhf(x); }
 inline float max_keeping_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float min_keeping_nan(float a, float b) { return a < b || a != a ? a : b; }
 
@@ -117,6 +118,7 @@ inline Words load_transposed_matrices(u32 address) {
 }
 inline void store_matrices(u32 address, Words words) { emu_store_matrices(address, words.at); }
 inline Words global_load(u64 address) { return *(Words *)emu_global(address, sizeof(Words)); }
+inline float global_load_float(u64 address) { return *(float *)emu_global(address, sizeof(float)); }
 inline void global_add_wide(u64 address, u64 amount) { *(u64 *)emu_global(address, sizeof amount) += amount; }
 inline void global_store_word(u64 address, u32 word) { *(u32 *)emu_global(address, sizeof word) = word; }
 inline void global_store_if(bool wanted, u64 address, Words words) {

@@ -4,7 +4,7 @@
 #include "generator/files.h"
 #include "tests/support/kernel_test.h"
 
-enum { KERNELS = 96, PROBLEMS_PER_KERNEL = 7 };
+enum { KERNELS = 128, PROBLEMS_PER_KERNEL = 7 };
 
 static uint64_t random_state;
 
@@ -45,6 +45,16 @@ static void draw_ampere_fields(char *end) {
   MAYBE_SET(end, "copies", "async", "plain");
 }
 
+// Which features are on belongs to the kernel. Their values change with each problem.
+static void draw_features(flasht_problem *problem) {
+  if (below(2)) problem->window_left = 0;
+  if (below(4) == 0) problem->window_right = 0;
+  if (below(4) == 0) problem->chunk = 1;
+  if (below(3) == 0) problem->softcap = 1;
+  if (below(3) == 0) problem->alibi_slopes = &ANY_VALUES;
+  if (below(3) == 0) problem->sinks = &ANY_VALUES;
+}
+
 static void draw_kernel(kernel_choice *choice, bool hopper) {
   flasht_problem *problem = &choice->problem;
   *problem = usual_problem(100, 100);
@@ -52,6 +62,7 @@ static void draw_kernel(kernel_choice *choice, bool hopper) {
   problem->causal = below(3);
   problem->head_dim = below(2) ? PICK(int, 64, 128, 192, 256) : 8 + 8 * below(32);
   problem->value_dim = below(3) ? problem->head_dim : 8 + 8 * below(32);
+  if (below(2)) draw_features(problem);
   choice->block_m = hopper ? 64 + 64 * below(4) : PICK(int, 16, 32, 48, 64, 96, 128);
   choice->block_n = 16 * (hopper ? PICK(int, 1, 2, 3, 4, 4, 5, 6, 8, 8, 11, 16) : PICK(int, 1, 2, 3, 4, 4, 8));
   char *end = choice->schedule;
@@ -90,6 +101,12 @@ static void check_one_problem(const kernel_choice *choice) {
   problem.heads = problem.kv_heads * (1 + below(2));
   problem.q_length = draw_length(choice->block_m, 2);
   problem.kv_length = below(4) ? draw_length(choice->block_n, 4) : problem.q_length;
+  if (problem.window_left >= 0) problem.window_left = draw_length(choice->block_n, 4);
+  if (problem.window_right >= 0) problem.window_right = draw_length(choice->block_n, 1);
+  if (problem.chunk > 0) problem.chunk = 1 + draw_length(choice->block_n, 4);
+  if (problem.softcap > 0) problem.softcap = PICK(double, 0.5, 5, 50);
+  if (problem.window_left >= 0 && below(2)) problem.kv_length += 3 * choice->block_n + choice->block_m;
+  problem.alibi_batch_stride = below(2) * problem.heads;
   if (below(4) == 0) problem.scale = PICK(double, 1, 0.01, -0.2);
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++) draw_strides(&problem, id);
 

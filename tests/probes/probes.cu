@@ -86,6 +86,12 @@ KERNEL(128, 1) void probe_approximations(ARGUMENT(Params) params) {
   }
 }
 
+KERNEL(128, 1) void probe_tanh(ARGUMENT(Params) params) {
+  Log log = {params};
+  ROLLED for (u32 round = 0; round < 16; round++) log.number(fast_tanh(sample(round)));
+  ROLLED for (int step = 0; step < 256; step++) log.number(fast_tanh((step * 128 + thread_index()) * 0.000271f));
+}
+
 KERNEL(128, 1) void probe_matrices(ARGUMENT(Params) params) {
   Log log = {params};
   const u32 thread = thread_index(), warp_area = shared_base() + thread / 32 * 512;
@@ -132,6 +138,7 @@ KERNEL(128, 1) void probe_copies(ARGUMENT(Params) params) {
 KERNEL(128, 1) void probe_plain_copies(ARGUMENT(Params) params) {
   Log log = {params};
   const u32 thread = thread_index();
+  log.number(global_load_float(params.q.address + 12 * thread));
   log.words(global_load(params.q.address + 48 * thread));
   shared_store(shared_base() + 16 * thread, {{1, 2, 3, 4}});
   copy_async(shared_base() + 16 * thread, thread % 3 ? params.q.address + 32 * thread : 0, thread % 3);

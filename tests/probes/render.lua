@@ -5,7 +5,7 @@ local Ptx = require("ptx.layer")
 
 local plan = require("planner").plan("arch=sm_90 dtype=bf16 head_dim=64", "")
 plan.family = { template = tests .. "/probes/probes.cu" }
-local scope = { plan = plan, key = plan.key, schedule_text = "probes", params = require("params") }
+local scope = { plan = plan, key = plan.key, features = "", schedule_text = "probes", params = require("params") }
 scope.ptx = Ptx.new(plan.chip)
 local source = engine.render_file("kernel.cu", scope)
 

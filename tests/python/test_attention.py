@@ -22,6 +22,20 @@ def test_it_matches_the_reference(dtype, causal, q_length, kv_length):
     assert torch.equal(flasht.attention(q, k, v, causal), out)
 
 
+@pytest.mark.parametrize(
+    "make_options",
+    [
+        lambda: dict(window=(70, 5), softcap=2.0),
+        lambda: dict(causal=True, chunk=100, sinks=normal(4)),
+        lambda: dict(alibi_slopes=normal(4, dtype=torch.float32).abs() / 8),
+        lambda: dict(causal="top_left", window=(20, -1), alibi_slopes=normal(4, 2).abs().T, sinks=normal(8)[::2]),
+    ],
+)
+def test_masks_and_modifiers(make_options):
+    q, k, v, options = normal(2, 130, 4, 64), normal(2, 257, 2, 64), normal(2, 257, 2, 64), make_options()
+    assert_accurate(*flasht.attention(q, k, v, return_lse=True, **options), q, k, v, **options)
+
+
 @pytest.mark.parametrize("scale", [0, -0.5, 2])
 def test_any_finite_scale(scale):
     q, k, v = normal(3, 1, 100, 2, 64)
@@ -80,6 +94,11 @@ def test_gradients_are_refused_and_not_lost():
         (lambda x: dict(k=x[:, :, :3], v=x[:, :, :3]), "multiple of kv_heads"),
         (lambda x: dict(v=x[..., :20]), "value_dim is 20"),
         (lambda x: dict(causal="upper"), "'top_left'"),
+        (lambda x: dict(window=5), r"must be \(left, right\)"),
+        (lambda x: dict(chunk=2**64), "chunk is"),
+        (lambda x: dict(softcap=-1), "softcap is -1"),
+        (lambda x: dict(sinks=normal(3)), r"sinks is \(3,\).*must be \(4,\)"),
+        (lambda x: dict(alibi_slopes=normal(2, 4)), r"must be \(4,\) or \(1, 4\)"),
         (lambda x: dict(scale=float("nan")), "finite"),
         (lambda x: dict(q=x.to("meta"), k=x.to("meta"), v=x.to("meta")), "CUDA device"),
     ],

@@ -126,3 +126,9 @@ def test_missing_driver_or_compiler(emulated):
 
 def test_packs_of_every_format_version_open(program):
     assert "2 kernels (2 distinct)" in program("inspect", ROOT / "tests/packs/version-1.pack")
+
+
+def test_pack_and_run_agree_on_the_features(emulated):
+    features = ("--window", "20, 3", "--chunk", "32", "--softcap", "30", "--alibi", "--sinks")
+    assert "3 kernels" in emulated("pack", "--head-dim", "16", *features, "-o", "a.pack")
+    assert origin(emulated.using(FLASHT_PACKS="a.pack", FLASHT_JIT=0), *features) == "pack"

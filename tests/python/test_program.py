@@ -18,6 +18,8 @@ def test_a_feature_that_is_off_emits_nothing(program):
     source = program("emit", "--set", "max=running,row_sum=vector,turns=off")
     for name in ("polynomial_exp2", "failure_flag", "ones_block", "barrier_sync", "flasht_prepare", "thaw"):
         assert name not in source
+    for name in ("key_start", "chunk_start", "Modifiers", "add_sink"):
+        assert name not in source
 
 
 def test_plan_shows_overrides_and_budgets(program):
@@ -36,6 +38,9 @@ def test_plan_shows_overrides_and_budgets(program):
         ("emit --arch sm_70", 1, "no kernels for sm_70"),
         ("emit --arch sm_75", 1, "sm_75 has no bf16"),
         ("emit --arch sm_80 --set family=hopper", 1, "sm_80 runs ampere"),
+        ("emit --window 5,", 2, "LEFT,RIGHT"),
+        ("emit --window 1,2,3", 2, "LEFT,RIGHT"),
+        ("emit --softcap -1", 2, "0 or more"),
         ("emit --cubin", 1, "-o FILE"),
         ("emit --set colour=red", 1, "not a schedule field"),
         ("emit --set lazy", 2, "name=value"),

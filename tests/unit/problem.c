@@ -50,8 +50,13 @@ TEST(inconsistent_problems) {
   ASSERT_CHANGE_REFUSED(problem.value_dim = 264, FT_UNSUPPORTED, "value_dim is 264");
   ASSERT_CHANGE_REFUSED(problem.scale = NAN, FT_INVALID, "finite");
   ASSERT_CHANGE_REFUSED(problem.scale = -1e39, FT_INVALID, "finite");
+  ASSERT_CHANGE_REFUSED(problem.softcap = -1, FT_INVALID, "softcap is -1");
+  ASSERT_CHANGE_REFUSED(problem.softcap = NAN, FT_INVALID, "softcap");
+  ASSERT_CHANGE_REFUSED(problem.chunk = -1, FT_INVALID, "chunk is -1");
+  ASSERT_CHANGE_REFUSED(problem.alibi_batch_stride = -6, FT_INVALID, "alibi_batch_stride");
   ASSERT_CHANGE_REFUSED(problem.device = -1, FT_INVALID, "FLASHT_AUTO");
-  ASSERT_CHANGE_REFUSED(problem.batch = problem.heads = problem.q_length = 1 << 30, FT_UNSUPPORTED, "split the batch");
+  ASSERT_CHANGE_REFUSED(problem.batch = problem.heads = problem.q_length = 1000000000, FT_UNSUPPORTED,
+                        "split the batch");
 }
 
 TEST(unusable_memory) {
@@ -86,16 +91,44 @@ TEST(structs_from_other_releases) {
   ASSERT_OK(ft_resolve_problem(&later.known, &resolved, &error));
   later.added = 1;
   ASSERT_REFUSED(ft_resolve_problem(&later.known, &resolved, &error), FT_UNSUPPORTED, "upgrade");
+
+  flasht_problem earlier = valid_problem();
+  earlier.size = offsetof(flasht_problem, window_left);
+  earlier.window_left = earlier.window_right = 7;  // past its end
+  ASSERT_OK(ft_resolve_problem(&earlier, &resolved, &error));
+  assert_true(resolved.window_left < 0 && resolved.window_right < 0);
   ASSERT_CHANGE_REFUSED(problem.size = 0, FT_INVALID, "flasht_problem_init");
 }
 
 // Programs built against a release depend on these.
 TEST(public_structs_stay_in_place) {
 #define AT(field) offsetof(flasht_problem, field)
-  const size_t found[] = {AT(dtype),     AT(causal),   AT(batch),     AT(heads),  AT(kv_heads), AT(q_length),
-                          AT(kv_length), AT(head_dim), AT(value_dim), AT(scale),  AT(q),        AT(k),
-                          AT(v),         AT(out),      AT(lse),       AT(device), AT(schedule)};
-  const size_t released[] = {8, 12, 16, 24, 32, 40, 48, 56, 64, 72, 80, 112, 144, 176, 208, 216, 224};
+  const size_t found[] = {AT(dtype),
+                          AT(causal),
+                          AT(batch),
+                          AT(heads),
+                          AT(kv_heads),
+                          AT(q_length),
+                          AT(kv_length),
+                          AT(head_dim),
+                          AT(value_dim),
+                          AT(scale),
+                          AT(q),
+                          AT(k),
+                          AT(v),
+                          AT(out),
+                          AT(lse),
+                          AT(device),
+                          AT(schedule),
+                          AT(window_left),
+                          AT(window_right),
+                          AT(chunk),
+                          AT(softcap),
+                          AT(alibi_slopes),
+                          AT(alibi_batch_stride),
+                          AT(sinks)};
+  const size_t released[] = {8,   12,  16,  24,  32,  40,  48,  56,  64,  72,  80,  112,
+                             144, 176, 208, 216, 224, 232, 240, 248, 256, 264, 272, 280};
   assert_memory_equal(found, released, sizeof released);
   assert_int_equal(offsetof(flasht_kernel_info, origin), 32);
 }

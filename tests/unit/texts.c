@@ -23,11 +23,12 @@ TEST(spellings_that_people_type) {
 
 // Packs store these texts.
 TEST(keys_leave_out_defaults) {
-  const ft_key plain = {90, FT_BF16, 128, 128, 0, FT_SHAPE_LONG, FT_UNTIMED},
-               full = {90, FT_FP16, 192, 128, 1, FT_SHAPE_DECODE, FT_UNTIMED};
+  const ft_key plain = {90, FT_BF16, 128, 128, 0, FT_SHAPE_LONG, FT_UNTIMED, {0}},
+               full = {90, FT_FP16, 192, 128, 1, FT_SHAPE_DECODE, FT_UNTIMED, {1, 1, 1, 1, 1}};
   assert_string_equal(ft_format_key(&plain).text, "arch=sm_90 dtype=bf16 head_dim=128");
   assert_string_equal(ft_format_key(&full).text,
-                      "arch=sm_90 dtype=fp16 head_dim=192 value_dim=128 causal=1 shape=decode");
+                      "arch=sm_90 dtype=fp16 head_dim=192 value_dim=128 causal=1 window=1 chunk=1 softcap=1 alibi=1 "
+                      "sinks=1 shape=decode");
 }
 
 TEST(overrides_are_normalized) {
@@ -85,10 +86,34 @@ TEST(records_from_later_releases_are_refused) {
 // Kernels in released packs read these offsets.
 TEST(parameters_stay_in_place) {
 #define AT(field) offsetof(ft_params, field)
-  const size_t found[] = {AT(q_map),    AT(k_map),    AT(v_map),     AT(out_map),   AT(q),     AT(k),
-                          AT(v),        AT(out),      AT(lse),       AT(workspace), AT(batch), AT(heads),
-                          AT(kv_heads), AT(q_length), AT(kv_length), AT(diagonal),  AT(scale), AT(scale_log2)};
-  const size_t released[] = {0, 128, 256, 384, 512, 544, 576, 608, 640, 648, 656, 660, 664, 668, 672, 676, 680, 684};
+  const size_t found[] = {AT(q_map),
+                          AT(k_map),
+                          AT(v_map),
+                          AT(out_map),
+                          AT(q),
+                          AT(k),
+                          AT(v),
+                          AT(out),
+                          AT(lse),
+                          AT(workspace),
+                          AT(batch),
+                          AT(heads),
+                          AT(kv_heads),
+                          AT(q_length),
+                          AT(kv_length),
+                          AT(diagonal),
+                          AT(scale),
+                          AT(scale_log2),
+                          AT(position),
+                          AT(lower_diagonal),
+                          AT(chunk),
+                          AT(softcap_gain),
+                          AT(alibi_gain),
+                          AT(alibi_slopes),
+                          AT(alibi_batch_stride),
+                          AT(sinks)};
+  const size_t released[] = {0,   128, 256, 384, 512, 544, 576, 608, 640, 648, 656, 660, 664,
+                             668, 672, 676, 680, 684, 688, 692, 696, 700, 704, 712, 720, 728};
   assert_memory_equal(found, released, sizeof released);
 }
 
