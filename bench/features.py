@@ -1,4 +1,4 @@
-"""Times a window and the score modifiers beside compiled FlexAttention."""
+"""Times a window and the score modifiers beside compiled FlexAttention, and a ragged batch beside a dense one."""
 
 from collections.abc import Callable
 from functools import partial
@@ -42,3 +42,24 @@ def compare_features(schedule: str) -> None:
         }
         rate = tflops(runs, 4 * scores * CELL.heads * CELL.head_dim)
         print(f"| {name} | {rate['ours']:.0f} | {rate['flex']:.0f} | {rate['ours'] / rate['flex']:.2f} |", flush=True)
+
+
+def compare_ragged(schedule: str) -> None:
+    """Lengths from 128 to 8k in random order, beside a dense batch of their work-weighted mean length."""
+    lengths = (128 * 64 ** torch.rand(32, generator=torch.Generator().manual_seed(0))).long()
+    lengths[:2] = torch.tensor([128, 8192])
+    offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).int().cuda()
+    total, squares = int(lengths.sum()), int((lengths**2).sum())
+    mean = round(int((lengths**3).sum()) / squares / 128) * 128
+    batch = round(squares / mean**2)
+    print(f"{len(lengths)} sequences, {total} tokens, beside {batch} of length {mean}")
+    ragged, dense = (
+        torch.randn(3, *rows, CELL.heads, CELL.head_dim, device="cuda", dtype=torch.bfloat16)
+        for rows in ((total,), (batch, mean))
+    )
+    for causal in (False, True):
+        rates = []
+        for (q, k, v), cu_seqlens, scores in ((ragged, offsets, squares), (dense, None, batch * mean**2)):
+            run: Run = partial(flasht.attention, q, k, v, causal, cu_seqlens=cu_seqlens, schedule=schedule)
+            rates.append(tflops({"ours": run}, (2 if causal else 4) * scores * CELL.heads * CELL.head_dim)["ours"])
+        print(f"causal {causal}: ragged {rates[0]:.0f}, dense {rates[1]:.0f}, ratio {rates[0] / rates[1]:.2f}")

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend
 
 import flasht
 from chart import draw_chart
-from features import compare_features
+from features import compare_features, compare_ragged
 from timing import BURST, DTYPES, SUSTAINED, Cell, Pace, Run, pytorch_attention, tflops
 
 HERE = Path(__file__).parent
@@ -85,7 +85,7 @@ def fallback_cost(schedule: str) -> None:
 
 
 def main() -> None:
-    parts = ("bf16", "fp16", "dims", "sustained", "fallback", "ampere", "features")
+    parts = ("bf16", "fp16", "dims", "sustained", "fallback", "ampere", "features", "ragged")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--set", default="", metavar="NAME=VALUE,...", help="schedule overrides")
@@ -105,6 +105,8 @@ def main() -> None:
                 grid(dtype, f"family=ampere {options.set}", (64, 128))
         elif part == "features":
             compare_features(options.set)
+        elif part == "ragged":
+            compare_ragged(options.set)
         elif part == "fp16":
             grid(part, options.set)
         elif part == "dims":

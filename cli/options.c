@@ -21,6 +21,7 @@ typedef enum {
   SOFTCAP,
   ALIBI,
   SINKS,
+  RAGGED,
   SHAPE,
   BLOCK_SIZE,
   SET,
@@ -59,6 +60,7 @@ static const struct {
     [SOFTCAP] = {"softcap", " X", KERNEL, 0, "cap scores at X with tanh"},
     [ALIBI] = {"alibi", "", KERNEL, 0, "a bias by distance, with a slope for each head"},
     [SINKS] = {"sinks", "", KERNEL, 0, "a sink logit for each head"},
+    [RAGGED] = {"ragged", "", KERNEL, 0, "sequences of their own lengths; `run` spreads them evenly up to --seqlen"},
     [SHAPE] = {"shape", " CLASS", EMIT | PACK, 0, "the lengths to schedule for: long, short or decode"},
     [BLOCK_SIZE] = {"block-size", " ROWSxKEYS", KERNEL, 0, "tile sizes, such as 128x64"},
     [SET] = {"set", " NAME=VALUE", KERNEL, 0, "override a schedule field; `flasht emit --plan` lists them"},
@@ -197,6 +199,7 @@ static bool apply(option_id id, const char *value, options *result, ft_error *er
     case SOFTCAP: return parse_softcap(value, &result->softcap, error);
     case ALIBI: result->alibi = true; break;
     case SINKS: result->sinks = true; break;
+    case RAGGED: result->ragged = true; break;
     case OUTPUT: result->output = value; break;
     case PLAN: result->plan = true; break;
     case CUBIN: result->cubin = true; break;
@@ -279,6 +282,7 @@ ft_key first_key(const options *given) {
                                [FT_CHUNK] = given->chunk > 0,
                                [FT_SOFTCAP] = given->softcap > 0,
                                [FT_ALIBI] = given->alibi,
-                               [FT_SINKS] = given->sinks},
+                               [FT_SINKS] = given->sinks,
+                               [FT_RAGGED] = given->ragged},
                   .shape = first_or(&given->shapes, FT_SHAPE_LONG)};
 }

@@ -17,7 +17,7 @@ typedef struct {
 
 typedef struct {
   int_list archs, dtypes, head_dims, value_dims, masks, shapes;  // masks are 0 and 1, for causal
-  bool top_left, alibi, sinks, plan, cubin, params_header, help;
+  bool top_left, alibi, sinks, ragged, plan, cubin, params_header, help;
   ft_overrides overrides;
   const char *output, *file;
   int64_t jobs, batch, heads, kv_heads, q_length, kv_length, seed, window[2], chunk;

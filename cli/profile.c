@@ -9,21 +9,24 @@
 
 enum { LAUNCHES = 4 };  // the first only warms up
 
-// The workspace of an instrumented kernel, as templates/common/stopwatch.cu fills it.
+// The start of the workspace of an instrumented kernel, as templates/common/stopwatch.cu fills it.
 typedef struct {
   uint64_t for_the_kernel[2];
   uint64_t cycles, iterations;
 } counters;
 
-static bool count_cycles(const ft_device *device, const workload *work, ft_instrument instrument, double *per_iteration,
+static bool count_cycles(const ft_device *device, workload *work, ft_instrument instrument, double *per_iteration,
                          ft_error *error) {
   ft_key key = ft_key_of(&work->problem, device->arch);
   key.instrument = (int)instrument;
   const ft_kernel *kernel = ft_find_kernel(device, &key, work->problem.schedule, error);
   if (!kernel) return false;
   if (instrument == FT_TIMED) print_problem(&work->problem, kernel->key, kernel->schedule);
-  if (kernel->record.workspace_bytes != sizeof(counters))
+  const size_t bytes = ft_workspace_bytes(&kernel->record, &work->problem);
+  if (bytes < sizeof(counters))
     return FT_FAIL(error, FT_COMPILE, "the templates' counters are not those that this program reads");
+  if (!work->workspace && !ft_check_cuda(gpu.cuMemAlloc(&work->workspace, bytes), "allocate the counters", error))
+    return false;
 
   counters totals = {0};
   for (int i = 0; i < LAUNCHES && work->rows > 0; i++)
@@ -47,7 +50,6 @@ bool command_profile(const options *given, ft_error *error) {
   workload work;
   double whole = 0, bare = 0;
   const bool ok = create_workload(&problem, (uint64_t)given->seed, &work, error) && upload_inputs(&work, error) &&
-                  ft_check_cuda(gpu.cuMemAlloc(&work.workspace, sizeof(counters)), "allocate the counters", error) &&
                   count_cycles(device, &work, FT_TIMED, &whole, error) &&
                   count_cycles(device, &work, FT_TIMED_BARE, &bare, error);
   free_workload(&work);

@@ -15,6 +15,10 @@ typedef struct {
 typedef struct {
   const workload *work;
   float decoded[1 << 16];
+  sequence_view sequence;  // of the row in hand
+  int64_t sequence_number, row_in_sequence;
+  key_range keys;
+  bool in_a_sequence;
   double *dots, *weights;  // one for each key
   double worst_excess;     // error beyond the rounding of the result
   position worst;
@@ -47,16 +51,33 @@ static double round_to(const checker *check, int precision, double value) {
   return precision == FLOAT32 ? (float)value : check->decoded[half_encode(precision, value)];
 }
 
-static const uint16_t *kv_row(const workload *work, ft_tensor_id id, position at, int64_t key) {
-  return workload_row(work, id, at.batch, at.head / (work->problem.heads / work->problem.kv_heads), key);
+static const uint16_t *kv_row(const checker *check, ft_tensor_id id, position at, int64_t key) {
+  const flasht_problem *problem = &check->work->problem;
+  const int64_t kv_head = at.head / (problem->heads / problem->kv_heads);
+  return workload_row(check->work, id, at.batch, kv_head, check->sequence.kv_start + key);
+}
+
+static void find_sequence(checker *check, position at) {
+  const workload *work = check->work;
+  int64_t number = at.batch;
+  for (int64_t step = INT64_C(1) << 30; work->offsets[0] && step > 0; step /= 2)
+    if (number + step < work->problem.batch && work->offsets[0][number + step] <= at.row) number += step;
+  check->in_a_sequence = false;
+  check->keys = (key_range){0, 0};
+  if (work->problem.batch == 0) return;
+  check->sequence = view_sequence(work, number);
+  check->sequence_number = number;
+  check->row_in_sequence = at.row - check->sequence.q_start;
+  check->in_a_sequence = check->row_in_sequence >= 0 && check->row_in_sequence < check->sequence.problem.q_length;
+  if (check->in_a_sequence) check->keys = keys_seen(&check->sequence.problem, check->row_in_sequence);
 }
 
 static void compute_dots(checker *check, position at) {
   const workload *work = check->work;
   const uint16_t *q = workload_row(work, FT_Q, at.batch, at.head, at.row);
-  const key_range keys = keys_seen(&work->problem, at.row);
+  const key_range keys = check->keys;
   for (int64_t key = keys.first; key < keys.end; key++) {
-    const uint16_t *k = kv_row(work, FT_K, at, key);
+    const uint16_t *k = kv_row(check, FT_K, at, key);
     double dot = 0;
     for (int64_t i = 0; i < work->problem.head_dim; i++) dot += (double)check->decoded[q[i]] * check->decoded[k[i]];
     check->dots[key] = dot;
@@ -69,15 +90,16 @@ static double score_of(const checker *check, position at, int64_t key, int preci
   double score = round_to(check, precision, round_to(check, precision, check->dots[key]) * problem->scale);
   if (problem->softcap > 0) score = round_to(check, precision, problem->softcap * tanh(score / problem->softcap));
   if (!work->alibi_slopes) return score;
-  const double slope = work->alibi_slopes[at.batch * problem->alibi_batch_stride + at.head];
-  return round_to(check, precision, score - slope * fabs((double)(place_of(problem, at.row) - key)));
+  const double slope = work->alibi_slopes[check->sequence_number * problem->alibi_batch_stride + at.head];
+  return round_to(check, precision,
+                  score - slope * fabs((double)(place_of(&check->sequence.problem, check->row_in_sequence) - key)));
 }
 
 // Unfused attention for one row, rounding wherever a framework would store a tensor. Returns the LSE.
 static double attend(checker *check, position at, int precision, double out[MAX_COLUMNS]) {
   const flasht_problem *problem = &check->work->problem;
-  const key_range keys = keys_seen(problem, at.row);
-  const double sink = check->work->sinks ? check->work->sinks[at.head] : -INFINITY;
+  const key_range keys = check->keys;
+  const double sink = check->work->sinks && check->in_a_sequence ? check->work->sinks[at.head] : -INFINITY;
   double *weights = check->weights, top = sink;
   for (int64_t key = keys.first; key < keys.end; key++)
     top = fmax(top, weights[key] = score_of(check, at, key, precision));
@@ -86,7 +108,7 @@ static double attend(checker *check, position at, int precision, double out[MAX_
   for (int i = 0; i < MAX_COLUMNS; i++) out[i] = 0;
   for (int64_t key = keys.first; key < keys.end; key++) {
     const double weight = round_to(check, precision, weights[key] / sum);
-    const uint16_t *v = kv_row(check->work, FT_V, at, key);
+    const uint16_t *v = kv_row(check, FT_V, at, key);
     for (int64_t i = 0; i < problem->value_dim; i++) out[i] += weight * check->decoded[v[i]];
   }
   for (int64_t i = 0; i < problem->value_dim; i++) out[i] = round_to(check, precision, out[i]);
@@ -94,8 +116,8 @@ static double attend(checker *check, position at, int precision, double out[MAX_
 }
 
 static position position_of(const flasht_problem *problem, size_t index) {
-  const int64_t head = (int64_t)index / problem->q_length;
-  return (position){head / problem->heads, head % problem->heads, (int64_t)index % problem->q_length};
+  const int64_t rows = ft_extent_of(problem, FT_OUT).rows, head = (int64_t)index / rows;
+  return (position){head / problem->heads, head % problem->heads, (int64_t)index % rows};
 }
 
 #define AT_FORMAT "batch %" PRId64 ", head %" PRId64 ", row %" PRId64
@@ -105,6 +127,7 @@ static void check_row(checker *check, size_t index, accuracy *result, ft_error *
   const flasht_problem *problem = &check->work->problem;
   const position at = position_of(problem, index);
   double exact[MAX_COLUMNS], baseline[MAX_COLUMNS], baseline_total = 0;
+  find_sequence(check, at);
   compute_dots(check, at);
   const double lse = attend(check, at, FLOAT64, exact);
   attend(check, at, problem->dtype, baseline);
@@ -169,7 +192,7 @@ static bool check_sample(checker *check, double budget, accuracy *result, ft_err
 
 bool check_accuracy(const workload *work, double budget, accuracy *result, ft_error *error) {
   *result = (accuracy){0};
-  const size_t keys = (size_t)work->problem.kv_length + 1;
+  const size_t keys = (size_t)ft_extent_of(&work->problem, FT_K).rows + 1;
   checker *check = calloc(1, sizeof *check);
   double *per_key = calloc(2 * keys, sizeof *per_key);
   bool ok = (check && per_key) || FT_OUT_OF_MEMORY(error);

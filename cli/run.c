@@ -18,13 +18,16 @@ static bool prepare(const flasht_problem *problem, ft_error *error) {
 }
 
 // Counts only the scores that the mask keeps.
-static double operations(const flasht_problem *problem) {
+static double operations(const workload *work) {
   double scores = 0;
-  for (int64_t row = 0; row < problem->q_length; row++) {
-    const key_range keys = keys_seen(problem, row);
-    scores += (double)(keys.end - keys.first);
+  for (int64_t i = 0; i < work->problem.batch; i++) {
+    const sequence_view sequence = view_sequence(work, i);
+    for (int64_t row = 0; row < sequence.problem.q_length; row++) {
+      const key_range keys = keys_seen(&sequence.problem, row);
+      scores += (double)(keys.end - keys.first);
+    }
   }
-  return 2 * scores * (double)(problem->head_dim + problem->value_dim) * (double)(problem->batch * problem->heads);
+  return 2 * scores * (double)((work->problem.head_dim + work->problem.value_dim) * work->problem.heads);
 }
 
 static bool time_calls(const workload *work, ft_error *error) {
@@ -35,7 +38,7 @@ static bool time_calls(const workload *work, ft_error *error) {
     if (!await_gpu(error)) return false;
     const double elapsed = seconds_now() - start;
     if (elapsed < TIMING_SECONDS) continue;
-    printf("speed     %.4g TFLOP/s, %.4g ms a call\n", operations(&work->problem) * calls / elapsed / 1e12,
+    printf("speed     %.4g TFLOP/s, %.4g ms a call\n", operations(work) * calls / elapsed / 1e12,
            1e3 * elapsed / calls);
     return true;
   }

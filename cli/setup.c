@@ -2,9 +2,29 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "cli/commands.h"
 #include "cli/workload.h"
+
+// Sequence b has (b + 1) / batch of the longest length. The offsets last until the program ends.
+static bool make_ragged(flasht_problem *problem, ft_error *error) {
+  static int32_t *offsets[2];
+  const int64_t longest[] = {problem->q_length,
+                             problem->kv_length == FLASHT_AUTO ? problem->q_length : problem->kv_length};
+  for (int side = 0; side < 2; side++) {
+    if (problem->batch * longest[side] > INT32_MAX)
+      return FT_FAIL(error, FT_INVALID, "--batch x --seqlen is over 2^31");
+    int32_t *ends = offsets[side] = calloc((size_t)problem->batch + 1, sizeof *ends);
+    if (!ends) return FT_OUT_OF_MEMORY(error);
+    for (int64_t i = 1; i <= problem->batch; i++) ends[i] = ends[i - 1] + (int32_t)(longest[side] * i / problem->batch);
+  }
+  problem->cu_seqlens_q = offsets[0];
+  problem->cu_seqlens_k = offsets[1];
+  problem->total_q = offsets[0][problem->batch];
+  problem->total_k = offsets[1][problem->batch];
+  return true;
+}
 
 bool problem_from_options(const options *given, flasht_problem *problem, ft_error *error) {
   const ft_key key = first_key(given);
@@ -27,7 +47,7 @@ bool problem_from_options(const options *given, flasht_problem *problem, ft_erro
   asked.alibi_slopes = given->alibi ? &ANY_VALUES : NULL;
   asked.sinks = given->sinks ? &ANY_VALUES : NULL;
   asked.schedule = given->overrides.text;
-  return ft_resolve_problem(&asked, problem, error);
+  return (!given->ragged || make_ragged(&asked, error)) && ft_resolve_problem(&asked, problem, error);
 }
 
 bool print_plan(const options *given, const flasht_problem *problem, ft_error *error) {

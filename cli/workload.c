@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli/gpu.h"
 #include "cli/half.h"
@@ -67,60 +68,81 @@ static void fill_inputs(workload *work, uint64_t state) {
   }
 }
 
-static bool allocate_floats(const float **on_device, float **on_host, size_t count, ft_error *error) {
-  *on_host = calloc(count + 1, sizeof(float));
-  return (*on_host || FT_OUT_OF_MEMORY(error)) && allocate_on_device((void **)on_device, count * sizeof(float), error);
+// `count` 4-byte numbers on both sides. The two slots are pointers of any type.
+static bool add_array(workload *work, void *host_slot, void *device_slot, size_t count, ft_error *error) {
+  small_array *array = &work->arrays[work->array_count++];
+  array->bytes = 4 * count;
+  array->host = calloc(count + 1, 4);
+  if (!array->host) return FT_OUT_OF_MEMORY(error);
+  if (!allocate_on_device(&array->device, array->bytes + (count == 0), error)) return false;
+  memcpy(host_slot, &array->host, sizeof array->host);
+  memcpy(device_slot, &array->device, sizeof array->device);
+  return true;
 }
 
 // Slopes fall geometrically, as in the ALiBi paper.
-static bool make_per_head_values(const flasht_problem *shape, uint64_t state, workload *work, ft_error *error) {
-  const size_t heads = (size_t)shape->heads;
-  if (work->rows == 0) return true;
-  if (shape->alibi_slopes) {
-    work->slope_count = (size_t)((shape->batch - 1) * shape->alibi_batch_stride) + heads;
-    if (!allocate_floats(&work->problem.alibi_slopes, &work->alibi_slopes, work->slope_count, error)) return false;
-    for (size_t i = 0; i < work->slope_count; i++)
-      work->alibi_slopes[i] = exp2f(-8.F * (float)(i + 1) / (float)work->slope_count);
+static bool make_per_head_values(workload *work, uint64_t state, ft_error *error) {
+  flasht_problem *problem = &work->problem;
+  const size_t heads = (size_t)problem->heads;
+  if (problem->alibi_slopes) {
+    const size_t count = (problem->batch ? (size_t)((problem->batch - 1) * problem->alibi_batch_stride) : 0) + heads;
+    if (!add_array(work, &work->alibi_slopes, &problem->alibi_slopes, count, error)) return false;
+    for (size_t i = 0; i < count; i++) work->alibi_slopes[i] = exp2f(-8.F * (float)(i + 1) / (float)count);
   }
-  if (shape->sinks) {
-    if (!allocate_floats(&work->problem.sinks, &work->sinks, heads, error)) return false;
+  if (problem->sinks) {
+    if (!add_array(work, &work->sinks, &problem->sinks, heads, error)) return false;
     for (size_t i = 0; i < heads; i++) work->sinks[i] = (float)(8 * next_uniform(&state) - 2);
   }
   return true;
 }
 
+static bool adopt_lengths(workload *work, int32_t **host, const int32_t **field, int64_t count, ft_error *error) {
+  const int32_t *given = *field;
+  if (!given) return true;
+  if (!add_array(work, host, field, (size_t)count, error)) return false;
+  memcpy(*host, given, (size_t)count * sizeof *given);
+  return true;
+}
+
 bool create_workload(const flasht_problem *shape, uint64_t seed, workload *work, ft_error *error) {
-  flasht_problem problem;
+  flasht_problem *problem = &work->problem, resolved;
   *work = (workload){0};
-  if (!ft_resolve_problem(shape, &problem, error) || !open_gpu(problem.device, error)) return false;
-  work->problem = problem;
-  work->problem.alibi_slopes = work->problem.sinks = NULL;
+  if (!ft_resolve_problem(shape, &resolved, error) || !open_gpu(resolved.device, error)) return false;
+  *problem = resolved;
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
     if (!allocate_tensor(work, id, error)) return false;
-  work->rows = (size_t)(problem.batch * problem.heads * problem.q_length);
-  work->lse = calloc(work->rows + 1, sizeof(float));
-  if (!work->lse) return FT_OUT_OF_MEMORY(error);
+  const ft_extent out = ft_extent_of(problem, FT_OUT);
+  work->rows = (size_t)(out.batch * out.heads * out.rows);
   fill_inputs(work, seed);
-  return make_per_head_values(&problem, seed, work, error) &&
-         allocate_on_device((void **)&work->problem.lse, work->rows * sizeof(float), error);
+  return add_array(work, &work->lse, &problem->lse, work->rows, error) && make_per_head_values(work, seed, error) &&
+         adopt_lengths(work, &work->offsets[0], &problem->cu_seqlens_q, problem->batch + 1, error) &&
+         adopt_lengths(work, &work->offsets[1], &problem->cu_seqlens_k, problem->batch + 1, error) &&
+         adopt_lengths(work, &work->used[0], &problem->seqused_q, problem->batch, error) &&
+         adopt_lengths(work, &work->used[1], &problem->seqused_k, problem->batch, error);
+}
+
+static void free_both(void *host, void *device) {
+  free(host);
+  if (device) gpu.cuMemFree(device);
 }
 
 void free_workload(workload *work) {
-  void *const on_device[] = {work->problem.q.data,
-                             work->problem.k.data,
-                             work->problem.v.data,
-                             work->problem.out.data,
-                             work->problem.lse,
-                             work->workspace,
-                             (void *)work->problem.alibi_slopes,
-                             (void *)work->problem.sinks};
-  for (size_t i = 0; i < FT_COUNT(on_device); i++)
-    if (on_device[i]) gpu.cuMemFree(on_device[i]);
-  for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++) free(work->host[id]);
-  free(work->lse);
-  free(work->alibi_slopes);
-  free(work->sinks);
+  for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
+    free_both(work->host[id], ft_tensor_of(&work->problem, id)->data);
+  for (int i = 0; i < work->array_count; i++) free_both(work->arrays[i].host, work->arrays[i].device);
+  free_both(NULL, work->workspace);
   *work = (workload){0};
+}
+
+sequence_view view_sequence(const workload *work, int64_t sequence) {
+  sequence_view view = {work->problem, 0, 0};
+  int64_t *const starts[] = {&view.q_start, &view.kv_start};
+  int64_t *const lengths[] = {&view.problem.q_length, &view.problem.kv_length};
+  for (int side = 0; side < 2 && work->offsets[side]; side++) {
+    *starts[side] = work->offsets[side][sequence];
+    *lengths[side] = work->used[side] ? work->used[side][sequence] : work->offsets[side][sequence + 1] - *starts[side];
+  }
+  return view;
 }
 
 static bool provide_workspace(workload *work, ft_error *error) {
@@ -133,11 +155,11 @@ static bool provide_workspace(workload *work, ft_error *error) {
 }
 
 static bool poison(void *memory, size_t bytes, ft_error *error) {
-  return !memory || ft_check_cuda(gpu.cuMemsetD16(memory, HALF_NAN, bytes / 2), "fill GPU memory", error);
+  return !memory || bytes == 0 || ft_check_cuda(gpu.cuMemsetD16(memory, HALF_NAN, bytes / 2), "fill GPU memory", error);
 }
 
 static bool download(void *to, const void *from, size_t bytes, ft_error *error) {
-  return !from || ft_check_cuda(gpu.cuMemcpyDtoH(to, from, bytes), "copy from the GPU", error);
+  return !from || bytes == 0 || ft_check_cuda(gpu.cuMemcpyDtoH(to, from, bytes), "copy from the GPU", error);
 }
 
 bool launch_workload(const workload *work, ft_error *error) {
@@ -153,8 +175,9 @@ bool upload_inputs(const workload *work, ft_error *error) {
   for (ft_tensor_id id = FT_Q; id <= FT_V; id++)
     if (!upload(ft_tensor_of(problem, id)->data, work->host[id], work->elements[id] * sizeof(uint16_t), error))
       return false;
-  return upload(problem->alibi_slopes, work->alibi_slopes, work->slope_count * sizeof(float), error) &&
-         upload(problem->sinks, work->sinks, (size_t)problem->heads * sizeof(float), error);
+  for (const small_array *array = work->arrays; array < work->arrays + work->array_count; array++)
+    if (array->bytes > 0 && !upload(array->device, array->host, array->bytes, error)) return false;
+  return true;
 }
 
 bool run_workload(workload *work, ft_error *error) {

@@ -41,9 +41,16 @@ typedef struct {
   uint64_t alibi_slopes;  // float [batch, heads]
   int64_t alibi_batch_stride;  // in floats
   uint64_t sinks;  // float [heads]
+  uint64_t q_offsets;  // for a ragged batch, whose q_length and kv_length are totals: int [batch + 1]
+  uint64_t kv_offsets;
+  uint64_t q_used;  // int [batch], or 0
+  uint64_t kv_used;
+  int32_t window_left;  // these three stand in for position and the diagonals there
+  int32_t window_right;
+  int32_t bottom_right;
 } ft_params;
 
-enum { FT_PARAMS_BYTES = 736 };
+enum { FT_PARAMS_BYTES = 780 };
 
 _Static_assert(offsetof(ft_params, q_map) == 0, "kernels read q_map here");
 _Static_assert(offsetof(ft_params, k_map) == 128, "kernels read k_map here");
@@ -71,5 +78,12 @@ _Static_assert(offsetof(ft_params, alibi_gain) == 704, "kernels read alibi_gain 
 _Static_assert(offsetof(ft_params, alibi_slopes) == 712, "kernels read alibi_slopes here");
 _Static_assert(offsetof(ft_params, alibi_batch_stride) == 720, "kernels read alibi_batch_stride here");
 _Static_assert(offsetof(ft_params, sinks) == 728, "kernels read sinks here");
+_Static_assert(offsetof(ft_params, q_offsets) == 736, "kernels read q_offsets here");
+_Static_assert(offsetof(ft_params, kv_offsets) == 744, "kernels read kv_offsets here");
+_Static_assert(offsetof(ft_params, q_used) == 752, "kernels read q_used here");
+_Static_assert(offsetof(ft_params, kv_used) == 760, "kernels read kv_used here");
+_Static_assert(offsetof(ft_params, window_left) == 768, "kernels read window_left here");
+_Static_assert(offsetof(ft_params, window_right) == 772, "kernels read window_right here");
+_Static_assert(offsetof(ft_params, bottom_right) == 776, "kernels read bottom_right here");
 
 #endif

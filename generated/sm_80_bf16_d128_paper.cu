@@ -41,6 +41,13 @@ struct Params {
   u64 alibi_slopes;  // float [batch, heads]
   i64 alibi_batch_stride;  // in floats
   u64 sinks;  // float [heads]
+  u64 q_offsets;  // for a ragged batch, whose q_length and kv_length are totals: int [batch + 1]
+  u64 kv_offsets;
+  u64 q_used;  // int [batch], or 0
+  u64 kv_used;
+  int window_left;  // these three stand in for position and the diagonals there
+  int window_right;
+  int bottom_right;
 };
 
 // ==== PTX layer ====
@@ -216,37 +223,80 @@ DEVICE float infinity() { return bits_to_float(0x7f800000); }
 // Byte offset of a 16-byte piece in a tile of 128-byte rows, swizzled as TMA and wgmma do it.
 DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) * 16; }
 
-// ---- Blocks: the units of work, and their order ----
+// ---- Sequences: a block's lengths, and where its rows lie in the tensors ----
 
-struct Block { int batch, head, row; };
+// Query rows from `row` on, counted within their sequence.
+struct Block {
+  int batch, head, row;
+
+  DEVICE Block down(int rows) const {
+    Block lower = *this;
+    lower.row += rows;
+    return lower;
+  }
+};
+
 DEVICE Block warp_uniform(Block block) {
   return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row)};
 }
 
-DEVICE u32 blocks_per_head(const Params &params) { return (params.q_length + BLOCK_M - 1u) / BLOCK_M; }
-DEVICE u32 block_count(const Params &params) { return blocks_per_head(params) * params.heads * params.batch; }
+// Indices into a Tensor, and coordinates for its tensor map.
+struct Place { int batch, head, row; };
+
 DEVICE int kv_head_of(const Params &params, int head) { return (u32)head / ((u32)params.heads / params.kv_heads); }
-DEVICE u64 row_address(const Tensor &tensor, Block rows, int row) {
-  return tensor.address + rows.batch * tensor.batch_stride + rows.head * tensor.head_stride +
-         (rows.row + row) * tensor.row_stride;
+
+DEVICE u64 row_address(const Tensor &tensor, Place place, int down) {
+  return tensor.address + place.batch * tensor.batch_stride + place.head * tensor.head_stride +
+         (place.row + down) * tensor.row_stride;
 }
 
+// Row r has the position r + position among the keys, and may see those from r + lower_diagonal to r + diagonal.
+struct Sequence { int q_length, kv_length, position, diagonal, lower_diagonal; };
+
+DEVICE Sequence sequence_of(const Params &params, Block) {
+  return {params.q_length, params.kv_length, params.position, params.diagonal, params.lower_diagonal};
+}
+
+DEVICE Place query_place(const Params &, Block block) { return {block.batch, block.head, block.row}; }
+DEVICE Place key_place(const Params &, Block block, int kv_head, int key) { return {block.batch, kv_head, key}; }
+
+DEVICE u64 lse_index(const Params &params, Block block) {
+  return u64(block.batch * params.heads + block.head) * params.q_length;
+}
+
+DEVICE bool row_exists(const Params &params, Block block, int down) {
+  return block.row + down < sequence_of(params, block).q_length;
+}
+
+// ---- Blocks: the order of the work ----
+
+DEVICE u32 blocks_in(u32 rows) { return (rows + BLOCK_M - 1) / BLOCK_M; }
+
+// Numbers the blocks of `heads` heads that have the same lengths.
+struct HeadAndRow { u32 head, row; };
+
 // A head's blocks are neighbours, so they find its K and V in L2.
+DEVICE HeadAndRow order_blocks(const Params &, u32 index, u32, int q_length, int) {
+  return {index / blocks_in(q_length), index % blocks_in(q_length) * BLOCK_M};
+}
+
+DEVICE u32 block_count(const Params &params) { return blocks_in(params.q_length) * params.heads * params.batch; }
+
 DEVICE Block block_at(const Params &params, u32 index) {
-  const u32 head = index / blocks_per_head(params);
-  return {int(head / params.heads), int(head % params.heads), int(index % blocks_per_head(params) * BLOCK_M)};
+  const HeadAndRow at = order_blocks(params, index, params.batch * params.heads, params.q_length, params.kv_length);
+  return {int(at.head / params.heads), int(at.head % params.heads), int(at.row)};
 }
 
 // ---- Mask: which keys a row sees. Both ends of that range only ever move up with the row ----
 
 // One past the last key of `row`.
-DEVICE int key_limit(const Params &params, int row) {
-  int limit = params.kv_length;
+DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
+  int limit = sequence.kv_length;
   return limit;
 }
 
-// Tiles are numbered from the first one that the row's block sees.
-DEVICE int first_key_of(const Params &params, int row, int tile) {
+// Tiles are numbered from the first one that the whole block sees.
+DEVICE int first_key_of(const Params &params, Block rows, int tile) {
   return tile * BLOCK_N;
 }
 
@@ -256,23 +306,24 @@ struct KeyTiles { int count, steady, last_steady; };
 
 DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
 
-DEVICE KeyTiles key_tiles(const Params &params, int row, int rows) {
-  if (row >= params.q_length) return {};
-  const int last_row = min(row + rows, params.q_length) - 1;
-  const u32 most_keys = key_limit(params, last_row), hidden_keys = 0;
-  const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, row) - 1, 0);
-  return {tiles_holding(most_keys), int(steady_keys / BLOCK_N), tiles_holding(hidden_keys)};
+DEVICE KeyTiles key_tiles(const Params &params, Block rows, int row_count) {
+  if (!row_exists(params, rows, 0)) return {};
+  const Sequence sequence = sequence_of(params, rows);
+  const int last_row = min(rows.row + row_count, sequence.q_length) - 1, origin = first_key_of(params, rows, 0);
+  const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, sequence, rows.row) - origin - 1, 0);
+  return {tiles_holding(key_limit(params, sequence, last_row)), int(steady_keys / BLOCK_N), 0};
 }
 
-// Readies an edge tile of the 16 rows from `row` on. The softmax takes the scale as positive.
-DEVICE void mask_scores(const Params &params, Scores &scores, int row, int tile) {
+// Readies an edge tile of 16 rows. The softmax takes the scale as positive.
+DEVICE void mask_scores(const Params &params, Scores &scores, Block rows, int tile) {
   if (params.scale < 0)
     UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] = -scores.at[i];
-  const int first_key = first_key_of(params, row, tile);
-  if (key_limit(params, row) >= first_key + BLOCK_N) return;
+  const Sequence sequence = sequence_of(params, rows);
+  const int first_key = first_key_of(params, rows, tile);
+  if (key_limit(params, sequence, rows.row) >= first_key + BLOCK_N) return;
   int visible[2];
   UNROLL for (int half = 0; half < 2; half++)
-    visible[half] = key_limit(params, row + lane_row(half)) - first_key - lane_column();
+    visible[half] = key_limit(params, sequence, rows.row + lane_row(half)) - first_key - lane_column();
   UNROLL for (int i = 0; i < Scores::SIZE; i++)
     if (column_of(i) >= visible[half_of(i)]) scores.at[i] = -infinity();
 }
@@ -486,7 +537,7 @@ template <u32 FIRST, int ROWS, int COLUMNS> struct Tile {
   DEVICE u32 base(u32 stages_on = 0) const {
     return shared_base() + FIRST + (stage ^ stages_on) * CHUNKS * CHUNK_BYTES;
   }
-  DEVICE void aim(const Tensor &tensor, Block from) {
+  DEVICE void aim(const Tensor &tensor, Place from) {
     source = row_address(tensor, from, thread_index() / 8) + thread_index() % 8 * 16;
   }
 
@@ -540,8 +591,9 @@ struct Writer {
     warp_sync();
     UNROLL for (int down = 0; down < 16; down += 4) {
       const int row = down + lane_index() / 8;
-      global_store_if(rows.row + row < params.q_length && column < VALUE_DIM,
-                      row_address(params.out, rows, row) + 2 * column, shared_load(buffer() + swizzled(row, piece)));
+      const u64 to = row_address(params.out, query_place(params, rows), row) + 2 * column;
+      const Words values = shared_load(buffer() + swizzled(row, piece));
+      global_store_if(row_exists(params, rows, row) && column < VALUE_DIM, to, values);
     }
   }
 };
@@ -549,9 +601,8 @@ struct Writer {
 // ---- Epilogue: normalizes a warp's 16 rows and writes them out ----
 
 DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
-  const int row = rows.row + lane_row(half);
-  const u64 index = u64(rows.batch * params.heads + rows.head) * params.q_length + row;
-  if (lane_column() == 0 && row < params.q_length) global_store_word(params.lse + 4 * index, float_to_bits(lse));
+  if (lane_column() == 0 && row_exists(params, rows, lane_row(half)))
+    global_store_word(params.lse + 4 * (lse_index(params, rows) + rows.row + lane_row(half)), float_to_bits(lse));
 }
 
 // Returns whether this lane's results can be trusted.
@@ -584,7 +635,7 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
       store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
   bool trusted = fabsf(probe) < infinity();
   UNROLL for (int half = 0; half < 2; half++)
-    trusted &= softmax.held(params, sum.at[half], half) | (rows.row + lane_row(half) >= params.q_length);
+    trusted &= softmax.held(params, sum.at[half], half) | !row_exists(params, rows, lane_row(half));
   return trusted;
 }
 
@@ -659,7 +710,6 @@ template <class Worker> DEVICE void walk_tiles(const Params &params, Worker &wor
 struct Warp {
   const Params &params;
   const Block block;
-  const int row;
   Query query;
   KTile k;
   VTile v;
@@ -667,13 +717,15 @@ struct Warp {
   Output output[ROW_TILES] = {};
 
   DEVICE Warp(const Params &params, Block block, int warp_row)
-      : params(params), block(block), row(block.row + warp_row), query{warp_row} {
+      : params(params), block(block), query{warp_row} {
     softmax[0].eighths = 2;
     softmax[1].eighths = 2;
   }
 
-  DEVICE Block rows_of(int row_tile) const { return {block.batch, block.head, row + 16 * row_tile}; }
-  DEVICE int keys_in(int tile) const { return params.kv_length - first_key_of(params, block.row, tile); }
+  DEVICE Block rows_of(int row_tile) const { return block.down(query.warp_row + 16 * row_tile); }
+  DEVICE int keys_in(int tile) const {
+    return sequence_of(params, block).kv_length - first_key_of(params, block, tile);
+  }
 
   template <Step STEP> DEVICE void step(int tile) {
     await_tiles();
@@ -686,7 +738,7 @@ struct Warp {
       Decay decay[ROW_TILES];
       Weights weights[ROW_TILES];
       UNROLL for (int r = 0; r < ROW_TILES; r++) {
-        if (STEP == EDGE) mask_scores(params, scores[r], row + 16 * r, tile);
+        if (STEP == EDGE) mask_scores(params, scores[r], rows_of(r), tile);
         decay[r] = STEP == EDGE ? softmax[r].exact_step<false>(params, scores[r])
                                 : softmax[r].steady_step(params, scores[r]);
       }
@@ -700,20 +752,20 @@ struct Warp {
   DEVICE void begin_steady() { UNROLL for (int r = 0; r < ROW_TILES; r++) softmax[r].begin_steady(params, output[r]); }
 
   DEVICE void load_first_tiles(int tile) {
-    const Block keys = {block.batch, kv_head_of(params, block.head), first_key_of(params, block.row, tile)};
+    const Place keys = key_place(params, block, kv_head_of(params, block.head), first_key_of(params, block, tile));
     QTile q;
-    q.aim(params.q, block), k.aim(params.k, keys), v.aim(params.v, keys);
-    q.load(params.q, 0, params.q_length - block.row);
+    q.aim(params.q, query_place(params, block)), k.aim(params.k, keys), v.aim(params.v, keys);
+    q.load(params.q, 0, sequence_of(params, block).q_length - block.row);
     k.load(params.k, 0, keys_in(tile));
     v.load(params.v, 0, keys_in(tile));
   }
 
   // Returns whether this lane's results can be trusted.
   DEVICE bool run(bool exactly) {
-    int tile = key_tiles(params, block.row, BLOCK_M).count - 1;
+    int tile = key_tiles(params, block, BLOCK_M).count - 1;
     if (tile >= 0) load_first_tiles(tile);
 
-    KeyTiles tiles = key_tiles(params, row, WARP_ROWS);
+    KeyTiles tiles = key_tiles(params, rows_of(0), WARP_ROWS);
     ROLLED for (; tile >= tiles.count; tile--) step<UNSEEN>(tile);
     if (exactly) tiles.steady = 0;
     walk_tiles(params, *this, tile, tiles);

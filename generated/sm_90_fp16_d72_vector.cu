@@ -40,6 +40,13 @@ struct Params {
   u64 alibi_slopes;  // float [batch, heads]
   i64 alibi_batch_stride;  // in floats
   u64 sinks;  // float [heads]
+  u64 q_offsets;  // for a ragged batch, whose q_length and kv_length are totals: int [batch + 1]
+  u64 kv_offsets;
+  u64 q_used;  // int [batch], or 0
+  u64 kv_used;
+  int window_left;  // these three stand in for position and the diagonals there
+  int window_right;
+  int bottom_right;
 };
 
 // ==== PTX layer ====
@@ -294,37 +301,80 @@ DEVICE float infinity() { return bits_to_float(0x7f800000); }
 // Byte offset of a 16-byte piece in a tile of 128-byte rows, swizzled as TMA and wgmma do it.
 DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) * 16; }
 
-// ---- Blocks: the units of work, and their order ----
+// ---- Sequences: a block's lengths, and where its rows lie in the tensors ----
 
-struct Block { int batch, head, row; };
+// Query rows from `row` on, counted within their sequence.
+struct Block {
+  int batch, head, row;
+
+  DEVICE Block down(int rows) const {
+    Block lower = *this;
+    lower.row += rows;
+    return lower;
+  }
+};
+
 DEVICE Block warp_uniform(Block block) {
   return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row)};
 }
 
-DEVICE u32 blocks_per_head(const Params &params) { return (params.q_length + BLOCK_M - 1u) / BLOCK_M; }
-DEVICE u32 block_count(const Params &params) { return blocks_per_head(params) * params.heads * params.batch; }
+// Indices into a Tensor, and coordinates for its tensor map.
+struct Place { int batch, head, row; };
+
 DEVICE int kv_head_of(const Params &params, int head) { return (u32)head / ((u32)params.heads / params.kv_heads); }
-DEVICE u64 row_address(const Tensor &tensor, Block rows, int row) {
-  return tensor.address + rows.batch * tensor.batch_stride + rows.head * tensor.head_stride +
-         (rows.row + row) * tensor.row_stride;
+
+DEVICE u64 row_address(const Tensor &tensor, Place place, int down) {
+  return tensor.address + place.batch * tensor.batch_stride + place.head * tensor.head_stride +
+         (place.row + down) * tensor.row_stride;
 }
 
+// Row r has the position r + position among the keys, and may see those from r + lower_diagonal to r + diagonal.
+struct Sequence { int q_length, kv_length, position, diagonal, lower_diagonal; };
+
+DEVICE Sequence sequence_of(const Params &params, Block) {
+  return {params.q_length, params.kv_length, params.position, params.diagonal, params.lower_diagonal};
+}
+
+DEVICE Place query_place(const Params &, Block block) { return {block.batch, block.head, block.row}; }
+DEVICE Place key_place(const Params &, Block block, int kv_head, int key) { return {block.batch, kv_head, key}; }
+
+DEVICE u64 lse_index(const Params &params, Block block) {
+  return u64(block.batch * params.heads + block.head) * params.q_length;
+}
+
+DEVICE bool row_exists(const Params &params, Block block, int down) {
+  return block.row + down < sequence_of(params, block).q_length;
+}
+
+// ---- Blocks: the order of the work ----
+
+DEVICE u32 blocks_in(u32 rows) { return (rows + BLOCK_M - 1) / BLOCK_M; }
+
+// Numbers the blocks of `heads` heads that have the same lengths.
+struct HeadAndRow { u32 head, row; };
+
 // A head's blocks are neighbours, so they find its K and V in L2.
+DEVICE HeadAndRow order_blocks(const Params &, u32 index, u32, int q_length, int) {
+  return {index / blocks_in(q_length), index % blocks_in(q_length) * BLOCK_M};
+}
+
+DEVICE u32 block_count(const Params &params) { return blocks_in(params.q_length) * params.heads * params.batch; }
+
 DEVICE Block block_at(const Params &params, u32 index) {
-  const u32 head = index / blocks_per_head(params);
-  return {int(head / params.heads), int(head % params.heads), int(index % blocks_per_head(params) * BLOCK_M)};
+  const HeadAndRow at = order_blocks(params, index, params.batch * params.heads, params.q_length, params.kv_length);
+  return {int(at.head / params.heads), int(at.head % params.heads), int(at.row)};
 }
 
 // ---- Mask: which keys a row sees. Both ends of that range only ever move up with the row ----
 
 // One past the last key of `row`.
-DEVICE int key_limit(const Params &params, int row) {
-  int limit = params.kv_length;
+DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
+  int limit = sequence.kv_length;
   return limit;
 }
 
-// Tiles are numbered from the first one that the row's block sees.
-DEVICE int first_key_of(const Params &params, int row, int tile) {
+// Tiles are numbered from the first one that the whole block sees.
+DEVICE int first_key_of(const Params &params, Block rows, int tile) {
   return tile * BLOCK_N;
 }
 
@@ -334,23 +384,24 @@ struct KeyTiles { int count, steady, last_steady; };
 
 DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
 
-DEVICE KeyTiles key_tiles(const Params &params, int row, int rows) {
-  if (row >= params.q_length) return {};
-  const int last_row = min(row + rows, params.q_length) - 1;
-  const u32 most_keys = key_limit(params, last_row), hidden_keys = 0;
-  const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, row) - 1, 0);
-  return {tiles_holding(most_keys), int(steady_keys / BLOCK_N), tiles_holding(hidden_keys)};
+DEVICE KeyTiles key_tiles(const Params &params, Block rows, int row_count) {
+  if (!row_exists(params, rows, 0)) return {};
+  const Sequence sequence = sequence_of(params, rows);
+  const int last_row = min(rows.row + row_count, sequence.q_length) - 1, origin = first_key_of(params, rows, 0);
+  const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, sequence, rows.row) - origin - 1, 0);
+  return {tiles_holding(key_limit(params, sequence, last_row)), int(steady_keys / BLOCK_N), 0};
 }
 
-// Readies an edge tile of the 16 rows from `row` on. The softmax takes the scale as positive.
-DEVICE void mask_scores(const Params &params, Scores &scores, int row, int tile) {
+// Readies an edge tile of 16 rows. The softmax takes the scale as positive.
+DEVICE void mask_scores(const Params &params, Scores &scores, Block rows, int tile) {
   if (params.scale < 0)
     UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] = -scores.at[i];
-  const int first_key = first_key_of(params, row, tile);
-  if (key_limit(params, row) >= first_key + BLOCK_N) return;
+  const Sequence sequence = sequence_of(params, rows);
+  const int first_key = first_key_of(params, rows, tile);
+  if (key_limit(params, sequence, rows.row) >= first_key + BLOCK_N) return;
   int visible[2];
   UNROLL for (int half = 0; half < 2; half++)
-    visible[half] = key_limit(params, row + lane_row(half)) - first_key - lane_column();
+    visible[half] = key_limit(params, sequence, rows.row + lane_row(half)) - first_key - lane_column();
   UNROLL for (int i = 0; i < Scores::SIZE; i++)
     if (column_of(i) >= visible[half_of(i)]) scores.at[i] = -infinity();
 }
@@ -484,16 +535,16 @@ struct Writer {
   DEVICE void send(int first_column) const {
     fence_async_proxy();
     warp_sync();
-    if (elect_one()) tma_store(params.out_map, buffer(), first_column, rows.row, rows.head, rows.batch);
+    const Place to = query_place(params, rows);
+    if (elect_one()) tma_store(params.out_map, buffer(), first_column, to.row, to.head, to.batch);
   }
 };
 
 // ---- Epilogue: normalizes a warp's 16 rows and writes them out ----
 
 DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
-  const int row = rows.row + lane_row(half);
-  const u64 index = u64(rows.batch * params.heads + rows.head) * params.q_length + row;
-  if (lane_column() == 0 && row < params.q_length) global_store_word(params.lse + 4 * index, float_to_bits(lse));
+  if (lane_column() == 0 && row_exists(params, rows, lane_row(half)))
+    global_store_word(params.lse + 4 * (lse_index(params, rows) + rows.row + lane_row(half)), float_to_bits(lse));
 }
 
 DEVICE void store_rows(const Params &params, Block rows, const Softmax &softmax, const Output &output) {
@@ -555,7 +606,7 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   static constexpr u32 CHUNK_GAP = INTERLEAVED ? STAGES * CHUNK_BYTES : CHUNK_BYTES;
 
   DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * (INTERLEAVED ? 1 : CHUNKS) * CHUNK_BYTES; }
-  DEVICE void load(const TensorMap &map, Block from) {
+  DEVICE void load(const TensorMap &map, Place from) {
     this->await_free();
     mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
@@ -569,9 +620,9 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   }
 };
 
-using QRing = TileRing<1, 229504, 0, BLOCK_M, 2>;
-using KRing = TileRing<4, 229520, 65536, BLOCK_N, 2>;
-using VRing = TileRing<4, 229584, 131072, BLOCK_N, 2,
+using QRing = TileRing<1, 229568, 0, BLOCK_M, 2>;
+using KRing = TileRing<4, 229584, 65536, BLOCK_N, 2>;
+using VRing = TileRing<4, 229648, 131072, BLOCK_N, 2,
                        false>;
 
 // A ticket tells the CTA what to do next. PAUSE and STOP carry a block past the last row, which has no keys.
@@ -582,21 +633,23 @@ struct Ticket {
 };
 
 constexpr int TICKET_SLOTS = 4;
-struct TicketRing : Ring<TICKET_SLOTS, 229648> {
-  DEVICE u32 slot() const { return shared_base() + 229376 + 32 * stage; }
+struct TicketRing : Ring<TICKET_SLOTS, 229712> {
+  DEVICE u32 slot() const { return shared_base() + 229376 + 48 * stage; }
   DEVICE Ticket read() const {
     const Words words = shared_load(slot());
-    return {{(int)words.at[0], (int)words.at[1], (int)words.at[2]}, (int)words.at[3]};
+    Block block = {(int)words.at[0], (int)words.at[1], (int)words.at[2]};
+    return {block, (int)words.at[3]};
   }
   DEVICE void post(Ticket ticket) {
-    shared_store(slot(), {{(u32)ticket.block.batch, (u32)ticket.block.head, (u32)ticket.block.row, (u32)ticket.order}});
+    const Block &block = ticket.block;
+    shared_store(slot(), {{(u32)block.batch, (u32)block.head, (u32)block.row, (u32)ticket.order}});
     mbarrier_arrive_if(true, full());
     advance();
   }
 };
 
 // The K and V loader asks for each ticket just in time, so that no CTA hoards work.
-DEVICE u32 ticket_wanted() { return shared_base() + 229712; }
+DEVICE u32 ticket_wanted() { return shared_base() + 229776; }
 
 DEVICE void init_shared_memory() {
   if (thread_index() == 0) {
@@ -633,12 +686,12 @@ DEVICE void deal_blocks(const Params &params) {
     if (deck.draw(params)) ticket = {block_at(params, deck.index), COMPUTE};
     tickets.post(ticket);
     if (ticket.order == STOP) return;
-    const Block block = ticket.block;
-    if (key_tiles(params, block.row, BLOCK_M).count == 0) continue;
+    if (key_tiles(params, ticket.block, BLOCK_M).count == 0) continue;
+    const Place queries = query_place(params, ticket.block);
     // Q's buffer is busy until the current block ends. Meanwhile the next can get as far as L2.
     UNROLL for (int column = 0; column < HEAD_DIM; column += 64)
-      tma_prefetch(params.q_map, column, block.row, block.head, block.batch);
-    q.load(params.q_map, block);
+      tma_prefetch(params.q_map, column, queries.row, queries.head, queries.batch);
+    q.load(params.q_map, queries);
   }
 }
 
@@ -647,16 +700,16 @@ DEVICE void load_keys_and_values(const Params &params) {
   constexpr int LEAD = 2;  // tiles' worth of time for the dealer to find the next block
   KRing k;
   VRing v;
-  Block owed;
+  Place owed;
   bool owes_v = false;
   ROLLED for (TicketRing tickets;; tickets.advance()) {
     tickets.await_full();
     const Ticket ticket = tickets.read();
-    const int tiles = key_tiles(params, ticket.block.row, BLOCK_M).count;
+    const int tiles = key_tiles(params, ticket.block, BLOCK_M).count;
     const int kv_head = kv_head_of(params, ticket.block.head);
     ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
       mbarrier_arrive_if(tile == min(tiles - 1, LEAD), ticket_wanted());
-      const Block keys = {ticket.block.batch, kv_head, first_key_of(params, ticket.block.row, tile)};
+      const Place keys = key_place(params, ticket.block, kv_head, first_key_of(params, ticket.block, tile));
       k.load(params.k_map, keys);
       if (owes_v) v.load(params.v_map, owed);
       owed = keys, owes_v = true;
@@ -730,8 +783,8 @@ template <class Worker> DEVICE void walk_tiles(const Params &params, Worker &wor
 DEVICE void store_rows_without_keys(const Params &params, Block rows) {
   constexpr int PIECES = VALUE_DIM / 8;
   ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32)
-    global_store_if(rows.row + i / PIECES < params.q_length,
-                    row_address(params.out, rows, i / PIECES) + i % PIECES * 16, {});
+    global_store_if(row_exists(params, rows, i / PIECES),
+                    row_address(params.out, query_place(params, rows), i / PIECES) + i % PIECES * 16, {});
   if (params.lse)
     UNROLL for (int half = 0; half < 2; half++)
       store_lse(params, rows, half, -infinity());
@@ -744,7 +797,7 @@ struct Consumer {
   KRing k;
   VRing v;
   TicketRing unfinished;  // the oldest ticket not yet given back
-  int row;  // this warp's first, in the current block
+  Block rows;  // this warp's share of the current block
   Query query;
   Softmax softmax;
   Weights weights;
@@ -765,10 +818,7 @@ struct Consumer {
   }
 
   // This warp's share of the oldest ticket. Reading it again saves holding it in registers.
-  DEVICE Block unfinished_rows() const {
-    const Block block = warp_uniform(unfinished.read().block);
-    return {block.batch, block.head, block.row + warp_row};
-  }
+  DEVICE Block unfinished_rows() const { return warp_uniform(unfinished.read().block).down(warp_row); }
 
   DEVICE void finish_block(const Softmax &finished) {
     store_rows(params, unfinished_rows(), finished, output);
@@ -803,7 +853,7 @@ struct Consumer {
     if (tile == 0) q.release();
 
     const Softmax finished = softmax;
-    if (STEP != STEADY) mask_scores(params, scores, row, tile);
+    if (STEP != STEADY) mask_scores(params, scores, rows, tile);
     const Decay decay = STEP == STEADY ? softmax.steady_step(params, scores)
                                        : softmax.exact_step<STEP == FIRST>(params, scores);
     pin(scores.at);
@@ -823,10 +873,11 @@ struct Consumer {
     ROLLED for (TicketRing tickets;; tickets.advance()) {
       tickets.await_full();
       const Ticket ticket = tickets.read();
-      const int block_row = warp_uniform(ticket.block.row), order = warp_uniform(ticket.order);
-      row = block_row + warp_row;
-      KeyTiles tiles = key_tiles(params, block_row + 64 * group, 64);
-      const int unseen = key_tiles(params, block_row, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
+      const Block block = warp_uniform(ticket.block);
+      const int order = warp_uniform(ticket.order);
+      rows = block.down(warp_row);
+      KeyTiles tiles = key_tiles(params, block.down(64 * group), 64);
+      const int unseen = key_tiles(params, block, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
 
       if (in_flight && (unseen > 0 || tiles.count == 0)) {
         drain();

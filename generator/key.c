@@ -16,7 +16,8 @@ static const char *const SHAPE_NAMES[FT_SHAPE_COUNT] = {"long", "short", "decode
 const char *ft_dtype_name(int dtype) { return DTYPE_SPELLINGS[dtype][0]; }
 
 ft_key_text ft_format_key(const ft_key *key) {
-  static const char *const FEATURES[FT_FEATURE_COUNT] = {" window=1", " chunk=1", " softcap=1", " alibi=1", " sinks=1"};
+  static const char *const FEATURES[FT_FEATURE_COUNT] = {" window=1", " chunk=1", " softcap=1",
+                                                         " alibi=1",  " sinks=1", " ragged=1"};
   static const char *const INSTRUMENTS[] = {"", " instrument=timed", " instrument=bare"};
   ft_key_text result;  // with room for every part at its longest
   char *end = result.text;

@@ -12,7 +12,7 @@ typedef enum { FT_SHAPE_LONG, FT_SHAPE_SHORT, FT_SHAPE_DECODE, FT_SHAPE_COUNT } 
 // Variants that count their own cycles, for `flasht profile`. A bare one has no softmax in its steady loop.
 typedef enum { FT_UNTIMED, FT_TIMED, FT_TIMED_BARE } ft_instrument;
 
-typedef enum { FT_WINDOW, FT_CHUNK, FT_SOFTCAP, FT_ALIBI, FT_SINKS, FT_FEATURE_COUNT } ft_feature;
+typedef enum { FT_WINDOW, FT_CHUNK, FT_SOFTCAP, FT_ALIBI, FT_SINKS, FT_RAGGED, FT_FEATURE_COUNT } ft_feature;
 
 // All ints, so that keys can be hashed and compared as bytes.
 typedef struct {

@@ -62,15 +62,15 @@ flasht_status flasht_prepare(const flasht_problem *problem, flasht_kernel_info *
   if (ok && info) {
     const ft_kernel *kernel = current.kernel;
     const size_t known = info->size < sizeof *info ? info->size : sizeof *info;
-    const flasht_kernel_info result = {info->size, kernel->record.workspace_bytes, kernel->key, kernel->schedule,
-                                       kernel->origin};
+    const flasht_kernel_info result = {info->size, ft_workspace_bytes(&kernel->record, &current.problem), kernel->key,
+                                       kernel->schedule, kernel->origin};
     memcpy(info, &result, known);
   }
   return finish(ok, &error);
 }
 
 static bool check_workspace(const call *current, void *workspace, size_t bytes, void *stream, ft_error *error) {
-  const size_t needed = current->kernel->record.workspace_bytes;
+  const size_t needed = ft_workspace_bytes(&current->kernel->record, &current->problem);
   if (needed == 0) return true;
   if (!workspace || bytes < needed)
     return FT_FAIL(error, FT_INVALID, "the workspace has %zu bytes and needs %zu: flasht_prepare gives the size",
@@ -86,12 +86,9 @@ static bool check_tensors(const call *current, void *stream, ft_error *error) {
     if (!ft_is_empty(problem, id) &&
         !ft_check_residence(current->device, ft_tensor_names[id], ft_tensor_of(problem, id)->data, stream, error))
       return false;
-  const struct {
-    const char *name;
-    const float *data;
-  } optional[] = {{"lse", problem->lse}, {"alibi_slopes", problem->alibi_slopes}, {"sinks", problem->sinks}};
-  for (size_t i = 0; i < FT_COUNT(optional); i++)
-    if (optional[i].data && !ft_check_residence(current->device, optional[i].name, optional[i].data, stream, error))
+  const ft_arrays arrays = ft_arrays_of(problem);
+  for (int i = 0; i < FT_ARRAY_COUNT; i++)
+    if (arrays.at[i].data && !ft_check_residence(current->device, arrays.at[i].name, arrays.at[i].data, stream, error))
       return false;
   return true;
 }

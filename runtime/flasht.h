@@ -89,6 +89,13 @@ typedef struct flasht_problem {
   const float *alibi_slopes;         /* optional, on the device: slope |p - j| is then subtracted; one for each head */
   int64_t alibi_batch_stride;        /* in floats; default 0: the batch shares the slopes */
   const float *sinks;                /* optional, on the device: a logit for each head, added to the denominator */
+
+  /* A ragged batch: set both offset arrays. Tensors are then [total][head][column], with batch_stride unused, and lse
+   * is [heads][total_q]. Sequence b holds the rows from offsets[b] to offsets[b + 1], and rows in no sequence give 0.
+   * q_length and kv_length are typical or longest lengths, and only guide the choice of kernel. */
+  const int32_t *cu_seqlens_q, *cu_seqlens_k; /* on the device: batch + 1 ascending offsets */
+  const int32_t *seqused_q, *seqused_k; /* optional, on the device: each sequence uses only this many of its rows */
+  int64_t total_q, total_k;             /* the tensors' rows */
 } flasht_problem;
 
 /* Its strings last as long as the process. */
@@ -107,7 +114,7 @@ FLASHT_API void flasht_problem_init_sized(flasht_problem *problem, size_t size);
 static inline void flasht_problem_init(flasht_problem *problem) { flasht_problem_init_sized(problem, sizeof *problem); }
 
 /* Says whether flasht_forward could run the problem, without compiling anything. The tensors' pointers may be
- * NULL; alibi_slopes and sinks count as wanted if they are not NULL, and are not read. */
+ * NULL; alibi_slopes, sinks and cu_seqlens count as wanted if they are not NULL, and are not read. */
 FLASHT_API flasht_status flasht_supported(const flasht_problem *problem);
 
 /* Finds or compiles the problem's kernel, and loads it. This is the slow part of a first call: do it ahead of graph

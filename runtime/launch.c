@@ -11,9 +11,17 @@ enum {
   FIRST_DRIVER_TO_CAPTURE_OVERLAP = 12030,
 };
 
-static ft_tensor_view view_of(const flasht_tensor *tensor) {
-  return (ft_tensor_view){(uintptr_t)tensor->data, ELEMENT_BYTES * tensor->batch_stride,
-                          ELEMENT_BYTES * tensor->row_stride, ELEMENT_BYTES * tensor->head_stride};
+// A ragged tensor is shown to the kernel as a batch of overlapping entries: entry e is the `total` rows that end before
+// row e. A sequence then ends where some entry does, and a tensor map clips it there.
+static ft_tensor_view view_of(const flasht_problem *problem, ft_tensor_id id) {
+  const flasht_tensor *tensor = ft_tensor_of(problem, id);
+  ft_tensor_view view = {(uintptr_t)tensor->data, ELEMENT_BYTES * tensor->batch_stride,
+                         ELEMENT_BYTES * tensor->row_stride, ELEMENT_BYTES * tensor->head_stride};
+  if (ft_is_ragged(problem)) {
+    view.address -= (uint64_t)ft_extent_of(problem, id).rows * (uint64_t)view.row_stride;
+    view.batch_stride = view.row_stride;
+  }
+  return view;
 }
 
 static int64_t at_most(int64_t value, int64_t limit) { return value < limit ? value : limit; }
@@ -26,6 +34,9 @@ static void set_mask(const flasht_problem *problem, ft_params *params) {
   params->position = (int32_t)position;
   params->diagonal = (int32_t)(position + at_most(right, problem->kv_length - position));
   params->lower_diagonal = (int32_t)(position - at_most(left, problem->q_length + position));
+  params->bottom_right = problem->causal != FLASHT_CAUSAL_TOP_LEFT;
+  params->window_left = (int32_t)at_most(left, INT32_MAX);
+  params->window_right = (int32_t)at_most(right, INT32_MAX);
   params->chunk = (int32_t)problem->chunk;
 }
 
@@ -46,20 +57,24 @@ static void set_scales(const flasht_problem *problem, ft_params *params) {
 }
 
 static ft_params params_of(const flasht_problem *problem, void *workspace) {
-  ft_params params = {.q = view_of(&problem->q),
-                      .k = view_of(&problem->k),
-                      .v = view_of(&problem->v),
-                      .out = view_of(&problem->out),
+  ft_params params = {.q = view_of(problem, FT_Q),
+                      .k = view_of(problem, FT_K),
+                      .v = view_of(problem, FT_V),
+                      .out = view_of(problem, FT_OUT),
                       .lse = (uintptr_t)problem->lse,
                       .workspace = (uintptr_t)workspace,
                       .batch = (int32_t)problem->batch,
                       .heads = (int32_t)problem->heads,
                       .kv_heads = (int32_t)problem->kv_heads,
-                      .q_length = (int32_t)problem->q_length,
-                      .kv_length = (int32_t)problem->kv_length,
+                      .q_length = (int32_t)ft_extent_of(problem, FT_Q).rows,
+                      .kv_length = (int32_t)ft_extent_of(problem, FT_K).rows,
                       .alibi_slopes = (uintptr_t)problem->alibi_slopes,
                       .alibi_batch_stride = problem->alibi_batch_stride,
-                      .sinks = (uintptr_t)problem->sinks};
+                      .sinks = (uintptr_t)problem->sinks,
+                      .q_offsets = (uintptr_t)problem->cu_seqlens_q,
+                      .kv_offsets = (uintptr_t)problem->cu_seqlens_k,
+                      .q_used = (uintptr_t)problem->seqused_q,
+                      .kv_used = (uintptr_t)problem->seqused_k};
   set_mask(problem, &params);
   set_scales(problem, &params);
   return params;
@@ -70,9 +85,12 @@ static bool encode_map(const flasht_problem *problem, ft_tensor_id id, ft_box bo
   // A map cannot be empty, and kernels never load from an empty tensor.
   if (box.rows == 0 || ft_is_empty(problem, id)) return true;
   const ft_extent extent = ft_extent_of(problem, id);
-  const ft_tensor_view view = view_of(ft_tensor_of(problem, id));
+  const ft_tensor_view view = view_of(problem, id);
+  if (view.address > (uintptr_t)ft_tensor_of(problem, id)->data)
+    return FT_FAIL(error, FT_UNSUPPORTED,
+                   "%s is ragged and larger than its own address: split it, or set family=ampere", ft_tensor_names[id]);
   const uint64_t sizes[] = {(uint64_t)extent.columns, (uint64_t)extent.rows, (uint64_t)extent.heads,
-                            (uint64_t)extent.batch};
+                            (uint64_t)(ft_is_ragged(problem) ? extent.rows + 1 : extent.batch)};
   const uint64_t strides[] = {(uint64_t)view.row_stride, (uint64_t)view.head_stride, (uint64_t)view.batch_stride};
   const uint32_t sides[] = {box.columns, box.rows, 1, 1}, steps[] = {1, 1, 1, 1};
   const int status =
@@ -82,10 +100,11 @@ static bool encode_map(const flasht_problem *problem, ft_tensor_id id, ft_box bo
 }
 
 static unsigned grid_size(const ft_launch *launch, const flasht_problem *problem, int sm_count) {
-  const int64_t blocks = (problem->q_length + launch->block_m - 1) / launch->block_m * problem->heads * problem->batch;
+  const int64_t blocks = ft_block_count(problem, launch->block_m);
   switch (launch->grid) {
     case FT_GRID_PERSISTENT: return (unsigned)(blocks < sm_count ? blocks : sm_count);
     case FT_GRID_ONE_IF_QUEUED: return blocks > sm_count;
+    case FT_GRID_PER_SM: return (unsigned)sm_count;
     case FT_GRID_PER_BLOCK: return (unsigned)blocks;
   }
   return 0;

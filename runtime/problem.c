@@ -33,7 +33,9 @@ void flasht_problem_init_sized(flasht_problem *problem, size_t size) {
                                    .out = dense,
                                    .device = FLASHT_AUTO,
                                    .window_left = -1,
-                                   .window_right = -1};
+                                   .window_right = -1,
+                                   .total_q = FLASHT_AUTO,
+                                   .total_k = FLASHT_AUTO};
   if (!problem) return;
   memset(problem, 0, size);
   memcpy(problem, &defaults, size < sizeof defaults ? size : sizeof defaults);
@@ -44,10 +46,33 @@ const flasht_tensor *ft_tensor_of(const flasht_problem *problem, ft_tensor_id id
   return tensors[id];
 }
 
+bool ft_is_ragged(const flasht_problem *problem) { return problem->cu_seqlens_q != NULL; }
+
+static int64_t blocks_per_head(const flasht_problem *problem, int64_t block_m) {
+  if (ft_is_ragged(problem)) return problem->total_q / block_m + problem->batch;
+  return (problem->q_length + block_m - 1) / block_m * problem->batch;
+}
+
+int64_t ft_block_count(const flasht_problem *problem, int64_t block_m) {
+  return blocks_per_head(problem, block_m) * problem->heads;
+}
+
+ft_arrays ft_arrays_of(const flasht_problem *problem) {
+  return (ft_arrays){{{"lse", problem->lse},
+                      {"alibi_slopes", problem->alibi_slopes},
+                      {"sinks", problem->sinks},
+                      {"cu_seqlens_q", problem->cu_seqlens_q},
+                      {"cu_seqlens_k", problem->cu_seqlens_k},
+                      {"seqused_q", problem->seqused_q},
+                      {"seqused_k", problem->seqused_k}}};
+}
+
 ft_extent ft_extent_of(const flasht_problem *problem, ft_tensor_id id) {
   const bool of_keys = id == FT_K || id == FT_V, of_values = id == FT_V || id == FT_OUT;
-  return (ft_extent){problem->batch, of_keys ? problem->kv_length : problem->q_length,
-                     of_keys ? problem->kv_heads : problem->heads, of_values ? problem->value_dim : problem->head_dim};
+  ft_extent extent = {problem->batch, of_keys ? problem->kv_length : problem->q_length,
+                      of_keys ? problem->kv_heads : problem->heads, of_values ? problem->value_dim : problem->head_dim};
+  if (ft_is_ragged(problem)) extent.batch = 1, extent.rows = of_keys ? problem->total_k : problem->total_q;
+  return extent;
 }
 
 bool ft_is_empty(const flasht_problem *problem, ft_tensor_id id) {
@@ -85,6 +110,17 @@ static bool check_dimension(const char *name, int64_t size, ft_error *error) {
                  size > 0 && size < MAX_HEAD_DIM ? "; pad with zeros" : "");
 }
 
+static bool check_raggedness(const flasht_problem *problem, ft_error *error) {
+  if (!problem->cu_seqlens_q != !problem->cu_seqlens_k)
+    return FT_FAIL(error, FT_INVALID, "a ragged batch needs both cu_seqlens_q and cu_seqlens_k");
+  if (!ft_is_ragged(problem) && (problem->seqused_q || problem->seqused_k))
+    return FT_FAIL(error, FT_UNSUPPORTED, "seqused needs a ragged batch: set cu_seqlens_q and cu_seqlens_k too");
+  if (ft_is_ragged(problem) && (problem->total_q == FLASHT_AUTO || problem->total_k == FLASHT_AUTO))
+    return FT_FAIL(error, FT_INVALID, "a ragged batch needs total_q and total_k, the rows of its tensors");
+  return !ft_is_ragged(problem) ||
+         (check_size("total_q", problem->total_q, error) && check_size("total_k", problem->total_k, error));
+}
+
 static bool resolve_sizes(flasht_problem *problem, ft_error *error) {
   default_to(&problem->kv_heads, problem->heads);
   default_to(&problem->kv_length, problem->q_length);
@@ -97,8 +133,7 @@ static bool resolve_sizes(flasht_problem *problem, ft_error *error) {
   if (problem->heads > 0 && (problem->kv_heads == 0 || problem->heads % problem->kv_heads != 0))
     return FT_FAIL(error, FT_INVALID, "heads (%" PRId64 ") must be a multiple of kv_heads (%" PRId64 ")",
                    problem->heads, problem->kv_heads);
-  const int64_t blocks_per_head = (problem->q_length + SMALLEST_BLOCK - 1) / SMALLEST_BLOCK;
-  if (blocks_per_head > 0 && problem->batch * problem->heads > INT32_MAX / blocks_per_head)
+  if (problem->heads > 0 && blocks_per_head(problem, SMALLEST_BLOCK) > INT32_MAX / problem->heads)
     return FT_FAIL(error, FT_UNSUPPORTED, "batch x heads x q_length / %d is over 2^31: split the batch",
                    SMALLEST_BLOCK);
   return true;
@@ -117,9 +152,12 @@ static bool resolve_options(flasht_problem *problem, ft_error *error) {
          FT_FAIL(error, FT_INVALID, "scale is %g: it must be finite as a float", problem->scale);
 }
 
-static bool check_floats(const char *name, const float *pointer, ft_error *error) {
-  return (uintptr_t)pointer % sizeof(float) == 0 ||
-         FT_FAIL(error, FT_INVALID, "%s (%p) is not aligned to 4 bytes", name, (const void *)pointer);
+static bool check_arrays(const flasht_problem *problem, ft_error *error) {
+  const ft_arrays arrays = ft_arrays_of(problem);
+  for (int i = 0; i < FT_ARRAY_COUNT; i++)
+    if ((uintptr_t)arrays.at[i].data % 4 != 0)
+      return FT_FAIL(error, FT_INVALID, "%s (%p) is not aligned to 4 bytes", arrays.at[i].name, arrays.at[i].data);
+  return true;
 }
 
 static bool check_modifiers(const flasht_problem *problem, ft_error *error) {
@@ -127,8 +165,7 @@ static bool check_modifiers(const flasht_problem *problem, ft_error *error) {
     return FT_FAIL(error, FT_INVALID, "softcap is %g: it must be positive and finite as a float, or 0 for none",
                    problem->softcap);
   return check_size("chunk", problem->chunk, error) &&
-         check_size("alibi_batch_stride", problem->alibi_batch_stride, error) &&
-         check_floats("alibi_slopes", problem->alibi_slopes, error) && check_floats("sinks", problem->sinks, error);
+         check_size("alibi_batch_stride", problem->alibi_batch_stride, error);
 }
 
 typedef struct {
@@ -180,11 +217,12 @@ static bool resolve_tensor(flasht_problem *problem, ft_tensor_id id, ft_error *e
 }
 
 bool ft_resolve_problem(const flasht_problem *given, flasht_problem *problem, ft_error *error) {
-  if (!copy_any_release(given, problem, error) || !resolve_sizes(problem, error) || !resolve_options(problem, error))
+  if (!copy_any_release(given, problem, error) || !check_raggedness(problem, error) || !resolve_sizes(problem, error) ||
+      !resolve_options(problem, error))
     return false;
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
     if (!resolve_tensor(problem, id, error)) return false;
-  return check_floats("lse", problem->lse, error) && check_modifiers(problem, error);
+  return check_arrays(problem, error) && check_modifiers(problem, error);
 }
 
 bool ft_require_pointers(const flasht_problem *problem, ft_error *error) {
@@ -209,6 +247,7 @@ ft_key ft_key_of(const flasht_problem *problem, int arch) {
                                [FT_CHUNK] = problem->chunk > 0,
                                [FT_SOFTCAP] = problem->softcap > 0,
                                [FT_ALIBI] = problem->alibi_slopes != NULL,
-                               [FT_SINKS] = problem->sinks != NULL},
+                               [FT_SINKS] = problem->sinks != NULL,
+                               [FT_RAGGED] = ft_is_ragged(problem)},
                   .shape = (int)shape_of(problem)};
 }

@@ -21,6 +21,21 @@ bool ft_resolve_problem(const flasht_problem *given, flasht_problem *problem, ft
 bool ft_require_pointers(const flasht_problem *problem, ft_error *error);
 const flasht_tensor *ft_tensor_of(const flasht_problem *problem, ft_tensor_id id);
 ft_extent ft_extent_of(const flasht_problem *problem, ft_tensor_id id);
+bool ft_is_ragged(const flasht_problem *problem);
+
+// Exact for a dense batch, and an upper bound for a ragged one.
+int64_t ft_block_count(const flasht_problem *problem, int64_t block_m);
+
+// The optional arrays, each of 4-byte numbers. `data` is NULL where one is not given.
+enum { FT_ARRAY_COUNT = 7 };
+typedef struct {
+  struct {
+    const char *name;
+    const void *data;
+  } at[FT_ARRAY_COUNT];
+} ft_arrays;
+ft_arrays ft_arrays_of(const flasht_problem *problem);
+
 bool ft_is_empty(const flasht_problem *problem, ft_tensor_id id);
 ft_key ft_key_of(const flasht_problem *problem, int arch);
 

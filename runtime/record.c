@@ -56,7 +56,8 @@ static int take_choice(line *from, const char *name, const char *const *choices,
 static void read_launch(line *from, ft_launch *launch) {
   static const char *const GRIDS[] = {[FT_GRID_PERSISTENT] = "persistent",
                                       [FT_GRID_ONE_IF_QUEUED] = "one_if_queued",
-                                      [FT_GRID_PER_BLOCK] = "per_block"};
+                                      [FT_GRID_PER_BLOCK] = "per_block",
+                                      [FT_GRID_PER_SM] = "per_sm"};
   const int length = snprintf(launch->entry, sizeof launch->entry, "%s", take_text(from, "entry"));
   from->valid &= length > 0 && (size_t)length < sizeof launch->entry;
   launch->grid = (ft_grid_rule)take_choice(from, "grid", GRIDS, FT_COUNT(GRIDS));
@@ -67,7 +68,7 @@ static void read_launch(line *from, ft_launch *launch) {
 }
 
 static bool read_line(line *from, ft_record *record) {
-  static const char *const WORKSPACE_RULES[] = {"fixed"};
+  static const char *const WORKSPACE_RULES[] = {"fixed", "per_sequence"};
   if (strcmp(from->kind, "params") == 0) {
     take_number(from, "bytes", 1, FT_PARAMS_BYTES);
   } else if (strcmp(from->kind, "map") == 0) {
@@ -76,7 +77,8 @@ static bool read_line(line *from, ft_record *record) {
     box->rows = take_number(from, "rows", 1, 256);
     take_number(from, "swizzle", 128, 128);
   } else if (strcmp(from->kind, "workspace") == 0) {
-    take_choice(from, "rule", WORKSPACE_RULES, FT_COUNT(WORKSPACE_RULES));
+    if (take_choice(from, "rule", WORKSPACE_RULES, FT_COUNT(WORKSPACE_RULES)) == 1)
+      record->workspace_per_sequence = take_number(from, "each", 1, INT32_MAX);
     record->workspace_bytes = take_number(from, "bytes", 0, INT32_MAX);
   } else if (strcmp(from->kind, "launch") == 0 && record->launch_count < FT_MAX_LAUNCHES) {
     read_launch(from, &record->launches[record->launch_count++]);
@@ -99,4 +101,8 @@ bool ft_parse_record(const char *text, ft_record *record, ft_error *error) {
     text += length;
   }
   return record->launch_count > 0 || FT_FAIL(error, FT_PACK, "a launch record is empty: rebuild the pack");
+}
+
+size_t ft_workspace_bytes(const ft_record *record, const flasht_problem *problem) {
+  return record->workspace_bytes + record->workspace_per_sequence * (size_t)problem->batch;
 }

@@ -13,6 +13,7 @@ typedef enum {
   FT_GRID_PERSISTENT,     // one CTA for each SM, or for each block if those are fewer
   FT_GRID_ONE_IF_QUEUED,  // one CTA if there are more blocks than SMs, or else no launch
   FT_GRID_PER_BLOCK,      // one CTA for each block
+  FT_GRID_PER_SM,         // one CTA for each SM
 } ft_grid_rule;
 
 typedef struct {
@@ -27,7 +28,7 @@ typedef struct {
 } ft_box;
 
 typedef struct {
-  uint32_t workspace_bytes;
+  uint32_t workspace_bytes, workspace_per_sequence;
   ft_box boxes[FT_TENSOR_COUNT];
   ft_launch launches[FT_MAX_LAUNCHES];
   int launch_count;
@@ -35,5 +36,7 @@ typedef struct {
 
 // Refuses whatever it does not know, since that is from a later release and may matter.
 bool ft_parse_record(const char *text, ft_record *record, ft_error *error);
+
+size_t ft_workspace_bytes(const ft_record *record, const flasht_problem *problem);
 
 #endif

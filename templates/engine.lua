@@ -44,8 +44,8 @@ end
 ---@return string
 function engine.render(text, name, scope)
   local code, output = {}, {}
-  text = text:gsub("^\239\187\191", ""):gsub("\r\n", "\n"):gsub("\n$", "")
-  for line in (text .. "\n"):gmatch("(.-)\n") do
+  text = text:gsub("^\239\187\191", ""):gsub("\r\n?", "\n"):gsub("\n$", "")
+  for line in (text .. "\n"):gmatch("(.-)[ \t]*\n") do
     code[#code + 1] = translate(line)
   end
   local environment = {

@@ -14,11 +14,12 @@ local keys = {}
 ---@field softcap boolean
 ---@field alibi boolean
 ---@field sinks boolean
+---@field ragged boolean each sequence has its own lengths
 ---@field shape "decode"|"short"|"long" a preference only: every kernel is right at every length
 ---@field instrument "timed"|"bare"|nil counts cycles; "bare" also leaves out the steady softmax, and so is wrong
 
 local MAX_HEAD_DIM = 256
-local FEATURES = { "causal", "window", "chunk", "softcap", "alibi", "sinks" }
+local FEATURES = { "causal", "window", "chunk", "softcap", "alibi", "sinks", "ragged" }
 
 ---@param text string
 ---@return {name: string, value: string}[]

@@ -45,6 +45,13 @@ local DECLARED = {
   { "alibi_slopes", "address", "float [batch, heads]" },
   { "alibi_batch_stride", "long", "in floats" },
   { "sinks", "address", "float [heads]" },
+  { "q_offsets", "address", "for a ragged batch, whose q_length and kv_length are totals: int [batch + 1]" },
+  { "kv_offsets", "address" },
+  { "q_used", "address", "int [batch], or 0" },
+  { "kv_used", "address" },
+  { "window_left", "int", "these three stand in for position and the diagonals there" },
+  { "window_right", "int" },
+  { "bottom_right", "int" },
 }
 
 ---@class Param

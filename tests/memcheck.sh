@@ -6,8 +6,8 @@ export FLASHT_CACHE_DIR=$PWD/kernel-cache
 # The runtime asks the driver whether a thread has a context, and memcheck would count each "no" as an error.
 memcheck="compute-sanitizer --tool memcheck --error-exitcode 1 --report-api-errors no"
 {
-  for suite in cases features tensorized defaults api; do echo "$memcheck tests/kernels_$suite"; done
-  for suite in cases features; do echo "FLASHT_TEST_SCHEDULE=family=ampere $memcheck tests/kernels_$suite"; done
+  for suite in cases features ragged tensorized defaults api; do echo "$memcheck tests/kernels_$suite"; done
+  for suite in cases features ragged; do echo "FLASHT_TEST_SCHEDULE=family=ampere $memcheck tests/kernels_$suite"; done
   for part in 0 1 2 3; do
     for suite in softmax properties; do echo "$memcheck tests/kernels_$suite $part 4"; done
   done

@@ -55,6 +55,12 @@ class Problem(ctypes.Structure):
         ("alibi_slopes", c_void_p),
         ("alibi_batch_stride", c_int64),
         ("sinks", c_void_p),
+        ("cu_seqlens_q", c_void_p),
+        ("cu_seqlens_k", c_void_p),
+        ("seqused_q", c_void_p),
+        ("seqused_k", c_void_p),
+        ("total_q", c_int64),
+        ("total_k", c_int64),
     )
 
 

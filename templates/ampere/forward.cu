@@ -1,6 +1,6 @@
 @local modified = key.softcap or key.alibi
-@for _, part in ipairs({ "common/fragments", "common/blocks", "common/mask", "common/softmax", "ampere/tiles",
-@                        "ampere/writer", "common/epilogue", "ampere/products", "common/walk" }) do
+@for _, part in ipairs({ "common/fragments", "common/sequences", "common/blocks", "common/mask", "common/softmax",
+@                        "ampere/tiles", "ampere/writer", "common/epilogue", "ampere/products", "common/walk" }) do
 ${include(part .. ".cu")}
 
 @end
@@ -9,7 +9,6 @@ ${include(part .. ".cu")}
 struct Warp {
   const Params &params;
   const Block block;
-  const int row;
   Query query;
   KTile k;
   VTile v;
@@ -20,7 +19,7 @@ struct Warp {
   Output output[ROW_TILES] = {};
 
   DEVICE Warp(const Params &params, Block block, int warp_row)
-      : params(params), block(block), row(block.row + warp_row), query{warp_row} {
+      : params(params), block(block), query{warp_row} {
 @if modified then
     modifiers.begin_block(params, block);
 @end
@@ -31,8 +30,10 @@ struct Warp {
 @end
   }
 
-  DEVICE Block rows_of(int row_tile) const { return {block.batch, block.head, row + 16 * row_tile}; }
-  DEVICE int keys_in(int tile) const { return params.kv_length - first_key_of(params, block.row, tile); }
+  DEVICE Block rows_of(int row_tile) const { return block.down(query.warp_row + 16 * row_tile); }
+  DEVICE int keys_in(int tile) const {
+    return sequence_of(params, block).kv_length - first_key_of(params, block, tile);
+  }
 
   template <Step STEP> DEVICE void step(int tile) {
     await_tiles();
@@ -54,9 +55,9 @@ struct Warp {
       Weights weights[ROW_TILES];
       UNROLL for (int r = 0; r < ROW_TILES; r++) {
 @if modified then
-        modifiers.apply(params, scores[r], row + 16 * r, tile);
+        modifiers.apply(params, scores[r], rows_of(r), tile);
 @end
-        if (STEP == EDGE) mask_scores(params, scores[r], row + 16 * r, tile);
+        if (STEP == EDGE) mask_scores(params, scores[r], rows_of(r), tile);
         decay[r] = STEP == EDGE ? softmax[r].exact_step<false>(params, scores[r])
                                 : softmax[r].steady_step(params, scores[r]);
       }
@@ -74,10 +75,10 @@ struct Warp {
 
 @end
   DEVICE void load_first_tiles(int tile) {
-    const Block keys = {block.batch, kv_head_of(params, block.head), first_key_of(params, block.row, tile)};
+    const Place keys = key_place(params, block, kv_head_of(params, block.head), first_key_of(params, block, tile));
     QTile q;
-    q.aim(params.q, block), k.aim(params.k, keys), v.aim(params.v, keys);
-    q.load(params.q, 0, params.q_length - block.row);
+    q.aim(params.q, query_place(params, block)), k.aim(params.k, keys), v.aim(params.v, keys);
+    q.load(params.q, 0, sequence_of(params, block).q_length - block.row);
     k.load(params.k, 0, keys_in(tile));
 @if schedule.stages == 2 then
     v.load(params.v, 0, keys_in(tile));
@@ -94,10 +95,10 @@ struct Warp {
 @else
   DEVICE void run() {
 @end
-    int tile = key_tiles(params, block.row, BLOCK_M).count - 1;
+    int tile = key_tiles(params, block, BLOCK_M).count - 1;
     if (tile >= 0) load_first_tiles(tile);
 
-    KeyTiles tiles = key_tiles(params, row, WARP_ROWS);
+    KeyTiles tiles = key_tiles(params, rows_of(0), WARP_ROWS);
     ROLLED for (; tile >= tiles.count; tile--) step<UNSEEN>(tile);
 @if layout.may_fail then
     if (exactly) tiles.steady = 0;
@@ -114,7 +115,14 @@ struct Warp {
   }
 };
 
+@if key.ragged then
+KERNEL(PREPARE_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) { prepare_ragged_batch(params); }
+
+@end
 KERNEL(THREADS, ${schedule.ctas}) void ${symbol}(ARGUMENT(Params) params) {
+@if key.ragged then
+  if (cta_index() >= warp_uniform(block_count(params))) return;  // the host knows only a bound
+@end
   const Block block = warp_uniform(block_at(params, cta_index()));
   const int warp_row = warp_uniform(thread_index() / 32 * WARP_ROWS);
 @if layout.may_fail then

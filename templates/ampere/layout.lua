@@ -82,6 +82,9 @@ return function(key, schedule, chip)
   plan_registers(layout, schedule)
   plan_shared_memory(layout, schedule, chip)
   layout.record = common.begin_record(key, 0)
+  if key.ragged then
+    table.insert(layout.record, common.ragged_launch(layout, schedule))
+  end
   table.insert(layout.record, ("launch entry=%s grid=per_block block_m=%d threads=%d shared=%d")
     :format(keys.symbol(key), schedule.block_m, layout.threads, layout.shared.used))
   return layout

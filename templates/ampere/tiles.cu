@@ -27,7 +27,7 @@ template <u32 FIRST, int ROWS, int COLUMNS> struct Tile {
   DEVICE u32 base(u32 stages_on = 0) const {
     return shared_base() + FIRST + (stage ^ stages_on) * CHUNKS * CHUNK_BYTES;
   }
-  DEVICE void aim(const Tensor &tensor, Block from) {
+  DEVICE void aim(const Tensor &tensor, Place from) {
     source = row_address(tensor, from, thread_index() / 8) + thread_index() % 8 * 16;
   }
 

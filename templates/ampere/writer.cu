@@ -18,8 +18,9 @@ struct Writer {
     warp_sync();
     UNROLL for (int down = 0; down < 16; down += 4) {
       const int row = down + lane_index() / 8;
-      global_store_if(rows.row + row < params.q_length && column < VALUE_DIM,
-                      row_address(params.out, rows, row) + 2 * column, shared_load(buffer() + swizzled(row, piece)));
+      const u64 to = row_address(params.out, query_place(params, rows), row) + 2 * column;
+      const Words values = shared_load(buffer() + swizzled(row, piece));
+      global_store_if(row_exists(params, rows, row) && column < VALUE_DIM, to, values);
     }
   }
 };

@@ -2,13 +2,14 @@
 // ---- Epilogue: normalizes a warp's 16 rows and writes them out ----
 
 DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
-  const int row = rows.row + lane_row(half);
-  const u64 index = u64(rows.batch * params.heads + rows.head) * params.q_length + row;
-  if (lane_column() == 0 && row < params.q_length) global_store_word(params.lse + 4 * index, float_to_bits(lse));
+  if (lane_column() == 0 && row_exists(params, rows, lane_row(half)))
+    global_store_word(params.lse + 4 * (lse_index(params, rows) + rows.row + lane_row(half)), float_to_bits(lse));
 }
 
 @if key.sinks then
-DEVICE float sink_of(const Params &params, Block rows) { return global_load_float(params.sinks + 4 * rows.head); }
+DEVICE float sink_of(const Params &params, Block rows) {
+  return bits_to_float(global_load_word(params.sinks + 4ull * rows.head));
+}
 
 // A sink is one more logit, with no value. Adds it to a row's LSE, and returns the share that the keys keep.
 DEVICE float add_sink(float sink, float &lse) {
@@ -63,7 +64,7 @@ DEVICE ${result} store_rows(const Params &params, Block rows, const Softmax &sof
 @if layout.may_fail then
   bool trusted = ${probe and "fabsf(probe) < infinity()" or "true"};
   UNROLL for (int half = 0; half < 2; half++)
-    trusted &= softmax.held(params, sum.at[half], half) | (rows.row + lane_row(half) >= params.q_length);
+    trusted &= softmax.held(params, sum.at[half], half) | !row_exists(params, rows, lane_row(half));
   return trusted;
 @end
 }

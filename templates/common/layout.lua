@@ -12,6 +12,7 @@ common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 ---@field q_register_steps integer
 ---@field head_chunks integer
 ---@field value_chunks integer
+---@field prepare_threads integer
 ---@field may_fail boolean whether the softmax must be checked, and a block perhaps done again
 
 ---@param value integer
@@ -34,6 +35,7 @@ function common.begin(key, schedule)
     q_register_steps = schedule.q_registers // 16,
     head_chunks = common.divide_up(key.head_dim, common.CHUNK_COLUMNS),
     value_chunks = common.divide_up(key.value_dim, common.CHUNK_COLUMNS),
+    prepare_threads = key.ragged and 256 or 32,
     may_fail = schedule.max == "frozen" or schedule.max == "surrogate",
   }
 end
@@ -52,10 +54,21 @@ end
 function common.begin_record(key, workspace_bytes)
   local record = { ("params bytes=%d"):format(params.bytes) }
   workspace_bytes = key.instrument and 32 or workspace_bytes
-  if workspace_bytes > 0 then
+  if key.ragged then
+    record[2] = "workspace rule=per_sequence bytes=36 each=4"
+  elseif workspace_bytes > 0 then
     record[2] = ("workspace rule=fixed bytes=%d"):format(workspace_bytes)
   end
   return record
+end
+
+---The launch that counts a ragged batch's blocks, and clears the rows outside its sequences.
+---@param layout TiledLayout
+---@param schedule Schedule
+---@return string
+function common.ragged_launch(layout, schedule)
+  return ("launch entry=flasht_prepare grid=per_sm block_m=%d threads=%d shared=%d")
+    :format(schedule.block_m, layout.prepare_threads, 4 * layout.prepare_threads)
 end
 
 return common

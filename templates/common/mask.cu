@@ -3,43 +3,42 @@
 @if key.chunk then
 
 // A row that lies before key 0 is in no chunk.
-DEVICE int chunk_start(const Params &params, int row) {
-  const int position = row + params.position;
+DEVICE int chunk_start(const Params &params, int position) {
   return position < 0 ? -params.chunk : position - (u32)position % params.chunk;
 }
 @end
 
 // One past the last key of `row`.
-DEVICE int key_limit(const Params &params, int row) {
-  int limit = params.kv_length;
+DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
+  int limit = sequence.kv_length;
 @if key.causal then
-  limit = max(min(row + 1 + params.diagonal, limit), 0);
+  limit = max(min(row + 1 + sequence.diagonal, limit), 0);
 @end
 @if key.chunk then
-  limit = min(chunk_start(params, row) + params.chunk, limit);
+  limit = min(chunk_start(params, row + sequence.position) + params.chunk, limit);
 @end
   return limit;
 }
 @if bounded_below then
 
 // Rows past the end follow the last one, so that they too meet a key before the steady tiles.
-DEVICE int key_start(const Params &params, int row) {
-  row = min(row, params.q_length - 1);
+DEVICE int key_start(const Params &params, Sequence sequence, int row) {
+  row = min(row, sequence.q_length - 1);
   int start = 0;
 @  if key.window then
-  start = max(row + params.lower_diagonal, start);
+  start = max(row + sequence.lower_diagonal, start);
 @  end
 @  if key.chunk then
-  start = max(chunk_start(params, row), start);
+  start = max(chunk_start(params, row + sequence.position), start);
 @  end
   return start;
 }
 @end
 
-// Tiles are numbered from the first one that the row's block sees.
-DEVICE int first_key_of(const Params &params, int row, int tile) {
+// Tiles are numbered from the first one that the whole block sees.
+DEVICE int first_key_of(const Params &params, Block rows, int tile) {
 @if bounded_below then
-  tile += (u32)key_start(params, (u32)row / BLOCK_M * BLOCK_M) / BLOCK_N;
+  tile += (u32)key_start(params, sequence_of(params, rows), (u32)rows.row / BLOCK_M * BLOCK_M) / BLOCK_N;
 @end
   return tile * BLOCK_N;
 }
@@ -50,39 +49,38 @@ struct KeyTiles { int count, steady, last_steady; };
 
 DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
 
-DEVICE KeyTiles key_tiles(const Params &params, int row, int rows) {
-  if (row >= params.q_length) return {};
-  const int last_row = min(row + rows, params.q_length) - 1;
+DEVICE KeyTiles key_tiles(const Params &params, Block rows, int row_count) {
+  if (!row_exists(params, rows, 0)) return {};
+  const Sequence sequence = sequence_of(params, rows);
+  const int last_row = min(rows.row + row_count, sequence.q_length) - 1, origin = first_key_of(params, rows, 0);
+  const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, sequence, rows.row) - origin - 1, 0);
 @if bounded_below then
-  const int origin = first_key_of(params, row, 0);
-  const u32 most_keys = max(key_limit(params, last_row) - origin, 0);
-  const u32 hidden_keys = key_start(params, last_row) - origin;
-  const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, row) - origin - 1, 0);
+  return {tiles_holding(max(key_limit(params, sequence, last_row) - origin, 0)), int(steady_keys / BLOCK_N),
+          tiles_holding(key_start(params, sequence, last_row) - origin)};
 @else
-  const u32 most_keys = key_limit(params, last_row), hidden_keys = 0;
-  const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, row) - 1, 0);
+  return {tiles_holding(key_limit(params, sequence, last_row)), int(steady_keys / BLOCK_N), 0};
 @end
-  return {tiles_holding(most_keys), int(steady_keys / BLOCK_N), tiles_holding(hidden_keys)};
 }
 
-// Readies an edge tile of the 16 rows from `row` on. The softmax takes the scale as positive.
-DEVICE void mask_scores(const Params &params, Scores &scores, int row, int tile) {
+// Readies an edge tile of 16 rows. The softmax takes the scale as positive.
+DEVICE void mask_scores(const Params &params, Scores &scores, Block rows, int tile) {
   if (params.scale < 0)
     UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] = -scores.at[i];
-  const int first_key = first_key_of(params, row, tile);
+  const Sequence sequence = sequence_of(params, rows);
+  const int first_key = first_key_of(params, rows, tile);
 @if bounded_below then
-  if (key_start(params, row + 15) > first_key) {
+  if (key_start(params, sequence, rows.row + 15) > first_key) {
     int hidden[2];
     UNROLL for (int half = 0; half < 2; half++)
-      hidden[half] = key_start(params, row + lane_row(half)) - first_key - lane_column();
+      hidden[half] = key_start(params, sequence, rows.row + lane_row(half)) - first_key - lane_column();
     UNROLL for (int i = 0; i < Scores::SIZE; i++)
       if (column_of(i) < hidden[half_of(i)]) scores.at[i] = -infinity();
   }
 @end
-  if (key_limit(params, row) >= first_key + BLOCK_N) return;
+  if (key_limit(params, sequence, rows.row) >= first_key + BLOCK_N) return;
   int visible[2];
   UNROLL for (int half = 0; half < 2; half++)
-    visible[half] = key_limit(params, row + lane_row(half)) - first_key - lane_column();
+    visible[half] = key_limit(params, sequence, rows.row + lane_row(half)) - first_key - lane_column();
   UNROLL for (int i = 0; i < Scores::SIZE; i++)
     if (column_of(i) >= visible[half_of(i)]) scores.at[i] = -infinity();
 }

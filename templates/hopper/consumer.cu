@@ -6,8 +6,8 @@
 DEVICE void store_rows_without_keys(const Params &params, Block rows) {
   constexpr int PIECES = VALUE_DIM / 8;
   ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32)
-    global_store_if(rows.row + i / PIECES < params.q_length,
-                    row_address(params.out, rows, i / PIECES) + i % PIECES * 16, {});
+    global_store_if(row_exists(params, rows, i / PIECES),
+                    row_address(params.out, query_place(params, rows), i / PIECES) + i % PIECES * 16, {});
   if (params.lse)
     UNROLL for (int half = 0; half < 2; half++)
       store_lse(params, rows, half, ${key.sinks and "sink_of(params, rows)" or "-infinity()"});
@@ -20,7 +20,7 @@ struct Consumer {
   KRing k;
   VRing v;
   TicketRing unfinished;  // the oldest ticket not yet given back
-  int row;  // this warp's first, in the current block
+  Block rows;  // this warp's share of the current block
   Query query;
 @if modified then
   Modifiers modifiers;
@@ -50,10 +50,7 @@ struct Consumer {
   }
 
   // This warp's share of the oldest ticket. Reading it again saves holding it in registers.
-  DEVICE Block unfinished_rows() const {
-    const Block block = warp_uniform(unfinished.read().block);
-    return {block.batch, block.head, block.row + warp_row};
-  }
+  DEVICE Block unfinished_rows() const { return warp_uniform(unfinished.read().block).down(warp_row); }
 
   DEVICE void finish_block(const Softmax &finished) {
 @if frozen then
@@ -109,9 +106,9 @@ struct Consumer {
 
     const Softmax finished = softmax;
 @if modified then
-    modifiers.apply(params, scores, row, tile);
+    modifiers.apply(params, scores, rows, tile);
 @end
-    if (STEP != STEADY) mask_scores(params, scores, row, tile);
+    if (STEP != STEADY) mask_scores(params, scores, rows, tile);
     const Decay decay = STEP == STEADY ? softmax.steady_step(params, scores)
                                        : softmax.exact_step<STEP == FIRST>(params, scores);
     pin(scores.at);
@@ -134,10 +131,11 @@ struct Consumer {
     ROLLED for (TicketRing tickets;; tickets.advance()) {
       tickets.await_full();
       const Ticket ticket = tickets.read();
-      const int block_row = warp_uniform(ticket.block.row), order = warp_uniform(ticket.order);
-      row = block_row + warp_row;
-      KeyTiles tiles = key_tiles(params, block_row + 64 * group, 64);
-      const int unseen = key_tiles(params, block_row, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
+      const Block block = warp_uniform(ticket.block);
+      const int order = warp_uniform(ticket.order);
+      rows = block.down(warp_row);
+      KeyTiles tiles = key_tiles(params, block.down(64 * group), 64);
+      const int unseen = key_tiles(params, block, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
 
 @if turns ~= "off" then
       if (unseen > 0) await_turn(), end_turn();
@@ -161,7 +159,7 @@ struct Consumer {
       }
 
 @if modified then
-      modifiers.begin_block(params, ticket.block);
+      modifiers.begin_block(params, block);
 @end
       step<FIRST>(tiles.count - 1, in_flight);
 @if frozen then

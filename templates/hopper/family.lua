@@ -54,7 +54,7 @@ local function candidates(key, overrides)
       row_sum = "tensor",
       exp2_poly = 0,
       turns = crowded and "off" or "both",
-      deal = key.causal and "dynamic" or "static",
+      deal = (key.causal or key.ragged) and "dynamic" or "static",
       l2_mib = 16,
     }
     for _, buffers in ipairs(schedules.combinations({

@@ -1,16 +1,19 @@
-@for _, part in ipairs({ "common/fragments", "common/blocks", "common/mask", "common/softmax", "hopper/writer",
-@                        "common/epilogue", "hopper/pipeline", "hopper/producers", "hopper/products", "common/walk",
-@                        "hopper/consumer" }) do
+@for _, part in ipairs({ "common/fragments", "common/sequences", "common/blocks", "common/mask", "common/softmax",
+@                        "hopper/writer", "common/epilogue", "hopper/pipeline", "hopper/producers", "hopper/products",
+@                        "common/walk", "hopper/consumer" }) do
 ${include(part .. ".cu")}
 
 @end
 // ---- Entry points ----
 
-@if schedule.deal == "dynamic" then
-KERNEL(32, 1) void flasht_prepare(ARGUMENT(Params) params) {
+@if schedule.deal == "dynamic" or key.ragged then
+KERNEL(${layout.prepare_threads}, 1) void flasht_prepare(ARGUMENT(Params) params) {
   let_next_kernel_start();
   await_previous_kernel();
-  if (thread_index() == 0) global_store_word(params.workspace, 0);
+  if (cta_index() == 0 && thread_index() == 0) global_store_word(params.workspace, 0);
+@if key.ragged then
+  prepare_ragged_batch(params);
+@end
 }
 
 @end

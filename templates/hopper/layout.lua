@@ -5,7 +5,7 @@ local keys = require("key")
 local refusal = require("refusal")
 
 local CHUNK_COLUMNS, ROW_BYTES = common.CHUNK_COLUMNS, common.ROW_BYTES
-local TICKET_SLOTS, TICKET_BYTES = 4, 32
+local TICKET_SLOTS, TICKET_BYTES = 4, 48
 local OTHER_REGISTERS, REGISTERS_BESIDE_A_WGMMA = 26, 30
 
 -- A thread's registers, by the number of consumer warpgroups that share the SM's 65,536.
@@ -116,7 +116,9 @@ local function launch_record(layout, key, schedule)
   for _, map in ipairs(maps) do
     add("map tensor=%s columns=%d rows=%d swizzle=%d", map[1], CHUNK_COLUMNS, map[2], ROW_BYTES)
   end
-  if schedule.deal == "dynamic" then
+  if key.ragged then
+    add("%s overlap=1", common.ragged_launch(layout, schedule))
+  elseif schedule.deal == "dynamic" then
     add("launch entry=flasht_prepare grid=one_if_queued block_m=%d threads=32 overlap=1", schedule.block_m)
   end
   add("launch entry=%s grid=persistent block_m=%d threads=%d shared=%d overlap=1",

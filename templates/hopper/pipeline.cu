@@ -30,7 +30,7 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   static constexpr u32 CHUNK_GAP = INTERLEAVED ? STAGES * CHUNK_BYTES : CHUNK_BYTES;
 
   DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * (INTERLEAVED ? 1 : CHUNKS) * CHUNK_BYTES; }
-  DEVICE void load(const TensorMap &map, Block from) {
+  DEVICE void load(const TensorMap &map, Place from) {
     this->await_free();
     mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
@@ -60,14 +60,24 @@ constexpr int TICKET_SLOTS = ${layout.ticket_slots};
 struct TicketRing : Ring<TICKET_SLOTS, ${layout.at.ticket_barriers}> {
   DEVICE u32 slot() const { return shared_base() + ${layout.at.tickets} + ${layout.ticket_bytes} * stage; }
 @if schedule.max == "frozen" then
-  DEVICE u32 failure_flag() const { return slot() + 16; }
+  DEVICE u32 failure_flag() const { return slot() + 32; }
 @end
   DEVICE Ticket read() const {
     const Words words = shared_load(slot());
-    return {{(int)words.at[0], (int)words.at[1], (int)words.at[2]}, (int)words.at[3]};
+    Block block = {(int)words.at[0], (int)words.at[1], (int)words.at[2]};
+@if key.ragged then
+    const Words spans = shared_load(slot() + 16);
+    block.q_start = spans.at[0], block.q_length = spans.at[1];
+    block.kv_start = spans.at[2], block.kv_length = spans.at[3];
+@end
+    return {block, (int)words.at[3]};
   }
   DEVICE void post(Ticket ticket) {
-    shared_store(slot(), {{(u32)ticket.block.batch, (u32)ticket.block.head, (u32)ticket.block.row, (u32)ticket.order}});
+    const Block &block = ticket.block;
+    shared_store(slot(), {{(u32)block.batch, (u32)block.head, (u32)block.row, (u32)ticket.order}});
+@if key.ragged then
+    shared_store(slot() + 16, {{(u32)block.q_start, (u32)block.q_length, (u32)block.kv_start, (u32)block.kv_length}});
+@end
     mbarrier_arrive_if(true, full());
     advance();
   }

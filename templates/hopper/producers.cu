@@ -47,14 +47,14 @@ DEVICE void deal_blocks(const Params &params) {
 @end
     tickets.post(ticket);
     if (ticket.order == STOP) return;
-    const Block block = ticket.block;
-    if (key_tiles(params, block.row, BLOCK_M).count == 0) continue;
+    if (key_tiles(params, ticket.block, BLOCK_M).count == 0) continue;
+    const Place queries = query_place(params, ticket.block);
 @if schedule.q_stages == 1 and layout.q_register_steps < layout.q_steps then
     // Q's buffer is busy until the current block ends. Meanwhile the next can get as far as L2.
     UNROLL for (int column = 0; column < HEAD_DIM; column += 64)
-      tma_prefetch(params.q_map, column, block.row, block.head, block.batch);
+      tma_prefetch(params.q_map, column, queries.row, queries.head, queries.batch);
 @end
-    q.load(params.q_map, block);
+    q.load(params.q_map, queries);
   }
 }
 
@@ -63,16 +63,16 @@ DEVICE void load_keys_and_values(const Params &params) {
   constexpr int LEAD = 2;  // tiles' worth of time for the dealer to find the next block
   KRing k;
   VRing v;
-  Block owed;
+  Place owed;
   bool owes_v = false;
   ROLLED for (TicketRing tickets;; tickets.advance()) {
     tickets.await_full();
     const Ticket ticket = tickets.read();
-    const int tiles = key_tiles(params, ticket.block.row, BLOCK_M).count;
+    const int tiles = key_tiles(params, ticket.block, BLOCK_M).count;
     const int kv_head = kv_head_of(params, ticket.block.head);
     ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
       mbarrier_arrive_if(tile == min(tiles - 1, LEAD), ticket_wanted());
-      const Block keys = {ticket.block.batch, kv_head, first_key_of(params, ticket.block.row, tile)};
+      const Place keys = key_place(params, ticket.block, kv_head, first_key_of(params, ticket.block, tile));
       k.load(params.k_map, keys);
       if (owes_v) v.load(params.v_map, owed);
       owed = keys, owes_v = true;

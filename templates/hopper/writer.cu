@@ -19,6 +19,7 @@ struct Writer {
   DEVICE void send(int first_column) const {
     fence_async_proxy();
     warp_sync();
-    if (elect_one()) tma_store(params.out_map, buffer(), first_column, rows.row, rows.head, rows.batch);
+    const Place to = query_place(params, rows);
+    if (elect_one()) tma_store(params.out_map, buffer(), first_column, to.row, to.head, to.batch);
   }
 };

@@ -49,10 +49,10 @@ DEVICE Words global_load(u64 address) {
   return words;
 }
 
-DEVICE float global_load_float(u64 address) {
-  float value;
-  asm volatile("ld.global.f32 %0, [%1];" : "=f"(value) : "l"(address) : "memory");
-  return value;
+DEVICE u32 global_load_word(u64 address) {
+  u32 word;
+  asm volatile("ld.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+  return word;
 }
 
 DEVICE void global_store_word(u64 address, u32 word) {

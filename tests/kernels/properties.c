@@ -20,6 +20,7 @@ static int below(int limit) { return (int)(next_random(&random_state) % (uint64_
 typedef struct {
   flasht_problem problem;
   int block_m, block_n;
+  bool ragged;
   char schedule[256];
 } kernel_choice;
 
@@ -63,6 +64,7 @@ static void draw_kernel(kernel_choice *choice, bool hopper) {
   problem->head_dim = below(2) ? PICK(int, 64, 128, 192, 256) : 8 + 8 * below(32);
   problem->value_dim = below(3) ? problem->head_dim : 8 + 8 * below(32);
   if (below(2)) draw_features(problem);
+  choice->ragged = below(3) == 0;
   choice->block_m = hopper ? 64 + 64 * below(4) : PICK(int, 16, 32, 48, 64, 96, 128);
   choice->block_n = 16 * (hopper ? PICK(int, 1, 2, 3, 4, 4, 5, 6, 8, 8, 11, 16) : PICK(int, 1, 2, 3, 4, 4, 8));
   char *end = choice->schedule;
@@ -93,6 +95,22 @@ static void draw_strides(flasht_problem *problem, ft_tensor_id id) {
   }
 }
 
+enum { MOST_SEQUENCES = 4 };
+
+typedef struct {
+  int32_t offsets[MOST_SEQUENCES + 1], used[MOST_SEQUENCES];
+} sequence_lengths;
+
+// Returns the rows in all.
+static int64_t draw_sequences(int64_t batch, int tile, int most_tiles, sequence_lengths *lengths) {
+  lengths->offsets[0] = PICK(int, 0, 0, 5);
+  for (int64_t i = 0; i < batch; i++) {
+    lengths->used[i] = (int32_t)draw_length(tile, most_tiles);
+    lengths->offsets[i + 1] = lengths->offsets[i] + lengths->used[i] + PICK(int, 0, 0, 3);
+  }
+  return lengths->offsets[batch] + PICK(int, 0, 0, 7);
+}
+
 static void check_one_problem(const kernel_choice *choice) {
   flasht_problem problem = choice->problem;
   problem.device = below(ft_cuda.device_count > 1 && on_emulator() ? ft_cuda.device_count : 1);
@@ -108,15 +126,24 @@ static void check_one_problem(const kernel_choice *choice) {
   if (problem.window_left >= 0 && below(2)) problem.kv_length += 3 * choice->block_n + choice->block_m;
   problem.alibi_batch_stride = below(2) * problem.heads;
   if (below(4) == 0) problem.scale = PICK(double, 1, 0.01, -0.2);
+  sequence_lengths queries, keys;
+  if (choice->ragged) {
+    problem.batch = 1 + below(MOST_SEQUENCES);
+    problem.total_q = draw_sequences(problem.batch, choice->block_m, 1, &queries);
+    problem.total_k = draw_sequences(problem.batch, choice->block_n, 3, &keys);
+    problem.cu_seqlens_q = queries.offsets;
+    problem.cu_seqlens_k = keys.offsets;
+    problem.seqused_q = below(2) ? queries.used : NULL;
+    problem.seqused_k = below(2) ? keys.used : NULL;
+  }
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++) draw_strides(&problem, id);
 
   workload work = make_workload(problem, next_random(&random_state));
   if (below(3) == 0) scale_values(&work, FT_Q, 5);
-  if (below(3) == 0 && problem.kv_length > 0) boost_key(&work, below((int)problem.kv_length), PICK(int, 15, 60, 200));
-  float *lse = work.problem.lse;
+  const int key_rows = (int)ft_extent_of(&problem, FT_K).rows;
+  if (below(3) == 0 && key_rows > 0) boost_key(&work, below(key_rows), PICK(int, 15, 60, 200));
   if (below(4) == 0) work.problem.lse = NULL;
   run_and_check(&work, "random problem");
-  work.problem.lse = lse;
   free_workload(&work);
 }
 

@@ -25,8 +25,9 @@ function tests.inserted_lines_keep_the_indentation()
   renders("  ${body}", "  a\n\n  b", { body = "a\n\nb" })
 end
 
-function tests.windows_files_render_the_same()
+function tests.line_endings_and_trailing_blanks_do_not_matter()
   renders("\239\187\191@if true then\r\na\r\n@end\r\n", "a")
+  renders("a \t\r  \rb", "a\n\nb")
 end
 
 function tests.errors_cite_the_template_line()

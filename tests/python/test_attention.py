@@ -36,6 +36,20 @@ def test_masks_and_modifiers(make_options):
     assert_accurate(*flasht.attention(q, k, v, return_lse=True, **options), q, k, v, **options)
 
 
+def test_a_ragged_batch_equals_separate_calls():
+    q, k, v = normal(290, 4, 64), normal(400, 2, 64), normal(400, 2, 32)
+    q_offsets, kv_offsets = (torch.tensor(x, device=DEVICE) for x in ([0, 140, 140, 280], [0, 150, 170, 400]))
+    kv_used, slopes = torch.tensor([150, 5, 200], device=DEVICE), normal(3, 4).abs() / 8
+    options = dict(causal=True, window=(90, 0))
+    lengths = dict(cu_seqlens=(q_offsets, kv_offsets.int()), seqused=(None, kv_used))
+    out, lse = flasht.attention(q, k, v, return_lse=True, alibi_slopes=slopes, **lengths, **options)
+    for index, rows, keys in ((0, slice(0, 140), slice(0, 150)), (2, slice(140, 280), slice(170, 370))):
+        alone = (out[None, rows], lse[None, :, rows], q[None, rows], k[None, keys], v[None, keys])
+        assert_accurate(*alone, alibi_slopes=slopes[index], **options)
+    assert (out[280:] == 0).all()
+    assert (lse[:, 280:] == -torch.inf).all()
+
+
 @pytest.mark.parametrize("scale", [0, -0.5, 2])
 def test_any_finite_scale(scale):
     q, k, v = normal(3, 1, 100, 2, 64)
@@ -96,6 +110,9 @@ def test_gradients_are_refused_and_not_lost():
         (lambda x: dict(causal="upper"), "'top_left'"),
         (lambda x: dict(window=5), r"must be \(left, right\)"),
         (lambda x: dict(chunk=2**64), "chunk is"),
+        (lambda x: dict(cu_seqlens=torch.tensor([0, 8])), r"must be \[length, heads, dim\]"),
+        (lambda x: dict(q=x[0], k=x[0], v=x[0], cu_seqlens=normal(2)), "must hold integers"),
+        (lambda x: dict(seqused=torch.tensor([8])), "pass cu_seqlens too"),
         (lambda x: dict(softcap=-1), "softcap is -1"),
         (lambda x: dict(sinks=normal(3)), r"sinks is \(3,\).*must be \(4,\)"),
         (lambda x: dict(alibi_slopes=normal(2, 4)), r"must be \(4,\) or \(1, 4\)"),

@@ -26,6 +26,19 @@ def test_a_graph_replays_with_new_inputs_and_may_compile_while_capturing():
         assert torch.equal(second, flasht.attention(first, k, v, causal=True))
 
 
+def test_a_graph_reads_ragged_lengths_at_each_replay():
+    q, k, v = normal(3, 3000, 4, 128)
+    offsets, graph = torch.zeros(3, dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = flasht.attention(q, k, v, causal=True, cu_seqlens=offsets)
+    for middle, end in ((1000, 3000), (2500, 2600), (1, 2)):
+        offsets.copy_(torch.tensor([0, middle, end]))
+        graph.replay()
+        for rows in (slice(0, middle), slice(middle, end)):
+            assert_accurate(out[None, rows], None, q[None, rows], k[None, rows], v[None, rows], causal=True)
+        assert (out[end:] == 0).all()
+
+
 def test_a_graph_may_own_its_memory():
     script = """
 import flasht, torch

@@ -29,6 +29,12 @@ def test_the_main_loop_does_not_spill(program, arch, family, head_dim, dtype, ca
     assert not spills(compile_main_loop(program, *options, "--causal" if causal else "--no-causal"))
 
 
+@pytest.mark.parametrize("arch", [80, 90])
+def test_features_do_not_make_it_spill(program, arch):
+    features = ("--causal", "--ragged", "--window", "1000", "--sinks")
+    assert not spills(compile_main_loop(program, "--arch", arch, "--head-dim", "128", *features))
+
+
 def test_a_spill_would_be_seen(program, templates):
     layout = templates / "ampere/layout.lua"
     layout.write_text(layout.read_text().replace("budget:enforce(", "assert(", 1))

@@ -54,6 +54,9 @@ TEST(inconsistent_problems) {
   ASSERT_CHANGE_REFUSED(problem.softcap = NAN, FT_INVALID, "softcap");
   ASSERT_CHANGE_REFUSED(problem.chunk = -1, FT_INVALID, "chunk is -1");
   ASSERT_CHANGE_REFUSED(problem.alibi_batch_stride = -6, FT_INVALID, "alibi_batch_stride");
+  ASSERT_CHANGE_REFUSED(problem.cu_seqlens_k = (void *)memory, FT_INVALID, "both cu_seqlens_q and cu_seqlens_k");
+  ASSERT_CHANGE_REFUSED(problem.cu_seqlens_q = problem.cu_seqlens_k = (void *)memory, FT_INVALID, "total_q");
+  ASSERT_CHANGE_REFUSED(problem.seqused_k = (void *)memory, FT_UNSUPPORTED, "needs a ragged batch");
   ASSERT_CHANGE_REFUSED(problem.device = -1, FT_INVALID, "FLASHT_AUTO");
   ASSERT_CHANGE_REFUSED(problem.batch = problem.heads = problem.q_length = 1000000000, FT_UNSUPPORTED,
                         "split the batch");
@@ -126,9 +129,15 @@ TEST(public_structs_stay_in_place) {
                           AT(softcap),
                           AT(alibi_slopes),
                           AT(alibi_batch_stride),
-                          AT(sinks)};
-  const size_t released[] = {8,   12,  16,  24,  32,  40,  48,  56,  64,  72,  80,  112,
-                             144, 176, 208, 216, 224, 232, 240, 248, 256, 264, 272, 280};
+                          AT(sinks),
+                          AT(cu_seqlens_q),
+                          AT(cu_seqlens_k),
+                          AT(seqused_q),
+                          AT(seqused_k),
+                          AT(total_q),
+                          AT(total_k)};
+  const size_t released[] = {8,   12,  16,  24,  32,  40,  48,  56,  64,  72,  80,  112, 144, 176, 208,
+                             216, 224, 232, 240, 248, 256, 264, 272, 280, 288, 296, 304, 312, 320, 328};
   assert_memory_equal(found, released, sizeof released);
   assert_int_equal(offsetof(flasht_kernel_info, origin), 32);
 }

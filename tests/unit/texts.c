@@ -24,11 +24,11 @@ TEST(spellings_that_people_type) {
 // Packs store these texts.
 TEST(keys_leave_out_defaults) {
   const ft_key plain = {90, FT_BF16, 128, 128, 0, FT_SHAPE_LONG, FT_UNTIMED, {0}},
-               full = {90, FT_FP16, 192, 128, 1, FT_SHAPE_DECODE, FT_UNTIMED, {1, 1, 1, 1, 1}};
+               full = {90, FT_FP16, 192, 128, 1, FT_SHAPE_DECODE, FT_UNTIMED, {1, 1, 1, 1, 1, 1}};
   assert_string_equal(ft_format_key(&plain).text, "arch=sm_90 dtype=bf16 head_dim=128");
   assert_string_equal(ft_format_key(&full).text,
                       "arch=sm_90 dtype=fp16 head_dim=192 value_dim=128 causal=1 window=1 chunk=1 softcap=1 alibi=1 "
-                      "sinks=1 shape=decode");
+                      "sinks=1 ragged=1 shape=decode");
 }
 
 TEST(overrides_are_normalized) {
@@ -111,9 +111,16 @@ TEST(parameters_stay_in_place) {
                           AT(alibi_gain),
                           AT(alibi_slopes),
                           AT(alibi_batch_stride),
-                          AT(sinks)};
-  const size_t released[] = {0,   128, 256, 384, 512, 544, 576, 608, 640, 648, 656, 660, 664,
-                             668, 672, 676, 680, 684, 688, 692, 696, 700, 704, 712, 720, 728};
+                          AT(sinks),
+                          AT(q_offsets),
+                          AT(kv_offsets),
+                          AT(q_used),
+                          AT(kv_used),
+                          AT(window_left),
+                          AT(window_right),
+                          AT(bottom_right)};
+  const size_t released[] = {0,   128, 256, 384, 512, 544, 576, 608, 640, 648, 656, 660, 664, 668, 672, 676, 680,
+                             684, 688, 692, 696, 700, 704, 712, 720, 728, 736, 744, 752, 760, 768, 772, 776};
   assert_memory_equal(found, released, sizeof released);
 }
 
