@@ -769,8 +769,9 @@ enum Step {
   STEADY,
 };
 
-template <class Worker> DEVICE void walk_steady_tiles(const Params &params, Worker &worker, int &tile, int last) {
-  ROLLED for (; tile >= last; tile--) worker.template step<STEADY>(tile);
+template <class Worker> DEVICE void walk_steady_tiles(const Params &params, Worker &worker, int tile, int last) {
+  // Counted apart from `tile`: ptxas otherwise lets the last exponentials slip past the wait for P V.
+  ROLLED for (int left = tile + 1 - last; left > 0; left--) worker.template step<STEADY>(left - 1 + last);
 }
 
 template <class Worker> DEVICE void walk_tiles(const Params &params, Worker &worker, int tile, KeyTiles tiles) {

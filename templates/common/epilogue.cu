@@ -60,7 +60,11 @@ DEVICE ${result} store_rows(const Params &params, Block rows, const Softmax &sof
 
   if (params.lse)
     UNROLL for (int half = 0; half < 2; half++)
-      store_lse(params, rows, half, ${key.sinks and "lse.at[half]" or "softmax.log_sum_exp(params, sum.at[half], half)"});
+@if key.sinks then
+      store_lse(params, rows, half, lse.at[half]);
+@else
+      store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
+@end
 @if layout.may_fail then
   bool trusted = ${probe and "fabsf(probe) < infinity()" or "true"};
   UNROLL for (int half = 0; half < 2; half++)

@@ -14,14 +14,15 @@ enum Step {
   STEADY,
 };
 
-template <class Worker> DEVICE void walk_steady_tiles(const Params &params, Worker &worker, int &tile, int last) {
+template <class Worker> DEVICE void walk_steady_tiles(const Params &params, Worker &worker, int tile, int last) {
 @if schedule.max == "surrogate" then
   if (tile >= last) worker.begin_steady();
 @end
 @if key.instrument then
   start_stopwatch(params, max(tile + 1 - last, 0));
 @end
-  ROLLED for (; tile >= last; tile--) worker.template step<STEADY>(tile);
+  // Counted apart from `tile`: ptxas otherwise lets the last exponentials slip past the wait for P V.
+  ROLLED for (int left = tile + 1 - last; left > 0; left--) worker.template step<STEADY>(left - 1 + last);
 @if key.instrument then
   stop_stopwatch(params);
 @end
@@ -34,6 +35,7 @@ template <class Worker> DEVICE void walk_tiles(const Params &params, Worker &wor
     ROLLED for (; tile >= last_edge; tile--) worker.template step<EDGE>(tile);
     if (tile < 0) return;
     walk_steady_tiles(params, worker, tile, tiles.last_steady);
+    tile = min(tile, tiles.last_steady - 1);
   }
 @else
   ROLLED for (; tile >= tiles.steady; tile--) worker.template step<EDGE>(tile);
