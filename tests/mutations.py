@@ -29,7 +29,7 @@ MUTATIONS = {
         "rows.row) - origin + 15, 0)",
     ),
     "window-off-by-one": ("common/mask.cu", "< hidden[half_of(i)]", "<= hidden[half_of(i)]"),
-    "window-edge-taken-as-steady": ("common/walk.cu", "tiles.last_steady", "0"),
+    "window-edge-taken-as-steady": ("common/walk.cu", "worker, tile, tiles.last_steady", "worker, tile, 0"),
     "alibi-ignores-the-lower-row": ("common/modifiers.cu", "8 * half_of(i)", "0"),
     "offsets-trusted": ("common/ragged.cu", "sequence + 4), start), total)", "sequence + 4), start), 1 << 20)"),
     "padding-rows-not-cleared": ("common/ragged.cu", "  clear_rows_in_no_sequence(params);", ""),

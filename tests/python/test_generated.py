@@ -1,4 +1,6 @@
-"""generated/ holds what the templates give today."""
+"""What is derived from the templates, or quotes them, is current."""
+
+import runpy
 
 import pytest
 
@@ -15,3 +17,8 @@ def test_it_is_current(program, name):
 
 def test_nothing_else_is_there():
     assert {path.name for path in GENERATED.iterdir()} == {*SAMPLES, "samples.txt"}
+
+
+def test_every_mutation_still_applies():
+    for name, (file, text, _) in runpy.run_path(ROOT / "tests/mutations.py")["MUTATIONS"].items():
+        assert (ROOT / "templates" / file).read_text().count(text) == 1, f"update {name} in tests/mutations.py"
