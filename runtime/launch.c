@@ -7,7 +7,6 @@
 #include "runtime/driver.h"
 
 enum {
-  ELEMENT_BYTES = 2,
   FIRST_DRIVER_TO_CAPTURE_OVERLAP = 12030,
 };
 
@@ -15,8 +14,8 @@ enum {
 // row e. A sequence then ends where some entry does, and a tensor map clips it there.
 static ft_tensor_view view_of(const flasht_problem *problem, ft_tensor_id id) {
   const flasht_tensor *tensor = ft_tensor_of(problem, id);
-  ft_tensor_view view = {(uintptr_t)tensor->data, ELEMENT_BYTES * tensor->batch_stride,
-                         ELEMENT_BYTES * tensor->row_stride, ELEMENT_BYTES * tensor->head_stride};
+  ft_tensor_view view = {(uintptr_t)tensor->data, FT_ELEMENT_BYTES * tensor->batch_stride,
+                         FT_ELEMENT_BYTES * tensor->row_stride, FT_ELEMENT_BYTES * tensor->head_stride};
   if (ft_is_ragged(problem)) {
     view.address -= (uint64_t)ft_extent_of(problem, id).rows * (uint64_t)view.row_stride;
     view.batch_stride = view.row_stride;

@@ -6,7 +6,6 @@
 #include <string.h>
 
 enum {
-  ELEMENT_BYTES = 2,
   ALIGNMENT = 16,
   MAX_HEAD_DIM = 256,
   MAX_SIZE = 1000000000,  // kernels add two sizes in an int
@@ -15,7 +14,7 @@ enum {
   SHORT_KEYS = 4096,
   LARGEST_STRUCT = 1 << 16,
 };
-static const int64_t MAX_STRIDE = (INT64_C(1) << 40) / ELEMENT_BYTES - 1;  // a tensor map's limit
+static const int64_t MAX_STRIDE = (INT64_C(1) << 40) / FT_ELEMENT_BYTES - 1;  // a tensor map's limit
 static const size_t FIRST_STRUCT_BYTES = offsetof(flasht_problem, schedule) + sizeof(const char *);
 
 const char *const ft_tensor_names[FT_TENSOR_COUNT] = {"q", "k", "v", "out"};
@@ -199,7 +198,7 @@ static bool resolve_tensor(flasht_problem *problem, ft_tensor_id id, ft_error *e
     if (__builtin_mul_overflow(dense, next->size, &dense)) dense = INT64_MAX;
     // Frameworks leave anything in a stride that is never used.
     if (empty || next->size == 1) *next->stride = extent.columns;
-    if (*next->stride < 0 || *next->stride > MAX_STRIDE || *next->stride % (ALIGNMENT / ELEMENT_BYTES) != 0)
+    if (*next->stride < 0 || *next->stride > MAX_STRIDE || *next->stride % (ALIGNMENT / FT_ELEMENT_BYTES) != 0)
       return FT_FAIL(error, FT_INVALID,
                      "%s.%s_stride is %" PRId64
                      " elements: it must be a multiple of 16 bytes, from 0 to 2^40; "

@@ -7,6 +7,8 @@
 
 typedef enum { FT_Q, FT_K, FT_V, FT_OUT, FT_TENSOR_COUNT } ft_tensor_id;
 
+enum { FT_ELEMENT_BYTES = 2 };
+
 extern const char *const ft_tensor_names[FT_TENSOR_COUNT];
 
 typedef struct {

@@ -1,6 +1,7 @@
 -- The Ampere family (mma.sync, ldmatrix and cp.async): its schedule fields, and which schedules it prefers.
 local common = require("common.fields")
 local default_max = require("common.layout").default_max
+local q_columns = require("common.layout").q_columns
 local schedules = require("schedule")
 
 ---@type Field[]
@@ -58,7 +59,7 @@ local function candidates(key, overrides, chip)
     if key.shape ~= "decode" or fixed.block_m <= 64 then
       for _, buffers in ipairs(schedules.combinations({
         { "stages", turing and { 1 } or { 2, 1 } },
-        { "q_registers", { (key.head_dim + 15) // 16 * 16, 0 } },
+        { "q_registers", { q_columns(key), 0 } },
       })) do
         list[#list + 1] = schedules.merge(fixed, buffers)
       end

@@ -22,16 +22,23 @@ function common.divide_up(value, divisor)
   return (value + divisor - 1) // divisor
 end
 
+---Q's columns, padded to whole 16-column steps.
+---@param key Key
+---@return integer
+function common.q_columns(key)
+  return 16 * common.divide_up(key.head_dim, 16)
+end
+
 ---@param key Key
 ---@param schedule Schedule
 ---@return TiledLayout
 function common.begin(key, schedule)
-  local q_steps = common.divide_up(key.head_dim, 16)
-  if schedule.q_registers > 16 * q_steps then
-    refusal.raise("q_registers=%d is more than Q's %d columns", schedule.q_registers, 16 * q_steps)
+  local q_columns = common.q_columns(key)
+  if schedule.q_registers > q_columns then
+    refusal.raise("q_registers=%d is more than Q's %d columns", schedule.q_registers, q_columns)
   end
   return {
-    q_steps = q_steps,
+    q_steps = q_columns // 16,
     q_register_steps = schedule.q_registers // 16,
     head_chunks = common.divide_up(key.head_dim, common.CHUNK_COLUMNS),
     value_chunks = common.divide_up(key.value_dim, common.CHUNK_COLUMNS),

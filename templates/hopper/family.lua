@@ -1,6 +1,7 @@
 -- The Hopper family (TMA and wgmma): its schedule fields, and which schedules it prefers.
 local common = require("common.fields")
 local default_max = require("common.layout").default_max
+local q_columns = require("common.layout").q_columns
 local schedules = require("schedule")
 
 ---@type Field[]
@@ -59,7 +60,7 @@ local function candidates(key, overrides)
     }
     for _, buffers in ipairs(schedules.combinations({
       { "stages", block_n > 64 and { 3, 2 } or { 8, 4, 3, 2 } },
-      { "q_registers", { (key.head_dim + 15) // 16 * 16, 0 } },
+      { "q_registers", { q_columns(key), 0 } },
       { "q_stages", { block_m == 256 and 2 or 1, 1 } },
     })) do
       list[#list + 1] = schedules.merge(fixed, buffers)
