@@ -32,7 +32,8 @@ include(cmake/Dependencies.cmake)
 add_library(flasht_core STATIC
   generator/error.c generator/files.c generator/hash.c generator/key.c generator/overrides.c generator/pack_read.c
   runtime/api.c runtime/device.c runtime/driver.c runtime/kernel.c runtime/launch.c runtime/lookup.c runtime/packs.c
-  runtime/problem.c runtime/record.c runtime/settings.c)
+  runtime/params.c runtime/problem.c runtime/record.c runtime/settings.c runtime/tensor_maps.c runtime/tensors.c
+  runtime/work.c)
 target_include_directories(flasht_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(flasht_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${ZSTD_INCLUDE_DIR})
 target_compile_definitions(flasht_core PUBLIC _GNU_SOURCE FLASHT_JIT=$<BOOL:${FLASHT_JIT}>)
@@ -69,7 +70,8 @@ target_include_directories(flasht INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 # Random inputs and the float64 reference, for `flasht run` and the tests.
-add_library(flasht_check STATIC cli/gpu.c cli/half.c cli/reference.c cli/workload.c)
+add_library(flasht_check STATIC
+  cli/cache_reference.c cli/gpu.c cli/half.c cli/inputs.c cli/reference.c cli/scores.c cli/workload.c)
 target_link_libraries(flasht_check PUBLIC flasht_core)
 
 add_executable(flasht_program

@@ -14,7 +14,7 @@ static bool write_cubin(const options *given, const ft_key *key, ft_error *error
 }
 
 bool command_emit(const options *given, ft_error *error) {
-  const ft_key key = first_key(given);
+  const ft_key key = ft_essential_key(first_key(given));
   if (given->cubin && !given->plan) return write_cubin(given, &key, error);
   const char *function = given->plan ? FT_RENDER_PLAN : FT_RENDER_KERNEL;
   if (given->params_header) function = FT_RENDER_PARAMS;

@@ -22,6 +22,16 @@ typedef enum {
   ALIBI,
   SINKS,
   RAGGED,
+  DROPOUT,
+  MASK,
+  BLOCK_MASK,
+  BIAS,
+  CACHE,
+  PAGE_SIZE,
+  APPEND,
+  ROTARY,
+  SPLITS,
+  PASS,
   SHAPE,
   BLOCK_SIZE,
   SET,
@@ -50,8 +60,8 @@ static const struct {
   const char *help;
 } OPTIONS[OPTION_COUNT] = {
     [ARCH] = {"arch", " ARCH", KERNEL, 0, "such as sm_90 (the default)"},
-    [HEAD_DIM] = {"head-dim", " N", KERNEL, 0, "a multiple of 8 up to 256 (default 128)"},
-    [VALUE_DIM] = {"value-dim", " N", KERNEL, 0, "V's head dimension, if it differs"},
+    [HEAD_DIM] = {"head-dim", " N", KERNEL, 0, "a multiple of 8 up to 576 (default 128)"},
+    [VALUE_DIM] = {"value-dim", " N", KERNEL, 0, "V's head dimension, if it differs: up to 512"},
     [DTYPE] = {"dtype", " TYPE", KERNEL, 0, "fp16 or bf16 (the default)"},
     [CAUSAL] = {"causal", "[=ALIGNMENT]", KERNEL, 0, "causal mask: bottom-right (the default) or top-left"},
     [NO_CAUSAL] = {"no-causal", "", KERNEL, 0, "no mask"},
@@ -61,6 +71,16 @@ static const struct {
     [ALIBI] = {"alibi", "", KERNEL, 0, "a bias by distance, with a slope for each head"},
     [SINKS] = {"sinks", "", KERNEL, 0, "a sink logit for each head"},
     [RAGGED] = {"ragged", "", KERNEL, 0, "sequences of their own lengths; `run` spreads them evenly up to --seqlen"},
+    [DROPOUT] = {"dropout", " RATE", KERNEL, 0, "drop this share of the weights"},
+    [MASK] = {"mask", "", KERNEL, 0, "a boolean for each score"},
+    [BLOCK_MASK] = {"block-mask", "", KERNEL, 0, "a boolean for each block of scores"},
+    [BIAS] = {"bias", "[=fp32]", KERNEL, 0, "a number added to each score, of the inputs' dtype or float32"},
+    [CACHE] = {"cache", "", KERNEL, 0, "K and V are a cache, with its lengths on the device"},
+    [PAGE_SIZE] = {"page-size", " N", KERNEL, 0, "a cache in pages of N keys"},
+    [APPEND] = {"append", "", RUN, 0, "a cache whose last keys, one for each query, are new"},
+    [ROTARY] = {"rotary", "", RUN, 0, "append, and turn the new keys and the queries"},
+    [SPLITS] = {"splits", " N", RUN, 0, "blocks that share a sequence's keys (default: as fills the GPU)"},
+    [PASS] = {"pass", " PASS", EMIT | PACK, 0, "forward (the default) or merge"},
     [SHAPE] = {"shape", " CLASS", EMIT | PACK, 0, "the lengths to schedule for: long, short or decode"},
     [BLOCK_SIZE] = {"block-size", " ROWSxKEYS", KERNEL, 0, "tile sizes, such as 128x64"},
     [SET] = {"set", " NAME=VALUE", KERNEL, 0, "override a schedule field; `flasht emit --plan` lists them"},
@@ -117,6 +137,25 @@ static bool parse_real(const char *text, double *value, ft_error *error) {
 static bool parse_softcap(const char *text, double *softcap, ft_error *error) {
   return parse_real(text, softcap, error) &&
          (*softcap >= 0 || FT_FAIL(error, FT_INVALID, "'%s' is not 0 or more", text));
+}
+
+static bool parse_rate(const char *text, double *rate, ft_error *error) {
+  return parse_real(text, rate, error) &&
+         ((*rate >= 0 && *rate <= 1) || FT_FAIL(error, FT_INVALID, "'%s' is not from 0 to 1", text));
+}
+
+static bool parse_page_size(const char *text, options *result, ft_error *error) {
+  result->cache = true;
+  return parse_count(text, &result->page_size, error) &&
+         (result->page_size > 0 || FT_FAIL(error, FT_INVALID, "a page holds at least one key"));
+}
+
+static bool parse_bias(const char *text, options *result, ft_error *error) {
+  static const char *const SPELLINGS[] = {"fp32", "float32", "float", "f32"};
+  result->bias = true;
+  for (size_t i = 0; i < FT_COUNT(SPELLINGS); i++) result->float_bias |= strcasecmp(text, SPELLINGS[i]) == 0;
+  return !*text || result->float_bias ||
+         FT_FAIL(error, FT_INVALID, "'%s' is not fp32; --bias alone takes the inputs' dtype", text);
 }
 
 static bool parse_window(const char *text, int64_t sides[2], ft_error *error) {
@@ -197,6 +236,16 @@ static bool apply(option_id id, const char *value, options *result, ft_error *er
     case WINDOW: return parse_window(value, result->window, error);
     case CHUNK: return parse_count(value, &result->chunk, error);
     case SOFTCAP: return parse_softcap(value, &result->softcap, error);
+    case DROPOUT: return parse_rate(value, &result->dropout, error);
+    case BIAS: return parse_bias(value, result, error);
+    case PAGE_SIZE: return parse_page_size(value, result, error);
+    case SPLITS: return parse_count(value, &result->splits, error);
+    case PASS: return parse_list(value, ft_parse_pass, &result->passes, error);
+    case MASK: result->mask = true; break;
+    case BLOCK_MASK: result->block_mask = true; break;
+    case CACHE: result->cache = true; break;
+    case APPEND: result->cache = result->append = true; break;
+    case ROTARY: result->cache = result->append = result->rotary = true; break;
     case ALIBI: result->alibi = true; break;
     case SINKS: result->sinks = true; break;
     case RAGGED: result->ragged = true; break;
@@ -240,7 +289,8 @@ static bool check_single_kernel(const options *given, ft_error *error) {
     const int_list *list;
     option_id id;
   } lists[] = {{&given->archs, ARCH},           {&given->dtypes, DTYPE}, {&given->head_dims, HEAD_DIM},
-               {&given->value_dims, VALUE_DIM}, {&given->masks, CAUSAL}, {&given->shapes, SHAPE}};
+               {&given->value_dims, VALUE_DIM}, {&given->masks, CAUSAL}, {&given->shapes, SHAPE},
+               {&given->passes, PASS}};
   for (size_t i = 0; i < FT_COUNT(lists); i++)
     if (lists[i].list->count > 1)
       return FT_FAIL(error, FT_INVALID, "--%s has several values, which only `flasht pack` takes",
@@ -274,6 +324,7 @@ static int first_or(const int_list *list, int fallback) { return list->count ? l
 ft_key first_key(const options *given) {
   const int head_dim = first_or(&given->head_dims, 128);
   return (ft_key){.arch = first_or(&given->archs, 90),
+                  .pass = first_or(&given->passes, FT_FORWARD),
                   .dtype = first_or(&given->dtypes, FT_BF16),
                   .head_dim = head_dim,
                   .value_dim = first_or(&given->value_dims, head_dim),
@@ -283,6 +334,13 @@ ft_key first_key(const options *given) {
                                [FT_SOFTCAP] = given->softcap > 0,
                                [FT_ALIBI] = given->alibi,
                                [FT_SINKS] = given->sinks,
-                               [FT_RAGGED] = given->ragged},
+                               [FT_RAGGED] = given->ragged,
+                               [FT_CACHE] = given->cache,
+                               [FT_PAGED] = given->page_size > 0,
+                               [FT_DROPOUT] = given->dropout > 0,
+                               [FT_MASKED] = given->mask,
+                               [FT_BLOCK_MASKED] = given->block_mask,
+                               [FT_BIASED] = given->bias,
+                               [FT_FLOAT_BIAS] = given->float_bias},
                   .shape = first_or(&given->shapes, FT_SHAPE_LONG)};
 }

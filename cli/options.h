@@ -16,12 +16,13 @@ typedef struct {
 } int_list;
 
 typedef struct {
-  int_list archs, dtypes, head_dims, value_dims, masks, shapes;  // masks are 0 and 1, for causal
-  bool top_left, alibi, sinks, ragged, plan, cubin, params_header, help;
+  int_list archs, dtypes, head_dims, value_dims, masks, shapes, passes;  // masks are 0 and 1, for causal
+  bool top_left, alibi, sinks, ragged, mask, block_mask, bias, float_bias, cache, append, rotary;
+  bool plan, cubin, params_header, help;
   ft_overrides overrides;
   const char *output, *file;
-  int64_t jobs, batch, heads, kv_heads, q_length, kv_length, seed, window[2], chunk;
-  double scale, softcap;
+  int64_t jobs, batch, heads, kv_heads, q_length, kv_length, seed, window[2], chunk, page_size, splits;
+  double scale, softcap, dropout;
 } options;
 
 // `arguments` starts with the subcommand's name. Only `pack` takes several values in a list.

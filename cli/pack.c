@@ -35,7 +35,9 @@ static bool list_keys(const options *given, pack_job *job, ft_error *error) {
   const bool bounded_on_the_right = given->window[1] >= 0;  // which takes the causal kernel either way
   const int_list masks = bounded_on_the_right ? (int_list){{1}, 1} : or_default(given->masks, (int_list){{0, 1}, 2});
   const int_list shapes = or_default(given->shapes, (int_list){{FT_SHAPE_LONG, FT_SHAPE_SHORT, FT_SHAPE_DECODE}, 3});
-  const int count = archs.count * dtypes.count * head_dims.count * value_dims.count * masks.count * shapes.count;
+  const int_list passes = or_default(given->passes, (int_list){{FT_FORWARD}, 1});
+  const int count =
+      passes.count * archs.count * dtypes.count * head_dims.count * value_dims.count * masks.count * shapes.count;
 
   *job = (pack_job){.count = (size_t)count};
   job->keys = calloc(job->count, sizeof *job->keys);
@@ -54,7 +56,9 @@ static bool list_keys(const options *given, pack_job *job, ft_error *error) {
     key->head_dim = next_digit(&index, &head_dims);
     key->dtype = next_digit(&index, &dtypes);
     key->arch = next_digit(&index, &archs);
+    key->pass = next_digit(&index, &passes);
     if (key->value_dim == SAME_AS_HEAD_DIM) key->value_dim = key->head_dim;
+    *key = ft_essential_key(*key);
   }
   return true;
 }
@@ -62,8 +66,16 @@ static bool list_keys(const options *given, pack_job *job, ft_error *error) {
 // Sorted, so that the order of the options leaves no trace in the pack.
 static int by_key_text(const void *a, const void *b) { return strcmp(ft_format_key(a).text, ft_format_key(b).text); }
 
-static bool plan_all(const options *given, pack_job *job, ft_error *error) {
+static void sort_without_repeats(pack_job *job) {
   qsort(job->keys, job->count, sizeof *job->keys, by_key_text);
+  size_t kept = 0;
+  for (size_t i = 0; i < job->count; i++)
+    if (kept == 0 || by_key_text(&job->keys[i], &job->keys[kept - 1]) != 0) job->keys[kept++] = job->keys[i];
+  job->count = kept;
+}
+
+static bool plan_all(const options *given, pack_job *job, ft_error *error) {
+  sort_without_repeats(job);
   for (size_t i = 0; i < job->count; i++) {
     ft_build *build = &job->builds[i];
     if (!ft_begin_build(&job->keys[i], given->overrides.text, build, error)) return false;

@@ -4,9 +4,11 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "cli/cache_reference.h"
 #include "cli/half.h"
+#include "cli/inputs.h"
 
-enum { MAX_COLUMNS = 256, FEWEST_ROWS = 8, FLOAT64 = -1, FLOAT32 = -2 };
+enum { MAX_COLUMNS = 576, FEWEST_ROWS = 8, FLOAT64 = -1, FLOAT32 = -2 };
 
 typedef struct {
   int64_t batch, head, row;
@@ -15,8 +17,7 @@ typedef struct {
 typedef struct {
   const workload *work;
   float decoded[1 << 16];
-  sequence_view sequence;  // of the row in hand
-  int64_t sequence_number, row_in_sequence;
+  query at;  // the row in hand
   key_range keys;
   bool in_a_sequence;
   double *dots, *weights;  // one for each key
@@ -26,35 +27,17 @@ typedef struct {
   double squared_error, squared_reference;
 } checker;
 
-static int64_t place_of(const flasht_problem *problem, int64_t row) {
-  return problem->causal == FLASHT_CAUSAL_TOP_LEFT ? row : row + problem->kv_length - problem->q_length;
-}
-
-static void narrow(key_range *range, double first, double end) {
-  range->first = (int64_t)fmin(fmax((double)range->first, first), (double)range->end);
-  range->end = (int64_t)fmax(fmin((double)range->end, end), (double)range->first);
-}
-
-key_range keys_seen(const flasht_problem *problem, int64_t row) {
-  const double place = (double)place_of(problem, row), chunk = (double)problem->chunk;
-  key_range range = {0, problem->kv_length};
-  if (problem->causal != FLASHT_CAUSAL_NONE) narrow(&range, 0, place + 1);
-  if (problem->window_left >= 0) narrow(&range, place - (double)problem->window_left, INFINITY);
-  if (problem->window_right >= 0) narrow(&range, 0, place + (double)problem->window_right + 1);
-  if (chunk > 0) narrow(&range, floor(place / chunk) * chunk, (floor(place / chunk) + 1) * chunk);
-  return range;
-}
-
 // `precision` is a dtype, FLOAT32 or FLOAT64.
 static double round_to(const checker *check, int precision, double value) {
   if (precision == FLOAT64) return value;
   return precision == FLOAT32 ? (float)value : check->decoded[half_encode(precision, value)];
 }
 
-static const uint16_t *kv_row(const checker *check, ft_tensor_id id, position at, int64_t key) {
-  const flasht_problem *problem = &check->work->problem;
-  const int64_t kv_head = at.head / (problem->heads / problem->kv_heads);
-  return workload_row(check->work, id, at.batch, kv_head, check->sequence.kv_start + key);
+static const uint16_t *kv_row(const checker *check, ft_tensor_id id, int64_t key) {
+  const workload *work = check->work;
+  const int64_t kv_head = check->at.head / (work->problem.heads / work->problem.kv_heads);
+  return (work->appended[id] ? work->appended[id] : work->host[id]) +
+         key_offset(work, id, &check->at.sequence, kv_head, key);
 }
 
 static void find_sequence(checker *check, position at) {
@@ -65,50 +48,46 @@ static void find_sequence(checker *check, position at) {
   check->in_a_sequence = false;
   check->keys = (key_range){0, 0};
   if (work->problem.batch == 0) return;
-  check->sequence = view_sequence(work, number);
-  check->sequence_number = number;
-  check->row_in_sequence = at.row - check->sequence.q_start;
-  check->in_a_sequence = check->row_in_sequence >= 0 && check->row_in_sequence < check->sequence.problem.q_length;
-  if (check->in_a_sequence) check->keys = keys_seen(&check->sequence.problem, check->row_in_sequence);
+  check->at = (query){work, view_sequence(work, number), at.head, at.row};
+  check->at.row -= check->at.sequence.q_start;
+  check->in_a_sequence = check->at.row >= 0 && check->at.row < check->at.sequence.problem.q_length;
+  if (check->in_a_sequence) check->keys = keys_seen(&check->at.sequence.problem, check->at.row);
 }
 
-static void compute_dots(checker *check, position at) {
-  const workload *work = check->work;
-  const uint16_t *q = workload_row(work, FT_Q, at.batch, at.head, at.row);
-  const key_range keys = check->keys;
-  for (int64_t key = keys.first; key < keys.end; key++) {
-    const uint16_t *k = kv_row(check, FT_K, at, key);
+static void compute_dots(checker *check) {
+  double q[MAX_COLUMNS] = {0};
+  if (check->in_a_sequence) read_query(&check->at, q);
+  for (int64_t key = check->keys.first; key < check->keys.end; key++) {
+    const uint16_t *k = kv_row(check, FT_K, key);
     double dot = 0;
-    for (int64_t i = 0; i < work->problem.head_dim; i++) dot += (double)check->decoded[q[i]] * check->decoded[k[i]];
+    for (int64_t i = 0; i < check->work->problem.head_dim; i++) dot += q[i] * check->decoded[k[i]];
     check->dots[key] = dot;
   }
 }
 
-static double score_of(const checker *check, position at, int64_t key, int precision) {
-  const workload *work = check->work;
-  const flasht_problem *problem = &work->problem;
+static double score_of(const checker *check, int64_t key, int precision) {
+  const flasht_problem *problem = &check->work->problem;
+  if (is_hidden(&check->at, key)) return -INFINITY;
   double score = round_to(check, precision, round_to(check, precision, check->dots[key]) * problem->scale);
   if (problem->softcap > 0) score = round_to(check, precision, problem->softcap * tanh(score / problem->softcap));
-  if (!work->alibi_slopes) return score;
-  const double slope = work->alibi_slopes[check->sequence_number * problem->alibi_batch_stride + at.head];
-  return round_to(check, precision,
-                  score - slope * fabs((double)(place_of(&check->sequence.problem, check->row_in_sequence) - key)));
+  return round_to(check, precision, score + score_shift(&check->at, key));
 }
 
 // Unfused attention for one row, rounding wherever a framework would store a tensor. Returns the LSE.
-static double attend(checker *check, position at, int precision, double out[MAX_COLUMNS]) {
+static double attend(checker *check, int precision, double out[MAX_COLUMNS]) {
   const flasht_problem *problem = &check->work->problem;
   const key_range keys = check->keys;
-  const double sink = check->work->sinks && check->in_a_sequence ? check->work->sinks[at.head] : -INFINITY;
+  const double sink = check->work->sinks && check->in_a_sequence ? check->work->sinks[check->at.head] : -INFINITY;
   double *weights = check->weights, top = sink;
-  for (int64_t key = keys.first; key < keys.end; key++)
-    top = fmax(top, weights[key] = score_of(check, at, key, precision));
-  double sum = isinf(sink) ? 0 : exp(sink - top);
-  for (int64_t key = keys.first; key < keys.end; key++) sum += weights[key] = exp(weights[key] - top);
   for (int i = 0; i < MAX_COLUMNS; i++) out[i] = 0;
+  for (int64_t key = keys.first; key < keys.end; key++) top = fmax(top, weights[key] = score_of(check, key, precision));
+  if (top == -INFINITY) return top;
+  double sum = exp(sink - top);
+  for (int64_t key = keys.first; key < keys.end; key++) sum += weights[key] = exp(weights[key] - top);
   for (int64_t key = keys.first; key < keys.end; key++) {
-    const double weight = round_to(check, precision, weights[key] / sum);
-    const uint16_t *v = kv_row(check, FT_V, at, key);
+    const double weight =
+        round_to(check, precision, round_to(check, precision, weights[key] / sum) * dropout_factor(&check->at, key));
+    const uint16_t *v = kv_row(check, FT_V, key);
     for (int64_t i = 0; i < problem->value_dim; i++) out[i] += weight * check->decoded[v[i]];
   }
   for (int64_t i = 0; i < problem->value_dim; i++) out[i] = round_to(check, precision, out[i]);
@@ -128,11 +107,11 @@ static void check_row(checker *check, size_t index, accuracy *result, ft_error *
   const position at = position_of(problem, index);
   double exact[MAX_COLUMNS], baseline[MAX_COLUMNS], baseline_total = 0;
   find_sequence(check, at);
-  compute_dots(check, at);
-  const double lse = attend(check, at, FLOAT64, exact);
-  attend(check, at, problem->dtype, baseline);
+  compute_dots(check);
+  const double lse = attend(check, FLOAT64, exact);
+  attend(check, problem->dtype, baseline);
   for (int64_t i = 0; i < problem->value_dim; i++) baseline_total += baseline[i];
-  if (!isfinite(baseline_total)) attend(check, at, FLOAT32, baseline);
+  if (!isfinite(baseline_total)) attend(check, FLOAT32, baseline);
 
   const uint16_t *out = workload_row(check->work, FT_OUT, at.batch, at.head, at.row);
   for (int64_t i = 0; i < problem->value_dim; i++) {
@@ -192,7 +171,7 @@ static bool check_sample(checker *check, double budget, accuracy *result, ft_err
 
 bool check_accuracy(const workload *work, double budget, accuracy *result, ft_error *error) {
   *result = (accuracy){0};
-  const size_t keys = (size_t)ft_extent_of(&work->problem, FT_K).rows + 1;
+  const size_t keys = (size_t)(ft_extent_of(&work->problem, FT_K).rows + work->problem.kv_length) + 1;
   checker *check = calloc(1, sizeof *check);
   double *per_key = calloc(2 * keys, sizeof *per_key);
   bool ok = (check && per_key) || FT_OUT_OF_MEMORY(error);
@@ -202,7 +181,7 @@ bool check_accuracy(const workload *work, double budget, accuracy *result, ft_er
     check->weights = per_key + keys;
     for (size_t bits = 0; bits < FT_COUNT(check->decoded); bits++)
       check->decoded[bits] = half_decode(work->problem.dtype, (uint16_t)bits);
-    ok = check_coverage(check, error) && check_sample(check, budget, result, error);
+    ok = check_append(work, error) && check_coverage(check, error) && check_sample(check, budget, result, error);
   }
   free(per_key);
   free(check);

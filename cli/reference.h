@@ -2,7 +2,7 @@
 #ifndef FLASHT_REFERENCE_H
 #define FLASHT_REFERENCE_H
 
-#include "cli/workload.h"
+#include "cli/scores.h"
 
 typedef struct {
   size_t rows_checked;
@@ -14,11 +14,5 @@ typedef struct {
 // Compares as many rows as `budget` multiply-adds allow. Every row must be written, and nothing between rows.
 // Fails with the reason if the rule is broken; `result` is filled in either way.
 bool check_accuracy(const workload *work, double budget, accuracy *result, ft_error *error);
-
-typedef struct {
-  int64_t first, end;
-} key_range;
-
-key_range keys_seen(const flasht_problem *problem, int64_t row);
 
 #endif

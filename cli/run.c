@@ -17,7 +17,7 @@ static bool prepare(const flasht_problem *problem, ft_error *error) {
   return true;
 }
 
-// Counts only the scores that the mask keeps.
+// Counts only the scores that the causal mask, window and chunk keep.
 static double operations(const workload *work) {
   double scores = 0;
   for (int64_t i = 0; i < work->problem.batch; i++) {

@@ -10,8 +10,7 @@
 // Sequence b has (b + 1) / batch of the longest length. The offsets last until the program ends.
 static bool make_ragged(flasht_problem *problem, ft_error *error) {
   static int32_t *offsets[2];
-  const int64_t longest[] = {problem->q_length,
-                             problem->kv_length == FLASHT_AUTO ? problem->q_length : problem->kv_length};
+  const int64_t longest[] = {problem->q_length, problem->kv_length};
   for (int side = 0; side < 2; side++) {
     if (problem->batch * longest[side] > INT32_MAX)
       return FT_FAIL(error, FT_INVALID, "--batch x --seqlen is over 2^31");
@@ -26,6 +25,34 @@ static bool make_ragged(flasht_problem *problem, ft_error *error) {
   return true;
 }
 
+// Each sequence fills as much of the cache as it would have keys without one.
+static bool make_cache(const options *given, flasht_problem *problem, ft_error *error) {
+  static int32_t *lengths;
+  lengths = calloc((size_t)problem->batch + 1, sizeof *lengths);
+  if (!lengths) return FT_OUT_OF_MEMORY(error);
+  const int32_t *queries = problem->cu_seqlens_q, *keys = problem->cu_seqlens_k;
+  for (int64_t i = 0; i < problem->batch; i++) {
+    const int64_t length = keys ? keys[i + 1] - keys[i] : problem->kv_length;
+    const int64_t added = queries ? queries[i + 1] - queries[i] : problem->q_length;
+    lengths[i] = (int32_t)(length - (given->append ? ft_at_most(added, length) : 0));
+  }
+  problem->cache_seqlens = lengths;
+  problem->cu_seqlens_k = given->append ? queries : NULL;
+  problem->total_k = problem->total_q;
+  problem->new_length = given->append ? problem->q_length : 0;
+  problem->rotary_cos = problem->rotary_sin = given->rotary ? ANY_VALUES : NULL;
+  if (given->page_size == 0) return true;
+  problem->page_table = ANY_VALUES;
+  problem->page_size = given->page_size;
+  problem->cache_entries = problem->batch * ft_divide_up(problem->kv_length, given->page_size) + 1;
+  return true;
+}
+
+// One matrix for the whole batch and every head.
+static flasht_tensor shared_scores(bool wanted) {
+  return (flasht_tensor){wanted ? ANY_VALUES : NULL, 0, FLASHT_AUTO, 0};
+}
+
 bool problem_from_options(const options *given, flasht_problem *problem, ft_error *error) {
   const ft_key key = first_key(given);
   flasht_problem asked;
@@ -36,7 +63,7 @@ bool problem_from_options(const options *given, flasht_problem *problem, ft_erro
   asked.heads = given->heads;
   asked.kv_heads = given->kv_heads;
   asked.q_length = given->q_length;
-  asked.kv_length = given->kv_length;
+  asked.kv_length = given->kv_length == FLASHT_AUTO ? given->q_length : given->kv_length;
   asked.head_dim = key.head_dim;
   asked.value_dim = key.value_dim;
   asked.scale = given->scale;
@@ -44,10 +71,18 @@ bool problem_from_options(const options *given, flasht_problem *problem, ft_erro
   asked.window_right = given->window[1];
   asked.chunk = given->chunk;
   asked.softcap = given->softcap;
-  asked.alibi_slopes = given->alibi ? &ANY_VALUES : NULL;
-  asked.sinks = given->sinks ? &ANY_VALUES : NULL;
+  asked.alibi_slopes = given->alibi ? ANY_VALUES : NULL;
+  asked.sinks = given->sinks ? ANY_VALUES : NULL;
+  asked.mask = shared_scores(given->mask);
+  asked.block_mask = shared_scores(given->block_mask);
+  asked.bias = shared_scores(given->bias);
+  asked.bias_dtype = given->float_bias ? FLASHT_FP32 : 0;
+  asked.dropout = given->dropout;
+  asked.dropout_seed = (uint64_t)given->seed;
+  asked.splits = (int32_t)given->splits;
   asked.schedule = given->overrides.text;
-  return (!given->ragged || make_ragged(&asked, error)) && ft_resolve_problem(&asked, problem, error);
+  return (!given->ragged || make_ragged(&asked, error)) && (!given->cache || make_cache(given, &asked, error)) &&
+         ft_resolve_problem(&asked, problem, error);
 }
 
 bool print_plan(const options *given, const flasht_problem *problem, ft_error *error) {

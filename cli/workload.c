@@ -6,20 +6,11 @@
 
 #include "cli/gpu.h"
 #include "cli/half.h"
+#include "cli/inputs.h"
+#include "runtime/launch.h"
 
-enum { NORMAL_SAMPLES = 1 << 14 };
-
-const float ANY_VALUES = 0;
-
-// SplitMix64.
-uint64_t next_random(uint64_t *state) {
-  uint64_t mixed = *state += 0x9e3779b97f4a7c15;
-  mixed = (mixed ^ mixed >> 30) * 0xbf58476d1ce4e5b9;
-  mixed = (mixed ^ mixed >> 27) * 0x94d049bb133111eb;
-  return mixed ^ mixed >> 31;
-}
-
-static double next_uniform(uint64_t *state) { return ((double)(next_random(state) >> 11) + 0.5) * 0x1p-53; }
+static uint64_t any_values;
+void *const ANY_VALUES = &any_values;
 
 bool check_status(flasht_status status, ft_error *error) {
   return status == FLASHT_OK || FT_FAIL(error, (ft_failure)status, "%s", flasht_last_error());
@@ -30,6 +21,26 @@ uint16_t *workload_row(const workload *work, ft_tensor_id id, int64_t batch, int
   return work->host[id] + batch * tensor->batch_stride + head * tensor->head_stride + row * tensor->row_stride;
 }
 
+void *workload_cell(const workload *work, ft_tensor_id id, int64_t batch, int64_t head, int64_t row, int64_t key) {
+  const flasht_tensor *tensor = ft_tensor_of(&work->problem, id);
+  const int64_t index = batch * tensor->batch_stride + head * tensor->head_stride + row * tensor->row_stride + key;
+  return (char *)work->host[id] + index * ft_element_bytes(&work->problem, id);
+}
+
+double read_number(const workload *work, int64_t dtype, const void *array, int64_t index) {
+  if (dtype == FLASHT_FP32) return ((const float *)array)[index];
+  return half_decode(work->problem.dtype, ((const uint16_t *)array)[index]);
+}
+
+void write_number(const workload *work, int64_t dtype, void *array, int64_t index, double value) {
+  if (dtype == FLASHT_FP32) ((float *)array)[index] = (float)value;
+  else ((uint16_t *)array)[index] = half_encode(work->problem.dtype, value);
+}
+
+static size_t bytes_of(const workload *work, ft_tensor_id id) {
+  return work->elements[id] * (size_t)ft_element_bytes(&work->problem, id);
+}
+
 static bool allocate_on_device(void **memory, size_t bytes, ft_error *error) {
   return bytes == 0 || ft_check_cuda(gpu.cuMemAlloc(memory, bytes), "allocate GPU memory", error);
 }
@@ -37,93 +48,91 @@ static bool allocate_on_device(void **memory, size_t bytes, ft_error *error) {
 static bool allocate_tensor(workload *work, ft_tensor_id id, ft_error *error) {
   flasht_tensor *tensor = (flasht_tensor *)ft_tensor_of(&work->problem, id);
   const ft_extent extent = ft_extent_of(&work->problem, id);
-  if (ft_is_empty(&work->problem, id)) return true;
+  if (ft_is_empty(&work->problem, id)) {
+    tensor->data = NULL;
+    return true;
+  }
   const double elements = (double)(extent.batch - 1) * (double)tensor->batch_stride +
                           (double)(extent.heads - 1) * (double)tensor->head_stride +
                           (double)(extent.rows - 1) * (double)tensor->row_stride + (double)extent.columns;
   work->elements[id] = (size_t)fmin(elements, 0x1p60);
-  const size_t bytes = work->elements[id] * sizeof(uint16_t);
+  const size_t bytes = bytes_of(work, id);
   if (!allocate_on_device(&tensor->data, bytes, error)) return false;
-  work->host[id] = malloc(bytes);
-  if (!work->host[id]) return FT_OUT_OF_MEMORY(error);
-  for (size_t i = 0; i < work->elements[id]; i++) work->host[id][i] = HALF_NAN;
+  const bool appended_to = (id == FT_K || id == FT_V) && !ft_is_empty(&work->problem, FT_NEW_K);
+  work->host[id] = malloc(bytes + 1);
+  if (!work->host[id] || (appended_to && !(work->appended[id] = malloc(bytes)))) return FT_OUT_OF_MEMORY(error);
+  for (size_t i = 0; i < (bytes + 1) / 2; i++) work->host[id][i] = HALF_NAN;
   return true;
 }
 
-// Drawing from a table keeps large inputs quick to make.
-static void fill_inputs(workload *work, uint64_t state) {
-  uint16_t samples[NORMAL_SAMPLES];
-  for (int i = 0; i < NORMAL_SAMPLES; i++) {
-    const double radius = sqrt(-2 * log(next_uniform(&state)));
-    samples[i] = half_encode(work->problem.dtype, radius * cos(2 * M_PI * next_uniform(&state)));
-  }
-  for (ft_tensor_id id = FT_Q; id <= FT_V; id++) {
-    const ft_extent extent = ft_extent_of(&work->problem, id);
-    for (int64_t i = 0; work->host[id] && i < extent.batch * extent.rows * extent.heads; i++) {
-      const int64_t token = i / extent.heads;
-      uint16_t *row = workload_row(work, id, token / extent.rows, i % extent.heads, token % extent.rows);
-      for (int64_t column = 0; column < extent.columns; column++)
-        row[column] = samples[next_random(&state) % NORMAL_SAMPLES];
-    }
-  }
-}
-
-// `count` 4-byte numbers on both sides. The two slots are pointers of any type.
-static bool add_array(workload *work, void *host_slot, void *device_slot, size_t count, ft_error *error) {
-  small_array *array = &work->arrays[work->array_count++];
-  array->bytes = 4 * count;
-  array->host = calloc(count + 1, 4);
-  if (!array->host) return FT_OUT_OF_MEMORY(error);
-  if (!allocate_on_device(&array->device, array->bytes + (count == 0), error)) return false;
-  memcpy(host_slot, &array->host, sizeof array->host);
-  memcpy(device_slot, &array->device, sizeof array->device);
-  return true;
-}
-
-// Slopes fall geometrically, as in the ALiBi paper.
-static bool make_per_head_values(workload *work, uint64_t state, ft_error *error) {
-  flasht_problem *problem = &work->problem;
-  const size_t heads = (size_t)problem->heads;
-  if (problem->alibi_slopes) {
-    const size_t count = (problem->batch ? (size_t)((problem->batch - 1) * problem->alibi_batch_stride) : 0) + heads;
-    if (!add_array(work, &work->alibi_slopes, &problem->alibi_slopes, count, error)) return false;
-    for (size_t i = 0; i < count; i++) work->alibi_slopes[i] = exp2f(-8.F * (float)(i + 1) / (float)count);
-  }
-  if (problem->sinks) {
-    if (!add_array(work, &work->sinks, &problem->sinks, heads, error)) return false;
-    for (size_t i = 0; i < heads; i++) work->sinks[i] = (float)(8 * next_uniform(&state) - 2);
-  }
-  return true;
-}
-
-static bool adopt_lengths(workload *work, int32_t **host, const int32_t **field, int64_t count, ft_error *error) {
-  const int32_t *given = *field;
+// Gives an optional array memory on both sides, with the shape's values if it has some. Slots are pointers of any type.
+static bool adopt(workload *work, void *host_slot, void *problem_slot, int64_t bytes, ft_error *error) {
+  const void *given = NULL;
+  memcpy(&given, problem_slot, sizeof given);
   if (!given) return true;
-  if (!add_array(work, host, field, (size_t)count, error)) return false;
-  memcpy(*host, given, (size_t)count * sizeof *given);
+  small_array *array = &work->arrays[work->array_count++];
+  array->bytes = (size_t)bytes;
+  array->host = calloc(array->bytes + 1, 1);
+  if (!array->host) return FT_OUT_OF_MEMORY(error);
+  if (given != ANY_VALUES) memcpy(array->host, given, array->bytes);
+  if (!allocate_on_device(&array->device, array->bytes + (bytes == 0), error)) return false;
+  memcpy(host_slot, &array->host, sizeof array->host);
+  memcpy(problem_slot, &array->device, sizeof array->device);
+  return true;
+}
+
+static bool adopt_arrays(workload *work, ft_error *error) {
+  flasht_problem *problem = &work->problem;
+  const int64_t batch = problem->batch, last = batch > 0 ? batch - 1 : 0;
+  const int64_t pages = problem->page_table
+                            ? last * problem->page_table_stride + ft_divide_up(problem->kv_length, problem->page_size)
+                            : 0;
+  const int64_t rotary_bytes = problem->rotary_cos ? problem->rotary_length * problem->rotary_dim *
+                                                         (problem->rotary_dtype == FLASHT_FP32 ? 2 : 1)
+                                                   : 0;
+  problem->lse = ANY_VALUES;
+  const struct {
+    void *host_slot, *problem_slot;
+    int64_t bytes;
+  } arrays[FT_ARRAY_COUNT] = {
+      {&work->lse, &problem->lse, 4 * (int64_t)work->rows},
+      {&work->alibi_slopes, &problem->alibi_slopes, 4 * (last * problem->alibi_batch_stride + problem->heads)},
+      {&work->sinks, &problem->sinks, 4 * problem->heads},
+      {&work->offsets[0], &problem->cu_seqlens_q, 4 * (batch + 1)},
+      {&work->offsets[1], &problem->cu_seqlens_k, 4 * (batch + 1)},
+      {&work->used[0], &problem->seqused_q, 4 * batch},
+      {&work->used[1], &problem->seqused_k, 4 * batch},
+      {&work->dropout_seed, &problem->dropout_seed_pointer, 8},
+      {&work->dropout_offset, &problem->dropout_offset_pointer, 8},
+      {&work->cache_seqlens, &problem->cache_seqlens, 4 * batch},
+      {&work->cache_batch_idx, &problem->cache_batch_idx, 4 * batch},
+      {&work->cache_leftpad, &problem->cache_leftpad, 4 * batch},
+      {&work->page_table, &problem->page_table, 4 * pages},
+      {&work->rotary[0], &problem->rotary_cos, rotary_bytes},
+      {&work->rotary[1], &problem->rotary_sin, rotary_bytes},
+  };
+  for (size_t i = 0; i < FT_COUNT(arrays); i++)
+    if (!adopt(work, arrays[i].host_slot, arrays[i].problem_slot, arrays[i].bytes, error)) return false;
   return true;
 }
 
 bool create_workload(const flasht_problem *shape, uint64_t seed, workload *work, ft_error *error) {
-  flasht_problem *problem = &work->problem, resolved;
+  flasht_problem resolved;
   *work = (workload){0};
   if (!ft_resolve_problem(shape, &resolved, error) || !open_gpu(resolved.device, error)) return false;
-  *problem = resolved;
+  work->problem = resolved;
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
     if (!allocate_tensor(work, id, error)) return false;
-  const ft_extent out = ft_extent_of(problem, FT_OUT);
+  const ft_extent out = ft_extent_of(&resolved, FT_OUT);
   work->rows = (size_t)(out.batch * out.heads * out.rows);
+  if (!adopt_arrays(work, error)) return false;
   fill_inputs(work, seed);
-  return add_array(work, &work->lse, &problem->lse, work->rows, error) && make_per_head_values(work, seed, error) &&
-         adopt_lengths(work, &work->offsets[0], &problem->cu_seqlens_q, problem->batch + 1, error) &&
-         adopt_lengths(work, &work->offsets[1], &problem->cu_seqlens_k, problem->batch + 1, error) &&
-         adopt_lengths(work, &work->used[0], &problem->seqused_q, problem->batch, error) &&
-         adopt_lengths(work, &work->used[1], &problem->seqused_k, problem->batch, error);
+  return true;
 }
 
 static void free_both(void *host, void *device) {
   free(host);
-  if (device) gpu.cuMemFree(device);
+  if (device && device != ANY_VALUES) gpu.cuMemFree(device);
 }
 
 void free_workload(workload *work) {
@@ -131,18 +140,47 @@ void free_workload(workload *work) {
     free_both(work->host[id], ft_tensor_of(&work->problem, id)->data);
   for (int i = 0; i < work->array_count; i++) free_both(work->arrays[i].host, work->arrays[i].device);
   free_both(NULL, work->workspace);
+  free(work->appended[FT_K]);
+  free(work->appended[FT_V]);
   *work = (workload){0};
 }
 
+static void view_cache(const workload *work, sequence_view *view) {
+  const int64_t capacity = work->problem.kv_length, number = view->number;
+  const int32_t *offsets = work->offsets[1];
+  view->cached = work->cache_seqlens ? ft_at_most(work->cache_seqlens[number], capacity) : capacity;
+  view->new_start = offsets ? offsets[number] : 0;
+  view->new_length =
+      ft_at_most(offsets ? offsets[number + 1] - offsets[number] : work->problem.new_length, capacity - view->cached);
+  view->kv_start = work->cache_leftpad ? work->cache_leftpad[number] : 0;
+  view->problem.kv_length = view->cached + view->new_length - view->kv_start;
+}
+
 sequence_view view_sequence(const workload *work, int64_t sequence) {
-  sequence_view view = {work->problem, 0, 0};
+  const flasht_problem *problem = &work->problem;
+  sequence_view view = {.problem = *problem, .number = sequence, .q_batch = ft_is_ragged(problem) ? 0 : sequence};
   int64_t *const starts[] = {&view.q_start, &view.kv_start};
   int64_t *const lengths[] = {&view.problem.q_length, &view.problem.kv_length};
-  for (int side = 0; side < 2 && work->offsets[side]; side++) {
+  for (int side = 0; side < 2; side++) {
+    if (!ft_has_ragged_rows(problem, side ? FT_K : FT_Q)) continue;
     *starts[side] = work->offsets[side][sequence];
-    *lengths[side] = work->used[side] ? work->used[side][sequence] : work->offsets[side][sequence + 1] - *starts[side];
+    const int64_t length =
+        work->used[side] ? work->used[side][sequence] : work->offsets[side][sequence + 1] - *starts[side];
+    *lengths[side] = ft_has_masks(problem) || problem->bias.data ? ft_at_most(length, *lengths[side]) : length;
   }
+  if (ft_has_cache(problem)) view_cache(work, &view);
   return view;
+}
+
+size_t key_offset(const workload *work, ft_tensor_id id, const sequence_view *sequence, int64_t kv_head, int64_t key) {
+  const flasht_problem *problem = &work->problem;
+  int64_t entry = ft_has_ragged_rows(problem, id) ? 0 : sequence->number, row = sequence->kv_start + key;
+  if (work->cache_batch_idx) entry = work->cache_batch_idx[entry];
+  if (work->page_table) {
+    entry = work->page_table[entry * problem->page_table_stride + row / problem->page_size];
+    row %= problem->page_size;
+  }
+  return (size_t)(workload_row(work, id, entry, kv_head, row) - work->host[id]);
 }
 
 static bool provide_workspace(workload *work, ft_error *error) {
@@ -159,11 +197,20 @@ static bool poison(void *memory, size_t bytes, ft_error *error) {
 }
 
 static bool download(void *to, const void *from, size_t bytes, ft_error *error) {
-  return !from || bytes == 0 || ft_check_cuda(gpu.cuMemcpyDtoH(to, from, bytes), "copy from the GPU", error);
+  return !to || !from || bytes == 0 || ft_check_cuda(gpu.cuMemcpyDtoH(to, from, bytes), "copy from the GPU", error);
 }
 
 bool launch_workload(const workload *work, ft_error *error) {
   return check_status(flasht_forward(&work->problem, work->workspace, work->workspace_bytes, NULL), error);
+}
+
+bool launch_with_kernel(const workload *work, const ft_kernel *kernel, int sm_count, ft_error *error) {
+  ft_work division;
+  ft_params params;
+  if (!ft_divide_work(&kernel->record, &work->problem, sm_count, &division, error)) return false;
+  ft_fill_params(&work->problem, &division, work->workspace, &params);
+  return ft_encode_maps(&work->problem, &kernel->record, &params, error) &&
+         ft_launch_kernel(kernel, &division, &params, NULL, error);
 }
 
 static bool upload(const void *to, const void *from, size_t bytes, ft_error *error) {
@@ -172,20 +219,28 @@ static bool upload(const void *to, const void *from, size_t bytes, ft_error *err
 
 bool upload_inputs(const workload *work, ft_error *error) {
   const flasht_problem *problem = &work->problem;
-  for (ft_tensor_id id = FT_Q; id <= FT_V; id++)
-    if (!upload(ft_tensor_of(problem, id)->data, work->host[id], work->elements[id] * sizeof(uint16_t), error))
+  for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
+    if (!ft_is_result(id) && !upload(ft_tensor_of(problem, id)->data, work->host[id], bytes_of(work, id), error))
       return false;
   for (const small_array *array = work->arrays; array < work->arrays + work->array_count; array++)
     if (array->bytes > 0 && !upload(array->device, array->host, array->bytes, error)) return false;
   return true;
 }
 
+bool download_results(workload *work, ft_error *error) {
+  if (!await_gpu(error)) return false;
+  for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++) {
+    void *to = id == FT_K || id == FT_V ? work->appended[id] : ft_is_result(id) ? work->host[id] : NULL;
+    if (!download(to, ft_tensor_of(&work->problem, id)->data, bytes_of(work, id), error)) return false;
+  }
+  return download(work->lse, work->problem.lse, work->rows * sizeof(float), error);
+}
+
 bool run_workload(workload *work, ft_error *error) {
   const flasht_problem *problem = &work->problem;
-  const size_t out_bytes = work->elements[FT_OUT] * sizeof(uint16_t), lse_bytes = work->rows * sizeof(float);
   return upload_inputs(work, error) && provide_workspace(work, error) &&
-         poison(work->workspace, work->workspace_bytes, error) && poison(problem->out.data, out_bytes, error) &&
-         poison(problem->lse, lse_bytes, error) && launch_workload(work, error) && await_gpu(error) &&
-         download(work->host[FT_OUT], problem->out.data, out_bytes, error) &&
-         download(work->lse, problem->lse, lse_bytes, error);
+         poison(work->workspace, work->workspace_bytes, error) &&
+         poison(problem->out.data, bytes_of(work, FT_OUT), error) &&
+         poison(problem->lse, work->rows * sizeof(float), error) && launch_workload(work, error) &&
+         download_results(work, error);
 }

@@ -2,7 +2,7 @@
 #ifndef FLASHT_WORKLOAD_H
 #define FLASHT_WORKLOAD_H
 
-#include "runtime/problem.h"
+#include "runtime/kernel.h"
 
 typedef struct {
   void *host, *device;
@@ -10,11 +10,15 @@ typedef struct {
 } small_array;
 
 typedef struct {
-  flasht_problem problem;  // resolved, and pointing at device memory
-  uint16_t *host[FT_TENSOR_COUNT];
+  flasht_problem problem;            // resolved, and pointing at device memory
+  uint16_t *host[FT_TENSOR_COUNT];   // use workload_cell for masks and the bias
   size_t elements[FT_TENSOR_COUNT];  // gaps between rows included
+  uint16_t *appended[FT_V + 1];      // K and V as a call with new keys left them
   float *lse, *alibi_slopes, *sinks;
-  int32_t *offsets[2], *used[2];       // of queries, then keys
+  int32_t *offsets[2], *used[2];  // of queries, then keys
+  int32_t *cache_seqlens, *cache_batch_idx, *cache_leftpad, *page_table;
+  uint64_t *dropout_seed, *dropout_offset;
+  void *rotary[2];                     // cosines, then sines
   small_array arrays[FT_ARRAY_COUNT];  // owns all of those
   int array_count;
   size_t rows;
@@ -22,25 +26,36 @@ typedef struct {
   size_t workspace_bytes;
 } workload;
 
-// Point a shape's alibi_slopes or sinks at this, and the workload makes up usual ones.
-extern const float ANY_VALUES;
+// Point a shape's slopes, sinks, masks, bias, page table or rotary tables at this, and the workload makes up usual
+// ones.
+extern void *const ANY_VALUES;
 
-// Allocates for the sizes and strides of `shape`. Inputs are standard normal, and any gaps hold NaN.
-// A ragged shape's offsets and seqused are in host memory.
+// Allocates for the sizes and strides of `shape`. Inputs are standard normal; gaps and unused cache slots hold NaN.
+// The shape's lengths, offsets, cache indices and dropout pointers are in host memory.
 // Call free_workload whether or not this succeeds.
 bool create_workload(const flasht_problem *shape, uint64_t seed, workload *work, ft_error *error);
 void free_workload(workload *work);
 
 uint16_t *workload_row(const workload *work, ft_tensor_id id, int64_t batch, int64_t head, int64_t row);
+void *workload_cell(const workload *work, ft_tensor_id id, int64_t batch, int64_t head, int64_t row, int64_t key);
+
+// Of an array of the problem's dtype, or of float32 if `dtype` says so.
+double read_number(const workload *work, int64_t dtype, const void *array, int64_t index);
+void write_number(const workload *work, int64_t dtype, void *array, int64_t index, double value);
 
 // One sequence as a dense problem, and where it starts in the tensors.
 typedef struct {
   flasht_problem problem;
-  int64_t q_start, kv_start;
+  int64_t number, q_batch, q_start, kv_start;
+  int64_t cached, new_start, new_length;  // slots in use before the call, and the keys that then fit
 } sequence_view;
 sequence_view view_sequence(const workload *work, int64_t sequence);
 
+// Where one of the sequence's keys lies in K or V, in elements.
+size_t key_offset(const workload *work, ft_tensor_id id, const sequence_view *sequence, int64_t kv_head, int64_t key);
+
 bool upload_inputs(const workload *work, ft_error *error);
+bool download_results(workload *work, ft_error *error);
 
 // Copies the inputs over, fills outputs and workspace with NaN, runs, and copies the results back.
 bool run_workload(workload *work, ft_error *error);
@@ -48,8 +63,9 @@ bool run_workload(workload *work, ft_error *error);
 // Only queues the kernel, after a run_workload.
 bool launch_workload(const workload *work, ft_error *error);
 
-bool check_status(flasht_status status, ft_error *error);
+// The same with a kernel that the public calls would not choose.
+bool launch_with_kernel(const workload *work, const ft_kernel *kernel, int sm_count, ft_error *error);
 
-uint64_t next_random(uint64_t *state);
+bool check_status(flasht_status status, ft_error *error);
 
 #endif

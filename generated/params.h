@@ -15,6 +15,10 @@ typedef struct {
 } ft_tensor_view;
 
 typedef struct {
+  uint64_t at[16];
+} ft_addresses;
+
+typedef struct {
   ft_tensor_map q_map;
   ft_tensor_map k_map;
   ft_tensor_map v_map;
@@ -37,7 +41,7 @@ typedef struct {
   int32_t lower_diagonal;  // a window keeps key >= row + lower_diagonal
   int32_t chunk;
   float softcap_gain;  // on a score, before tanh
-  float alibi_gain;  // on a score, before the bias
+  float bias_gain;  // on a score, before ALiBi or a bias
   uint64_t alibi_slopes;  // float [batch, heads]
   int64_t alibi_batch_stride;  // in floats
   uint64_t sinks;  // float [heads]
@@ -48,9 +52,53 @@ typedef struct {
   int32_t window_left;  // these three stand in for position and the diagonals there
   int32_t window_right;
   int32_t bottom_right;
+  int32_t group_size;  // heads / kv_heads
+  int32_t splits;  // of the keys, or the parts of a merge
+  int32_t dropout_threshold;  // a weight is kept if its 16 random bits are at least this
+  float dropout_gain;
+  uint64_t dropout_seed;  // the number itself
+  uint64_t dropout_offset;
+  uint64_t dropout_seed_address;  // or 0; takes the seed's place
+  uint64_t dropout_offset_address;  // or 0; adds to the offset
+  uint64_t partial_out;  // float [rows as in lse, splits, value_dim]
+  uint64_t partial_lse;  // float [rows as in lse, splits]
+  ft_tensor_view bias;  // its columns are keys, as are the masks'
+  ft_tensor_view mask;
+  ft_tensor_view block_mask;
+  int32_t block_mask_rows;  // that one element covers
+  int32_t block_mask_keys;
+  int32_t longest_q;  // the rows and keys that those three cover
+  int32_t longest_kv;
+  uint64_t tile_lists;  // int [list_batch, list_heads, blocks, 2 + tiles]
+  int32_t list_batch;  // 1 where all share a list
+  int32_t list_heads;
+  uint64_t cache_lengths;  // int [batch], or 0; for a cache, kv_length is the capacity
+  uint64_t cache_rows;  // int [batch], or 0
+  uint64_t cache_leftpad;  // int [batch], or 0
+  uint64_t page_table;
+  int64_t page_table_stride;  // in ints
+  int32_t page_size;
+  int32_t cache_entries;  // the size of K's and V's batch axis
+  int32_t piece_rows;  // the box of a cache's tensor maps, which never straddles a page
+  int32_t k_entry_steps;  // K's batch stride, in steps of its map's last axis
+  int32_t k_row_steps;
+  int32_t v_entry_steps;
+  int32_t v_row_steps;
+  int32_t new_length;  // rows of new_k, which kv_offsets divides if it is set
+  ft_tensor_view new_k;
+  ft_tensor_view new_v;
+  ft_tensor_view unturned_q;  // q is then its turned copy
+  uint64_t rotary_cos;
+  uint64_t rotary_sin;
+  int32_t rotary_dim;  // or 0
+  int32_t rotary_length;
+  int32_t rotary_interleaved;
+  int32_t rotary_is_float;
+  ft_addresses merged_outs;
+  ft_addresses merged_lses;
 } ft_params;
 
-enum { FT_PARAMS_BYTES = 780 };
+enum { FT_PARAMS_BYTES = 1432 };
 
 _Static_assert(offsetof(ft_params, q_map) == 0, "kernels read q_map here");
 _Static_assert(offsetof(ft_params, k_map) == 128, "kernels read k_map here");
@@ -74,7 +122,7 @@ _Static_assert(offsetof(ft_params, position) == 688, "kernels read position here
 _Static_assert(offsetof(ft_params, lower_diagonal) == 692, "kernels read lower_diagonal here");
 _Static_assert(offsetof(ft_params, chunk) == 696, "kernels read chunk here");
 _Static_assert(offsetof(ft_params, softcap_gain) == 700, "kernels read softcap_gain here");
-_Static_assert(offsetof(ft_params, alibi_gain) == 704, "kernels read alibi_gain here");
+_Static_assert(offsetof(ft_params, bias_gain) == 704, "kernels read bias_gain here");
 _Static_assert(offsetof(ft_params, alibi_slopes) == 712, "kernels read alibi_slopes here");
 _Static_assert(offsetof(ft_params, alibi_batch_stride) == 720, "kernels read alibi_batch_stride here");
 _Static_assert(offsetof(ft_params, sinks) == 728, "kernels read sinks here");
@@ -85,5 +133,49 @@ _Static_assert(offsetof(ft_params, kv_used) == 760, "kernels read kv_used here")
 _Static_assert(offsetof(ft_params, window_left) == 768, "kernels read window_left here");
 _Static_assert(offsetof(ft_params, window_right) == 772, "kernels read window_right here");
 _Static_assert(offsetof(ft_params, bottom_right) == 776, "kernels read bottom_right here");
+_Static_assert(offsetof(ft_params, group_size) == 780, "kernels read group_size here");
+_Static_assert(offsetof(ft_params, splits) == 784, "kernels read splits here");
+_Static_assert(offsetof(ft_params, dropout_threshold) == 788, "kernels read dropout_threshold here");
+_Static_assert(offsetof(ft_params, dropout_gain) == 792, "kernels read dropout_gain here");
+_Static_assert(offsetof(ft_params, dropout_seed) == 800, "kernels read dropout_seed here");
+_Static_assert(offsetof(ft_params, dropout_offset) == 808, "kernels read dropout_offset here");
+_Static_assert(offsetof(ft_params, dropout_seed_address) == 816, "kernels read dropout_seed_address here");
+_Static_assert(offsetof(ft_params, dropout_offset_address) == 824, "kernels read dropout_offset_address here");
+_Static_assert(offsetof(ft_params, partial_out) == 832, "kernels read partial_out here");
+_Static_assert(offsetof(ft_params, partial_lse) == 840, "kernels read partial_lse here");
+_Static_assert(offsetof(ft_params, bias) == 848, "kernels read bias here");
+_Static_assert(offsetof(ft_params, mask) == 880, "kernels read mask here");
+_Static_assert(offsetof(ft_params, block_mask) == 912, "kernels read block_mask here");
+_Static_assert(offsetof(ft_params, block_mask_rows) == 944, "kernels read block_mask_rows here");
+_Static_assert(offsetof(ft_params, block_mask_keys) == 948, "kernels read block_mask_keys here");
+_Static_assert(offsetof(ft_params, longest_q) == 952, "kernels read longest_q here");
+_Static_assert(offsetof(ft_params, longest_kv) == 956, "kernels read longest_kv here");
+_Static_assert(offsetof(ft_params, tile_lists) == 960, "kernels read tile_lists here");
+_Static_assert(offsetof(ft_params, list_batch) == 968, "kernels read list_batch here");
+_Static_assert(offsetof(ft_params, list_heads) == 972, "kernels read list_heads here");
+_Static_assert(offsetof(ft_params, cache_lengths) == 976, "kernels read cache_lengths here");
+_Static_assert(offsetof(ft_params, cache_rows) == 984, "kernels read cache_rows here");
+_Static_assert(offsetof(ft_params, cache_leftpad) == 992, "kernels read cache_leftpad here");
+_Static_assert(offsetof(ft_params, page_table) == 1000, "kernels read page_table here");
+_Static_assert(offsetof(ft_params, page_table_stride) == 1008, "kernels read page_table_stride here");
+_Static_assert(offsetof(ft_params, page_size) == 1016, "kernels read page_size here");
+_Static_assert(offsetof(ft_params, cache_entries) == 1020, "kernels read cache_entries here");
+_Static_assert(offsetof(ft_params, piece_rows) == 1024, "kernels read piece_rows here");
+_Static_assert(offsetof(ft_params, k_entry_steps) == 1028, "kernels read k_entry_steps here");
+_Static_assert(offsetof(ft_params, k_row_steps) == 1032, "kernels read k_row_steps here");
+_Static_assert(offsetof(ft_params, v_entry_steps) == 1036, "kernels read v_entry_steps here");
+_Static_assert(offsetof(ft_params, v_row_steps) == 1040, "kernels read v_row_steps here");
+_Static_assert(offsetof(ft_params, new_length) == 1044, "kernels read new_length here");
+_Static_assert(offsetof(ft_params, new_k) == 1048, "kernels read new_k here");
+_Static_assert(offsetof(ft_params, new_v) == 1080, "kernels read new_v here");
+_Static_assert(offsetof(ft_params, unturned_q) == 1112, "kernels read unturned_q here");
+_Static_assert(offsetof(ft_params, rotary_cos) == 1144, "kernels read rotary_cos here");
+_Static_assert(offsetof(ft_params, rotary_sin) == 1152, "kernels read rotary_sin here");
+_Static_assert(offsetof(ft_params, rotary_dim) == 1160, "kernels read rotary_dim here");
+_Static_assert(offsetof(ft_params, rotary_length) == 1164, "kernels read rotary_length here");
+_Static_assert(offsetof(ft_params, rotary_interleaved) == 1168, "kernels read rotary_interleaved here");
+_Static_assert(offsetof(ft_params, rotary_is_float) == 1172, "kernels read rotary_is_float here");
+_Static_assert(offsetof(ft_params, merged_outs) == 1176, "kernels read merged_outs here");
+_Static_assert(offsetof(ft_params, merged_lses) == 1304, "kernels read merged_lses here");
 
 #endif

@@ -2,7 +2,7 @@
 // Generated; edit the templates instead. Compile as C++17 for sm_80.
 // family=ampere block_m=128 block_n=64 warp_rows=32 ctas=2 stages=2
 // q_registers=64 max=frozen row_sum=ones exp2_poly=0 tensor_share=0 split=horizontal
-// mma_k=16 copies=async l2_mib=16
+// mma_k=16 copies=async l2_mib=16 decode=off
 
 using u32 = unsigned;
 using u64 = unsigned long long;
@@ -10,6 +10,7 @@ using i64 = long long;
 
 struct alignas(128) TensorMap { u64 opaque[16]; };
 struct Tensor { u64 address; i64 batch_stride, row_stride, head_stride; };  // strides in bytes
+struct Addresses { u64 at[16]; };
 struct Words { u32 at[4]; };
 enum Format { FP16, BF16 };
 enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
@@ -37,7 +38,7 @@ struct Params {
   int lower_diagonal;  // a window keeps key >= row + lower_diagonal
   int chunk;
   float softcap_gain;  // on a score, before tanh
-  float alibi_gain;  // on a score, before the bias
+  float bias_gain;  // on a score, before ALiBi or a bias
   u64 alibi_slopes;  // float [batch, heads]
   i64 alibi_batch_stride;  // in floats
   u64 sinks;  // float [heads]
@@ -48,6 +49,50 @@ struct Params {
   int window_left;  // these three stand in for position and the diagonals there
   int window_right;
   int bottom_right;
+  int group_size;  // heads / kv_heads
+  int splits;  // of the keys, or the parts of a merge
+  int dropout_threshold;  // a weight is kept if its 16 random bits are at least this
+  float dropout_gain;
+  u64 dropout_seed;  // the number itself
+  u64 dropout_offset;
+  u64 dropout_seed_address;  // or 0; takes the seed's place
+  u64 dropout_offset_address;  // or 0; adds to the offset
+  u64 partial_out;  // float [rows as in lse, splits, value_dim]
+  u64 partial_lse;  // float [rows as in lse, splits]
+  Tensor bias;  // its columns are keys, as are the masks'
+  Tensor mask;
+  Tensor block_mask;
+  int block_mask_rows;  // that one element covers
+  int block_mask_keys;
+  int longest_q;  // the rows and keys that those three cover
+  int longest_kv;
+  u64 tile_lists;  // int [list_batch, list_heads, blocks, 2 + tiles]
+  int list_batch;  // 1 where all share a list
+  int list_heads;
+  u64 cache_lengths;  // int [batch], or 0; for a cache, kv_length is the capacity
+  u64 cache_rows;  // int [batch], or 0
+  u64 cache_leftpad;  // int [batch], or 0
+  u64 page_table;
+  i64 page_table_stride;  // in ints
+  int page_size;
+  int cache_entries;  // the size of K's and V's batch axis
+  int piece_rows;  // the box of a cache's tensor maps, which never straddles a page
+  int k_entry_steps;  // K's batch stride, in steps of its map's last axis
+  int k_row_steps;
+  int v_entry_steps;
+  int v_row_steps;
+  int new_length;  // rows of new_k, which kv_offsets divides if it is set
+  Tensor new_k;
+  Tensor new_v;
+  Tensor unturned_q;  // q is then its turned copy
+  u64 rotary_cos;
+  u64 rotary_sin;
+  int rotary_dim;  // or 0
+  int rotary_length;
+  int rotary_interleaved;
+  int rotary_is_float;
+  Addresses merged_outs;
+  Addresses merged_lses;
 };
 
 // ==== PTX layer ====
@@ -112,6 +157,12 @@ DEVICE Words load_transposed_matrices(u32 address) {
   return words;
 }
 
+DEVICE u32 global_load_word(u64 address) {
+  u32 word;
+  asm volatile("ld.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+  return word;
+}
+
 DEVICE void global_store_word(u64 address, u32 word) {
   asm volatile("st.global.u32 [%0], %1;" ::"l"(address), "r"(word) : "memory");
 }
@@ -153,6 +204,15 @@ DEVICE u32 pack_pair(float low, float high) {
   return pair;
 }
 
+template <Format FORMAT>
+DEVICE float sum_of_pair(u32 pair) {
+  float low = __uint_as_float(pair << 16), high = __uint_as_float(pair & 0xffff0000);
+  if (FORMAT == FP16)
+    asm("{ .reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
+        : "=f"(low), "=f"(high) : "r"(pair));
+  return low + high;
+}
+
 DEVICE u32 fma_fp16_pairs(u32 a, u32 b, u32 c) {
   u32 d;
   asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(c));
@@ -181,12 +241,33 @@ DEVICE void mma(float *d, const u32 *a, u32 b0, u32 b1) {
 
 // ==== End of PTX layer ====
 
-// ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
-
 constexpr Format FORMAT = FP16;
 [[maybe_unused]] constexpr int HEAD_DIM = 64, VALUE_DIM = 64;
+[[maybe_unused]] constexpr float LOG2_E = 1.44269504f;
+
+DEVICE float infinity() { return bits_to_float(0x7f800000); }
+DEVICE float from_half(u32 bits) { return sum_of_pair<FORMAT>(bits & 0xffff); }
+DEVICE int load_int(u64 array, i64 index) { return global_load_word(array + 4 * index); }
+DEVICE float load_float(u64 array, i64 index) { return bits_to_float(global_load_word(array + 4 * index)); }
+DEVICE void store_float(u64 array, i64 index, float value) { global_store_word(array + 4 * index, float_to_bits(value)); }
+
+// Indices into a Tensor, and coordinates for its tensor map.
+struct Place { int batch, head, row; };
+
+DEVICE u64 row_address(const Tensor &tensor, Place place, int down) {
+  return tensor.address + place.batch * tensor.batch_stride + place.head * tensor.head_stride +
+         (place.row + down) * tensor.row_stride;
+}
+
+// A small kernel's first call. It touches no global memory before.
+DEVICE void take_turn_in_stream() {
+}
+
+// ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
+
 constexpr int BLOCK_M = 128;  // query rows in a block
 constexpr int BLOCK_N = 64;  // keys in a tile
+[[maybe_unused]] constexpr int BLOCK_COLUMNS = 64;  // of V and the output
 
 // A thread holds parts of two rows, its halves. The four lanes of a quad hold the same two.
 template <int COLUMNS> struct Fragment {
@@ -212,8 +293,6 @@ constexpr u32 ONES = 0x3c003c00;  // a pair of them
 
 struct PerRow { float at[2]; };
 
-DEVICE float infinity() { return bits_to_float(0x7f800000); }
-
 // Byte offset of a 16-byte piece in a tile of 128-byte rows, swizzled as TMA and wgmma do it.
 DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) * 16; }
 
@@ -231,62 +310,66 @@ struct Block {
 };
 
 DEVICE Block warp_uniform(Block block) {
-  return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row)};
+  block.batch = warp_uniform(block.batch);
+  block.head = warp_uniform(block.head);
+  block.row = warp_uniform(block.row);
+  return block;
 }
 
-// Indices into a Tensor, and coordinates for its tensor map.
-struct Place { int batch, head, row; };
+DEVICE int first_column_of(Block block) { return 0; }
 
+DEVICE u32 rows_per_token(const Params &) { return 1; }
+DEVICE int block_heads(const Params &params) { return params.heads; }
 DEVICE int kv_head_of(const Params &params, int head) { return (u32)head / ((u32)params.heads / params.kv_heads); }
+DEVICE int token_of(const Params &params, int row) { return (u32)row / rows_per_token(params); }
 
-DEVICE u64 row_address(const Tensor &tensor, Place place, int down) {
-  return tensor.address + place.batch * tensor.batch_stride + place.head * tensor.head_stride +
-         (place.row + down) * tensor.row_stride;
+// One row of a block, with its own query head, and its token as `row`.
+DEVICE Block query_at(const Params &params, Block rows, int down) {
+  rows.head = rows.head * rows_per_token(params) + u32(rows.row + down) % rows_per_token(params);
+  rows.row = token_of(params, rows.row + down);
+  return rows;
 }
 
-// Row r has the position r + position among the keys, and may see those from r + lower_diagonal to r + diagonal.
+// Token t has the position t + position among the keys, and may see those from t + lower_diagonal to t + diagonal.
 struct Sequence { int q_length, kv_length, position, diagonal, lower_diagonal; };
 
 DEVICE Sequence sequence_of(const Params &params, Block) {
   return {params.q_length, params.kv_length, params.position, params.diagonal, params.lower_diagonal};
 }
 
+DEVICE int row_count(const Params &params, Block block) {
+  return sequence_of(params, block).q_length * rows_per_token(params);
+}
+DEVICE bool row_exists(const Params &params, Block block, int down) { return block.row + down < row_count(params, block); }
+
+// Rows past the end stand for the last one, where something must be read for them.
+DEVICE Block nearest_query(const Params &params, Block rows, int down) {
+  return query_at(params, rows, min(down, row_count(params, rows) - 1 - rows.row));
+}
+
 DEVICE Place query_place(const Params &, Block block) { return {block.batch, block.head, block.row}; }
+
+DEVICE u64 first_lse(const Params &params, Block query) {
+  return u64(query.batch * params.heads + query.head) * params.q_length;
+}
+
+DEVICE u64 lse_index(const Params &params, Block rows, int down) {
+  return first_lse(params, rows) + rows.row + down;
+}
+
+DEVICE u64 query_address(const Params &params, const Tensor &tensor, Block rows, int down) {
+  return row_address(tensor, query_place(params, rows), down);
+}
+
 DEVICE Place key_place(const Params &, Block block, int kv_head, int key) { return {block.batch, kv_head, key}; }
 
-DEVICE u64 lse_index(const Params &params, Block block) {
-  return u64(block.batch * params.heads + block.head) * params.q_length;
+// A sequence's first block.
+DEVICE Block sequence_at(const Params &params, int batch) {
+  Block block = {batch};
+  return block;
 }
 
-DEVICE bool row_exists(const Params &params, Block block, int down) {
-  return block.row + down < sequence_of(params, block).q_length;
-}
-
-// ---- Blocks: the order of the work ----
-
-DEVICE u32 blocks_in(u32 rows) { return (rows + BLOCK_M - 1) / BLOCK_M; }
-
-// Numbers the blocks of `heads` heads that have the same lengths.
-struct HeadAndRow { u32 head, row; };
-
-// Longest blocks first, within groups of heads whose K and V fit in L2 together. Groups are counted
-// from the end, so that the last one is full and has short blocks to level the finish with.
-DEVICE HeadAndRow order_blocks(const Params &params, u32 index, u32 heads, int q_length, int kv_length) {
-  constexpr u32 KEYS_IN_L2 = (16 << 20) / (2 * (HEAD_DIM + VALUE_DIM));
-  const u32 per_head = blocks_in(q_length), from_end = per_head * heads - 1 - index;
-  const u32 kv_heads_in_l2 = max(KEYS_IN_L2 / max(kv_length, BLOCK_N), 1u);
-  const u32 full_group = min((u64)kv_heads_in_l2 * ((u32)params.heads / params.kv_heads), (u64)heads);
-  const u32 heads_after = from_end / (full_group * per_head) * full_group;
-  const u32 group = min(full_group, heads - heads_after), within = from_end - heads_after * per_head;
-  return {heads - 1 - heads_after - within % group, within / group * BLOCK_M};
-}
-
-DEVICE u32 block_count(const Params &params) { return blocks_in(params.q_length) * params.heads * params.batch; }
-
-DEVICE Block block_at(const Params &params, u32 index) {
-  const HeadAndRow at = order_blocks(params, index, params.batch * params.heads, params.q_length, params.kv_length);
-  return {int(at.head / params.heads), int(at.head % params.heads), int(at.row)};
-}
+DEVICE u32 blocks_in(const Params &params, u32 tokens) { return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M; }
 
 // ---- Mask: which keys a row sees. Both ends of that range only ever move up with the row ----
 
@@ -297,23 +380,34 @@ DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
   return limit;
 }
 
-// Tiles are numbered from the first one that the whole block sees.
-DEVICE int first_key_of(const Params &params, Block rows, int tile) {
-  return tile * BLOCK_N;
-}
-
 // Tiles are visited from count - 1 down to 0. Those below `steady`, down to `last_steady`, need no mask, and every
 // row has met a key before it reaches them. The others are edge tiles.
 struct KeyTiles { int count, steady, last_steady; };
 
 DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
 
-DEVICE KeyTiles key_tiles(const Params &params, Block rows, int row_count) {
+// Tiles are numbered from the first one that the whole block sees.
+DEVICE int unsplit_first_key(const Params &params, Block rows, int tile) {
+  return tile * BLOCK_N;
+}
+
+DEVICE KeyTiles unsplit_tiles(const Params &params, Block rows, int count) {
   if (!row_exists(params, rows, 0)) return {};
   const Sequence sequence = sequence_of(params, rows);
-  const int last_row = min(rows.row + row_count, sequence.q_length) - 1, origin = first_key_of(params, rows, 0);
+  const int last_row = min(rows.row + count, row_count(params, rows)) - 1, origin = unsplit_first_key(params, rows, 0);
   const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, sequence, rows.row) - origin - 1, 0);
   return {tiles_holding(key_limit(params, sequence, last_row)), int(steady_keys / BLOCK_N), 0};
+}
+
+DEVICE int first_tile_of(Block rows) { return 0; }
+
+DEVICE int first_key_of(const Params &params, Block rows, int tile) {
+  return unsplit_first_key(params, rows, first_tile_of(rows) + tile);
+}
+
+// The tiles that `count` rows visit.
+DEVICE KeyTiles key_tiles(const Params &params, Block rows, int count) {
+  return unsplit_tiles(params, rows, count);
 }
 
 // Readies an edge tile of 16 rows. The softmax takes the scale as positive.
@@ -328,6 +422,45 @@ DEVICE void mask_scores(const Params &params, Scores &scores, Block rows, int ti
     visible[half] = key_limit(params, sequence, rows.row + lane_row(half)) - first_key - lane_column();
   UNROLL for (int i = 0; i < Scores::SIZE; i++)
     if (column_of(i) >= visible[half_of(i)]) scores.at[i] = -infinity();
+}
+
+// ---- Blocks: the order of the work ----
+
+// Numbers the blocks of `heads` heads that have the same lengths.
+struct HeadAndRow { u32 head, row; };
+
+// Longest blocks first, within groups of heads whose K and V fit in L2 together. Groups are counted
+// from the end, so that the last one is full and has short blocks to level the finish with.
+DEVICE HeadAndRow order_blocks(const Params &params, u32 index, u32 heads, int q_length, int kv_length) {
+  constexpr u32 KEYS_IN_L2 = (16 << 20) / (2 * (HEAD_DIM + VALUE_DIM));
+  const u32 per_head = blocks_in(params, q_length), from_end = per_head * heads - 1 - index;
+  const u32 kv_heads_in_l2 = max(KEYS_IN_L2 / max(kv_length, BLOCK_N), 1u);
+  const u32 full_group = min((u64)kv_heads_in_l2 * ((u32)block_heads(params) / params.kv_heads), (u64)heads);
+  const u32 heads_after = from_end / (full_group * per_head) * full_group;
+  const u32 group = min(full_group, heads - heads_after), within = from_end - heads_after * per_head;
+  return {heads - 1 - heads_after - within % group, within / group * BLOCK_M};
+}
+
+DEVICE u32 row_block_count(const Params &params) {
+  return blocks_in(params, params.q_length) * block_heads(params) * params.batch;
+}
+
+DEVICE Block row_block_at(const Params &params, u32 index) {
+  const u32 heads = block_heads(params);
+  const HeadAndRow at = order_blocks(params, index, params.batch * heads, params.q_length, params.kv_length);
+  Block block = sequence_at(params, at.head / heads);
+  block.head = at.head % heads, block.row = at.row;
+  return block;
+}
+
+// The same rows make several blocks where V's columns are sliced, or the keys are split.
+constexpr u32 SLICES = 1;
+DEVICE u32 split_count(const Params &params) { return 1; }
+DEVICE u32 block_count(const Params &params) { return row_block_count(params) * split_count(params) * SLICES; }
+
+DEVICE Block block_at(const Params &params, u32 index) {
+  Block block = row_block_at(params, index / SLICES / split_count(params));
+  return block;
 }
 
 // ---- Online softmax: max=frozen, row_sum=ones ----
@@ -472,6 +605,7 @@ struct Softmax {
 
 constexpr int THREADS = 128, WARP_ROWS = 32, ROW_TILES = WARP_ROWS / 16;
 
+// 16 bytes into shared memory, or zeros where they do not exist.
 DEVICE void copy_piece(u32 to, u64 from, bool exists) {
   copy_async(to, from, exists);
 }
@@ -491,8 +625,8 @@ template <u32 FIRST, int ROWS, int COLUMNS> struct Tile {
   DEVICE u32 base(u32 stages_on = 0) const {
     return shared_base() + FIRST + (stage ^ stages_on) * CHUNKS * CHUNK_BYTES;
   }
-  DEVICE void aim(const Tensor &tensor, Place from) {
-    source = row_address(tensor, from, thread_index() / 8) + thread_index() % 8 * 16;
+  DEVICE void aim(const Tensor &tensor, Place from, int first_column = 0) {
+    source = row_address(tensor, from, thread_index() / 8) + thread_index() % 8 * 16 + 2 * first_column;
   }
 
   // 16 bytes at `column`, which is 16 x step or 8 more. `top_row` is a multiple of 8.
@@ -500,38 +634,42 @@ template <u32 FIRST, int ROWS, int COLUMNS> struct Tile {
     return base() + step / 4 * CHUNK_BYTES + top_row * 128 + swizzled(row, step % 4 * 2 + upper_columns);
   }
 
-  // Loads a tile, and moves on to the one before it. Rows from `rows` on, and the padding columns, become zero:
-  // whatever lies there in memory could be NaN.
-  DEVICE void load(const Tensor &tensor, u32 stages_on = 0, int rows = ROWS) {
-    constexpr int ROWS_AT_ONCE = THREADS / 8;
+  static constexpr int ROWS_AT_ONCE = THREADS / 8;
+  static DEVICE bool has_row(int down) { return down + ROWS_AT_ONCE <= ROWS || down + thread_index() / 8 < ROWS; }
+
+  // This thread's pieces of a row. Absent rows, and the padding columns, become zero: memory there could hold NaN.
+  DEVICE void load_row(u32 stages_on, int down, u64 from, bool exists) const {
     const u32 piece = thread_index() % 8, first_row = thread_index() / 8;
+    const u32 offset = ROWS_AT_ONCE % 8 ? swizzled(down + first_row, piece) : down * 128 + swizzled(first_row, piece);
+    const u32 to = base(stages_on) + offset;
+    UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
+      const int column = 64 * chunk + 8 * piece;
+      if (column < PADDED_COLUMNS) copy_piece(to + chunk * CHUNK_BYTES, from + 128 * chunk, exists && column < COLUMNS);
+    }
+  }
+
+  // Loads a tile of which `rows` rows exist, and moves on to the one before it.
+  DEVICE void load(const Tensor &tensor, u32 stages_on = 0, int rows = ROWS) {
     u64 from = source;
     source -= ROWS * tensor.row_stride;
     UNROLL for (int down = 0; down < ROWS; down += ROWS_AT_ONCE, from += ROWS_AT_ONCE * tensor.row_stride) {
-      if (down + ROWS_AT_ONCE > ROWS && down + first_row >= ROWS) break;
-      const u32 offset = ROWS_AT_ONCE % 8 ? swizzled(down + first_row, piece) : down * 128 + swizzled(first_row, piece);
-      const u32 to = base(stages_on) + offset;
-      const bool row_exists = rows >= ROWS || int(down + first_row) < rows;
-      UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
-        const int column = 64 * chunk + 8 * piece;
-        if (column < PADDED_COLUMNS)
-          copy_piece(to + chunk * CHUNK_BYTES, from + 128 * chunk, row_exists && column < COLUMNS);
-      }
+      if (!has_row(down)) break;
+      load_row(stages_on, down, from, rows >= ROWS || int(down + thread_index() / 8) < rows);
     }
   }
 };
 
 using QTile = Tile<0, BLOCK_M, HEAD_DIM>;
 using KTile = Tile<16384, BLOCK_N, HEAD_DIM>;
-using VTile = Tile<32768, BLOCK_N, VALUE_DIM>;
+using VTile = Tile<32768, BLOCK_N, BLOCK_COLUMNS>;
 
-// ---- Writer: a warp's output goes through its own rows of Q, so that it leaves in whole cache lines ----
+// ---- Writer: a warp's output goes through shared memory, so that it leaves in whole cache lines ----
 
 struct Writer {
   const Params &params;
   const Block rows;
 
-  DEVICE u32 buffer() const { return QTile().base() + (u32)rows.row % BLOCK_M * 128; }
+  DEVICE u32 buffer() const { return shared_base() + 0 + (u32)rows.row % BLOCK_M * 128; }
   DEVICE void begin() const { warp_sync(); }
 
   // Sixteen columns, as the pairs of an MMA fragment.
@@ -545,9 +683,9 @@ struct Writer {
     warp_sync();
     UNROLL for (int down = 0; down < 16; down += 4) {
       const int row = down + lane_index() / 8;
-      const u64 to = row_address(params.out, query_place(params, rows), row) + 2 * column;
+      const u64 to = query_address(params, params.out, rows, row) + 2 * (first_column_of(rows) + column);
       const Words values = shared_load(buffer() + swizzled(row, piece));
-      global_store_if(row_exists(params, rows, row) && column < VALUE_DIM, to, values);
+      global_store_if(row_exists(params, rows, row) && column < BLOCK_COLUMNS, to, values);
     }
   }
 };
@@ -555,8 +693,28 @@ struct Writer {
 // ---- Epilogue: normalizes a warp's 16 rows and writes them out ----
 
 DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
-  if (lane_column() == 0 && row_exists(params, rows, lane_row(half)))
-    global_store_word(params.lse + 4 * (lse_index(params, rows) + rows.row + lane_row(half)), float_to_bits(lse));
+  if (lane_column() == 0 && row_exists(params, rows, lane_row(half)) && first_column_of(rows) == 0)
+    store_float(params.lse, lse_index(params, rows, lane_row(half)), lse);
+}
+
+// Returns a number that is finite unless the output overflowed.
+DEVICE float store_output(const Params &params, Block rows, const Output &output, PerRow inverse) {
+  const Writer writer = {params, rows};
+  float probe = 0.f;
+  UNROLL for (int first = 0; first < BLOCK_COLUMNS; first += 64) {
+    writer.begin();
+    UNROLL for (int column = first; column < first + 64 && column < BLOCK_COLUMNS; column += 16) {
+      Words pairs = {};
+      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < BLOCK_COLUMNS; j++) {
+        const int i = column / 2 + 2 * j;
+        const float low = output.at[i] * inverse.at[half_of(i)], high = output.at[i + 1] * inverse.at[half_of(i)];
+        pairs.at[j] = pack_pair<FORMAT>(low, high);
+      }
+      writer.put(column, pairs);
+    }
+    writer.send(first);
+  }
+  return probe;
 }
 
 // Returns whether this lane's results can be trusted.
@@ -567,24 +725,12 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
     inverse.at[half] = sum.at[half] == 0.f ? 0.f : fast_reciprocal(sum.at[half]);
   }
 
-  const Writer writer = {params, rows};
-  UNROLL for (int first = 0; first < VALUE_DIM; first += 64) {
-    writer.begin();
-    UNROLL for (int column = first; column < first + 64 && column < VALUE_DIM; column += 16) {
-      Words pairs = {};
-      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < VALUE_DIM; j++) {
-        const int i = column / 2 + 2 * j;
-        const float low = output.at[i] * inverse.at[half_of(i)], high = output.at[i + 1] * inverse.at[half_of(i)];
-        pairs.at[j] = pack_pair<FORMAT>(low, high);
-      }
-      writer.put(column, pairs);
-    }
-    writer.send(first);
+  [[maybe_unused]] float probe = 0.f;
+  if (split_count(params) == 1) {
+    probe = store_output(params, rows, output, inverse);
+    if (params.lse)
+      UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
   }
-
-  if (params.lse)
-    UNROLL for (int half = 0; half < 2; half++)
-      store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
   bool trusted = true;
   UNROLL for (int half = 0; half < 2; half++)
     trusted &= softmax.held(params, sum.at[half], half) | !row_exists(params, rows, lane_row(half));
@@ -632,11 +778,11 @@ struct Query {
 
 DEVICE void accumulate_output(Output (&output)[ROW_TILES], const Weights (&weights)[ROW_TILES], const VTile &v) {
   UNROLL for (int key = 0; key < BLOCK_N; key += 16) {
-    UNROLL for (int column = 0; column < VALUE_DIM; column += 16) {
+    UNROLL for (int column = 0; column < BLOCK_COLUMNS; column += 16) {
       const Words values = load_transposed_matrices(v.address(key, lane_index() % 16, column / 16, lane_index() / 16));
       UNROLL for (int r = 0; r < ROW_TILES; r++) {
         multiply(output[r].at + column / 2, weights[r].at + key / 4, values.at[0], values.at[1]);
-        if (column + 8 < VALUE_DIM)
+        if (column + 8 < BLOCK_COLUMNS)
           multiply(output[r].at + column / 2 + 4, weights[r].at + key / 4, values.at[2], values.at[3]);
       }
     }
@@ -684,9 +830,19 @@ struct Warp {
     return sequence_of(params, block).kv_length - first_key_of(params, block, tile);
   }
 
+  // Where tiles follow each other in memory, only the first needs aiming for, and only it can end early.
+  template <class Tiles>
+  DEVICE void load(Tiles &tiles, const Tensor &tensor, int column, int tile, u32 stages_on, bool may_be_first) {
+    tiles.load(tensor, stages_on, may_be_first ? keys_in(tile) : BLOCK_N);
+  }
+  DEVICE void load_k(int tile, u32 stages_on, bool may_be_first) { load(k, params.k, 0, tile, stages_on, may_be_first); }
+  DEVICE void load_v(int tile, u32 stages_on, bool may_be_first) {
+    load(v, params.v, first_column_of(block), tile, stages_on, may_be_first);
+  }
+
   template <Step STEP> DEVICE void step(int tile) {
     await_tiles();
-    if (tile > 0) k.load(params.k, 1), v.load(params.v, 1);
+    if (tile > 0) load_k(tile - 1, 1, false), load_v(tile - 1, 1, false);
 
     Scores scores[ROW_TILES];
     if (STEP != UNSEEN) query.compute_scores(scores, k);
@@ -707,12 +863,14 @@ struct Warp {
   }
 
   DEVICE void load_first_tiles(int tile) {
-    const Place keys = key_place(params, block, kv_head_of(params, block.head), first_key_of(params, block, tile));
+    const auto first = key_place(params, block, kv_head_of(params, block.head), first_key_of(params, block, tile));
+    const Place keys = first;
     QTile q;
-    q.aim(params.q, query_place(params, block)), k.aim(params.k, keys), v.aim(params.v, keys);
-    q.load(params.q, 0, sequence_of(params, block).q_length - block.row);
-    k.load(params.k, 0, keys_in(tile));
-    v.load(params.v, 0, keys_in(tile));
+    q.aim(params.q, query_place(params, block));
+    k.aim(params.k, keys), v.aim(params.v, keys, first_column_of(block));
+    q.load(params.q, 0, row_count(params, block) - block.row);
+    load_k(tile, 0, true);
+    load_v(tile, 0, true);
     await_tiles();
     query.hold();
   }

@@ -2,6 +2,7 @@
 // Generated; edit the templates instead. Compile as C++17 for sm_90a.
 // family=hopper block_m=128 block_n=128 stages=2 q_stages=1 q_registers=128
 // max=frozen row_sum=ones exp2_poly=0 turns=both deal=dynamic l2_mib=16
+// decode=off
 
 using u32 = unsigned;
 using u64 = unsigned long long;
@@ -9,6 +10,7 @@ using i64 = long long;
 
 struct alignas(128) TensorMap { u64 opaque[16]; };
 struct Tensor { u64 address; i64 batch_stride, row_stride, head_stride; };  // strides in bytes
+struct Addresses { u64 at[16]; };
 struct Words { u32 at[4]; };
 enum Format { FP16, BF16 };
 enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
@@ -36,7 +38,7 @@ struct Params {
   int lower_diagonal;  // a window keeps key >= row + lower_diagonal
   int chunk;
   float softcap_gain;  // on a score, before tanh
-  float alibi_gain;  // on a score, before the bias
+  float bias_gain;  // on a score, before ALiBi or a bias
   u64 alibi_slopes;  // float [batch, heads]
   i64 alibi_batch_stride;  // in floats
   u64 sinks;  // float [heads]
@@ -47,6 +49,50 @@ struct Params {
   int window_left;  // these three stand in for position and the diagonals there
   int window_right;
   int bottom_right;
+  int group_size;  // heads / kv_heads
+  int splits;  // of the keys, or the parts of a merge
+  int dropout_threshold;  // a weight is kept if its 16 random bits are at least this
+  float dropout_gain;
+  u64 dropout_seed;  // the number itself
+  u64 dropout_offset;
+  u64 dropout_seed_address;  // or 0; takes the seed's place
+  u64 dropout_offset_address;  // or 0; adds to the offset
+  u64 partial_out;  // float [rows as in lse, splits, value_dim]
+  u64 partial_lse;  // float [rows as in lse, splits]
+  Tensor bias;  // its columns are keys, as are the masks'
+  Tensor mask;
+  Tensor block_mask;
+  int block_mask_rows;  // that one element covers
+  int block_mask_keys;
+  int longest_q;  // the rows and keys that those three cover
+  int longest_kv;
+  u64 tile_lists;  // int [list_batch, list_heads, blocks, 2 + tiles]
+  int list_batch;  // 1 where all share a list
+  int list_heads;
+  u64 cache_lengths;  // int [batch], or 0; for a cache, kv_length is the capacity
+  u64 cache_rows;  // int [batch], or 0
+  u64 cache_leftpad;  // int [batch], or 0
+  u64 page_table;
+  i64 page_table_stride;  // in ints
+  int page_size;
+  int cache_entries;  // the size of K's and V's batch axis
+  int piece_rows;  // the box of a cache's tensor maps, which never straddles a page
+  int k_entry_steps;  // K's batch stride, in steps of its map's last axis
+  int k_row_steps;
+  int v_entry_steps;
+  int v_row_steps;
+  int new_length;  // rows of new_k, which kv_offsets divides if it is set
+  Tensor new_k;
+  Tensor new_v;
+  Tensor unturned_q;  // q is then its turned copy
+  u64 rotary_cos;
+  u64 rotary_sin;
+  int rotary_dim;  // or 0
+  int rotary_length;
+  int rotary_interleaved;
+  int rotary_is_float;
+  Addresses merged_outs;
+  Addresses merged_lses;
 };
 
 // ==== PTX layer ====
@@ -141,6 +187,12 @@ DEVICE void store_matrices(u32 address, Words words) {
                ::"r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]), "r"(address) : "memory");
 }
 
+DEVICE u32 global_load_word(u64 address) {
+  u32 word;
+  asm volatile("ld.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+  return word;
+}
+
 DEVICE void global_store_word(u64 address, u32 word) {
   asm volatile("st.global.u32 [%0], %1;" ::"l"(address), "r"(word) : "memory");
 }
@@ -186,6 +238,15 @@ DEVICE u32 pack_pair(float low, float high) {
   if (FORMAT == BF16) asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
   else asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
   return pair;
+}
+
+template <Format FORMAT>
+DEVICE float sum_of_pair(u32 pair) {
+  float low = __uint_as_float(pair << 16), high = __uint_as_float(pair & 0xffff0000);
+  if (FORMAT == FP16)
+    asm("{ .reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
+        : "=f"(low), "=f"(high) : "r"(pair));
+  return low + high;
 }
 
 // Keeps the compiler from moving uses of these registers across an asynchronous instruction's wait.
@@ -315,12 +376,35 @@ DEVICE void wgmma_fresh<BF16, 128, K_MAJOR>(float *d, const u32 *a, u64 b) {
 
 // ==== End of PTX layer ====
 
-// ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
-
 constexpr Format FORMAT = BF16;
 [[maybe_unused]] constexpr int HEAD_DIM = 128, VALUE_DIM = 128;
+[[maybe_unused]] constexpr float LOG2_E = 1.44269504f;
+
+DEVICE float infinity() { return bits_to_float(0x7f800000); }
+DEVICE float from_half(u32 bits) { return sum_of_pair<FORMAT>(bits & 0xffff); }
+DEVICE int load_int(u64 array, i64 index) { return global_load_word(array + 4 * index); }
+DEVICE float load_float(u64 array, i64 index) { return bits_to_float(global_load_word(array + 4 * index)); }
+DEVICE void store_float(u64 array, i64 index, float value) { global_store_word(array + 4 * index, float_to_bits(value)); }
+
+// Indices into a Tensor, and coordinates for its tensor map.
+struct Place { int batch, head, row; };
+
+DEVICE u64 row_address(const Tensor &tensor, Place place, int down) {
+  return tensor.address + place.batch * tensor.batch_stride + place.head * tensor.head_stride +
+         (place.row + down) * tensor.row_stride;
+}
+
+// A small kernel's first call. It touches no global memory before.
+DEVICE void take_turn_in_stream() {
+  let_next_kernel_start();
+  await_previous_kernel();
+}
+
+// ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
+
 constexpr int BLOCK_M = 128;  // query rows in a block
 constexpr int BLOCK_N = 128;  // keys in a tile
+[[maybe_unused]] constexpr int BLOCK_COLUMNS = 128;  // of V and the output
 
 // A thread holds parts of two rows, its halves. The four lanes of a quad hold the same two.
 template <int COLUMNS> struct Fragment {
@@ -346,8 +430,6 @@ constexpr u32 ONES = 0x3f803f80;  // a pair of them
 
 struct PerRow { float at[2]; };
 
-DEVICE float infinity() { return bits_to_float(0x7f800000); }
-
 // Byte offset of a 16-byte piece in a tile of 128-byte rows, swizzled as TMA and wgmma do it.
 DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) * 16; }
 
@@ -365,62 +447,66 @@ struct Block {
 };
 
 DEVICE Block warp_uniform(Block block) {
-  return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row)};
+  block.batch = warp_uniform(block.batch);
+  block.head = warp_uniform(block.head);
+  block.row = warp_uniform(block.row);
+  return block;
 }
 
-// Indices into a Tensor, and coordinates for its tensor map.
-struct Place { int batch, head, row; };
+DEVICE int first_column_of(Block block) { return 0; }
 
+DEVICE u32 rows_per_token(const Params &) { return 1; }
+DEVICE int block_heads(const Params &params) { return params.heads; }
 DEVICE int kv_head_of(const Params &params, int head) { return (u32)head / ((u32)params.heads / params.kv_heads); }
+DEVICE int token_of(const Params &params, int row) { return (u32)row / rows_per_token(params); }
 
-DEVICE u64 row_address(const Tensor &tensor, Place place, int down) {
-  return tensor.address + place.batch * tensor.batch_stride + place.head * tensor.head_stride +
-         (place.row + down) * tensor.row_stride;
+// One row of a block, with its own query head, and its token as `row`.
+DEVICE Block query_at(const Params &params, Block rows, int down) {
+  rows.head = rows.head * rows_per_token(params) + u32(rows.row + down) % rows_per_token(params);
+  rows.row = token_of(params, rows.row + down);
+  return rows;
 }
 
-// Row r has the position r + position among the keys, and may see those from r + lower_diagonal to r + diagonal.
+// Token t has the position t + position among the keys, and may see those from t + lower_diagonal to t + diagonal.
 struct Sequence { int q_length, kv_length, position, diagonal, lower_diagonal; };
 
 DEVICE Sequence sequence_of(const Params &params, Block) {
   return {params.q_length, params.kv_length, params.position, params.diagonal, params.lower_diagonal};
 }
 
+DEVICE int row_count(const Params &params, Block block) {
+  return sequence_of(params, block).q_length * rows_per_token(params);
+}
+DEVICE bool row_exists(const Params &params, Block block, int down) { return block.row + down < row_count(params, block); }
+
+// Rows past the end stand for the last one, where something must be read for them.
+DEVICE Block nearest_query(const Params &params, Block rows, int down) {
+  return query_at(params, rows, min(down, row_count(params, rows) - 1 - rows.row));
+}
+
 DEVICE Place query_place(const Params &, Block block) { return {block.batch, block.head, block.row}; }
+
+DEVICE u64 first_lse(const Params &params, Block query) {
+  return u64(query.batch * params.heads + query.head) * params.q_length;
+}
+
+DEVICE u64 lse_index(const Params &params, Block rows, int down) {
+  return first_lse(params, rows) + rows.row + down;
+}
+
+DEVICE u64 query_address(const Params &params, const Tensor &tensor, Block rows, int down) {
+  return row_address(tensor, query_place(params, rows), down);
+}
+
 DEVICE Place key_place(const Params &, Block block, int kv_head, int key) { return {block.batch, kv_head, key}; }
 
-DEVICE u64 lse_index(const Params &params, Block block) {
-  return u64(block.batch * params.heads + block.head) * params.q_length;
+// A sequence's first block.
+DEVICE Block sequence_at(const Params &params, int batch) {
+  Block block = {batch};
+  return block;
 }
 
-DEVICE bool row_exists(const Params &params, Block block, int down) {
-  return block.row + down < sequence_of(params, block).q_length;
-}
-
-// ---- Blocks: the order of the work ----
-
-DEVICE u32 blocks_in(u32 rows) { return (rows + BLOCK_M - 1) / BLOCK_M; }
-
-// Numbers the blocks of `heads` heads that have the same lengths.
-struct HeadAndRow { u32 head, row; };
-
-// Longest blocks first, within groups of heads whose K and V fit in L2 together. Groups are counted
-// from the end, so that the last one is full and has short blocks to level the finish with.
-DEVICE HeadAndRow order_blocks(const Params &params, u32 index, u32 heads, int q_length, int kv_length) {
-  constexpr u32 KEYS_IN_L2 = (16 << 20) / (2 * (HEAD_DIM + VALUE_DIM));
-  const u32 per_head = blocks_in(q_length), from_end = per_head * heads - 1 - index;
-  const u32 kv_heads_in_l2 = max(KEYS_IN_L2 / max(kv_length, BLOCK_N), 1u);
-  const u32 full_group = min((u64)kv_heads_in_l2 * ((u32)params.heads / params.kv_heads), (u64)heads);
-  const u32 heads_after = from_end / (full_group * per_head) * full_group;
-  const u32 group = min(full_group, heads - heads_after), within = from_end - heads_after * per_head;
-  return {heads - 1 - heads_after - within % group, within / group * BLOCK_M};
-}
-
-DEVICE u32 block_count(const Params &params) { return blocks_in(params.q_length) * params.heads * params.batch; }
-
-DEVICE Block block_at(const Params &params, u32 index) {
-  const HeadAndRow at = order_blocks(params, index, params.batch * params.heads, params.q_length, params.kv_length);
-  return {int(at.head / params.heads), int(at.head % params.heads), int(at.row)};
-}
+DEVICE u32 blocks_in(const Params &params, u32 tokens) { return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M; }
 
 // ---- Mask: which keys a row sees. Both ends of that range only ever move up with the row ----
 
@@ -431,23 +517,34 @@ DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
   return limit;
 }
 
-// Tiles are numbered from the first one that the whole block sees.
-DEVICE int first_key_of(const Params &params, Block rows, int tile) {
-  return tile * BLOCK_N;
-}
-
 // Tiles are visited from count - 1 down to 0. Those below `steady`, down to `last_steady`, need no mask, and every
 // row has met a key before it reaches them. The others are edge tiles.
 struct KeyTiles { int count, steady, last_steady; };
 
 DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
 
-DEVICE KeyTiles key_tiles(const Params &params, Block rows, int row_count) {
+// Tiles are numbered from the first one that the whole block sees.
+DEVICE int unsplit_first_key(const Params &params, Block rows, int tile) {
+  return tile * BLOCK_N;
+}
+
+DEVICE KeyTiles unsplit_tiles(const Params &params, Block rows, int count) {
   if (!row_exists(params, rows, 0)) return {};
   const Sequence sequence = sequence_of(params, rows);
-  const int last_row = min(rows.row + row_count, sequence.q_length) - 1, origin = first_key_of(params, rows, 0);
+  const int last_row = min(rows.row + count, row_count(params, rows)) - 1, origin = unsplit_first_key(params, rows, 0);
   const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, sequence, rows.row) - origin - 1, 0);
   return {tiles_holding(key_limit(params, sequence, last_row)), int(steady_keys / BLOCK_N), 0};
+}
+
+DEVICE int first_tile_of(Block rows) { return 0; }
+
+DEVICE int first_key_of(const Params &params, Block rows, int tile) {
+  return unsplit_first_key(params, rows, first_tile_of(rows) + tile);
+}
+
+// The tiles that `count` rows visit.
+DEVICE KeyTiles key_tiles(const Params &params, Block rows, int count) {
+  return unsplit_tiles(params, rows, count);
 }
 
 // Readies an edge tile of 16 rows. The softmax takes the scale as positive.
@@ -462,6 +559,45 @@ DEVICE void mask_scores(const Params &params, Scores &scores, Block rows, int ti
     visible[half] = key_limit(params, sequence, rows.row + lane_row(half)) - first_key - lane_column();
   UNROLL for (int i = 0; i < Scores::SIZE; i++)
     if (column_of(i) >= visible[half_of(i)]) scores.at[i] = -infinity();
+}
+
+// ---- Blocks: the order of the work ----
+
+// Numbers the blocks of `heads` heads that have the same lengths.
+struct HeadAndRow { u32 head, row; };
+
+// Longest blocks first, within groups of heads whose K and V fit in L2 together. Groups are counted
+// from the end, so that the last one is full and has short blocks to level the finish with.
+DEVICE HeadAndRow order_blocks(const Params &params, u32 index, u32 heads, int q_length, int kv_length) {
+  constexpr u32 KEYS_IN_L2 = (16 << 20) / (2 * (HEAD_DIM + VALUE_DIM));
+  const u32 per_head = blocks_in(params, q_length), from_end = per_head * heads - 1 - index;
+  const u32 kv_heads_in_l2 = max(KEYS_IN_L2 / max(kv_length, BLOCK_N), 1u);
+  const u32 full_group = min((u64)kv_heads_in_l2 * ((u32)block_heads(params) / params.kv_heads), (u64)heads);
+  const u32 heads_after = from_end / (full_group * per_head) * full_group;
+  const u32 group = min(full_group, heads - heads_after), within = from_end - heads_after * per_head;
+  return {heads - 1 - heads_after - within % group, within / group * BLOCK_M};
+}
+
+DEVICE u32 row_block_count(const Params &params) {
+  return blocks_in(params, params.q_length) * block_heads(params) * params.batch;
+}
+
+DEVICE Block row_block_at(const Params &params, u32 index) {
+  const u32 heads = block_heads(params);
+  const HeadAndRow at = order_blocks(params, index, params.batch * heads, params.q_length, params.kv_length);
+  Block block = sequence_at(params, at.head / heads);
+  block.head = at.head % heads, block.row = at.row;
+  return block;
+}
+
+// The same rows make several blocks where V's columns are sliced, or the keys are split.
+constexpr u32 SLICES = 1;
+DEVICE u32 split_count(const Params &params) { return 1; }
+DEVICE u32 block_count(const Params &params) { return row_block_count(params) * split_count(params) * SLICES; }
+
+DEVICE Block block_at(const Params &params, u32 index) {
+  Block block = row_block_at(params, index / SLICES / split_count(params));
+  return block;
 }
 
 // ---- Online softmax: max=frozen, row_sum=ones ----
@@ -598,15 +734,36 @@ struct Writer {
     fence_async_proxy();
     warp_sync();
     const Place to = query_place(params, rows);
-    if (elect_one()) tma_store(params.out_map, buffer(), first_column, to.row, to.head, to.batch);
+    if (elect_one()) tma_store(params.out_map, buffer(), first_column_of(rows) + first_column, to.row, to.head, to.batch);
   }
 };
 
 // ---- Epilogue: normalizes a warp's 16 rows and writes them out ----
 
 DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
-  if (lane_column() == 0 && row_exists(params, rows, lane_row(half)))
-    global_store_word(params.lse + 4 * (lse_index(params, rows) + rows.row + lane_row(half)), float_to_bits(lse));
+  if (lane_column() == 0 && row_exists(params, rows, lane_row(half)) && first_column_of(rows) == 0)
+    store_float(params.lse, lse_index(params, rows, lane_row(half)), lse);
+}
+
+// Returns a number that is finite unless the output overflowed.
+DEVICE float store_output(const Params &params, Block rows, const Output &output, PerRow inverse) {
+  const Writer writer = {params, rows};
+  float probe = 0.f;
+  UNROLL for (int first = 0; first < BLOCK_COLUMNS; first += 64) {
+    writer.begin();
+    UNROLL for (int column = first; column < first + 64 && column < BLOCK_COLUMNS; column += 16) {
+      Words pairs = {};
+      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < BLOCK_COLUMNS; j++) {
+        const int i = column / 2 + 2 * j;
+        const float low = output.at[i] * inverse.at[half_of(i)], high = output.at[i + 1] * inverse.at[half_of(i)];
+        pairs.at[j] = pack_pair<FORMAT>(low, high);
+        probe = fmaf(low, high, probe);
+      }
+      writer.put(column, pairs);
+    }
+    writer.send(first);
+  }
+  return probe;
 }
 
 // Returns whether this lane's results can be trusted.
@@ -617,26 +774,12 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
     inverse.at[half] = sum.at[half] == 0.f ? 0.f : fast_reciprocal(sum.at[half]);
   }
 
-  const Writer writer = {params, rows};
-  float probe = 0.f;  // stays finite unless the output overflowed
-  UNROLL for (int first = 0; first < VALUE_DIM; first += 64) {
-    writer.begin();
-    UNROLL for (int column = first; column < first + 64 && column < VALUE_DIM; column += 16) {
-      Words pairs = {};
-      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < VALUE_DIM; j++) {
-        const int i = column / 2 + 2 * j;
-        const float low = output.at[i] * inverse.at[half_of(i)], high = output.at[i + 1] * inverse.at[half_of(i)];
-        pairs.at[j] = pack_pair<FORMAT>(low, high);
-        probe = fmaf(low, high, probe);
-      }
-      writer.put(column, pairs);
-    }
-    writer.send(first);
+  [[maybe_unused]] float probe = 0.f;
+  if (split_count(params) == 1) {
+    probe = store_output(params, rows, output, inverse);
+    if (params.lse)
+      UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
   }
-
-  if (params.lse)
-    UNROLL for (int half = 0; half < 2; half++)
-      store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
   bool trusted = fabsf(probe) < infinity();
   UNROLL for (int half = 0; half < 2; half++)
     trusted &= softmax.held(params, sum.at[half], half) | !row_exists(params, rows, lane_row(half));
@@ -675,11 +818,11 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   static constexpr u32 CHUNK_GAP = INTERLEAVED ? STAGES * CHUNK_BYTES : CHUNK_BYTES;
 
   DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * (INTERLEAVED ? 1 : CHUNKS) * CHUNK_BYTES; }
-  DEVICE void load(const TensorMap &map, Place from) {
+  DEVICE void load(const TensorMap &map, Place from, int column = 0) {
     this->await_free();
     mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
-      tma_load(tile() + chunk * CHUNK_GAP, this->full(), map, 64 * chunk, from.row, from.head, from.batch);
+      tma_load(tile() + chunk * CHUNK_GAP, this->full(), map, column + 64 * chunk, from.row, from.head, from.batch);
     this->advance();
   }
   DEVICE void skip() {
@@ -706,13 +849,17 @@ struct TicketRing : Ring<TICKET_SLOTS, 213264> {
   DEVICE u32 slot() const { return shared_base() + 212992 + 48 * stage; }
   DEVICE u32 failure_flag() const { return slot() + 32; }
   DEVICE Ticket read() const {
-    const Words words = shared_load(slot());
-    Block block = {(int)words.at[0], (int)words.at[1], (int)words.at[2]};
-    return {block, (int)words.at[3]};
+    Ticket ticket;
+    Words words;
+    words = shared_load(slot() + 0);
+    ticket.block.batch = words.at[0];
+    ticket.block.head = words.at[1];
+    ticket.block.row = words.at[2];
+    ticket.order = words.at[3];
+    return ticket;
   }
   DEVICE void post(Ticket ticket) {
-    const Block &block = ticket.block;
-    shared_store(slot(), {{(u32)block.batch, (u32)block.head, (u32)block.row, (u32)ticket.order}});
+    shared_store(slot() + 0, {{(u32)ticket.block.batch, (u32)ticket.block.head, (u32)ticket.block.row, (u32)ticket.order}});
     mbarrier_arrive_if(true, full());
     advance();
   }
@@ -736,7 +883,7 @@ DEVICE void init_shared_memory() {
   cta_sync();
 }
 
-// ---- Producers: one thread deals blocks and loads Q, another loads K and V ----
+// ---- Producers: one thread deals blocks and loads Q; another, or for pages a whole warp, loads K and V ----
 
 // Hands out this CTA's blocks. The first is its own; the rest come from a counter.
 struct Deck {
@@ -760,7 +907,7 @@ DEVICE void deal_blocks(const Params &params) {
   ROLLED for (u32 dealt = 0;; dealt++) {
     mbarrier_wait(ticket_wanted(), ~dealt & 1);
     tickets.await_free();
-    Ticket ticket = {{0, 0, params.q_length}, STOP};
+    Ticket ticket = {{0, 0, int(params.q_length * rows_per_token(params))}, STOP};
     // A block whose frozen maximum failed is dealt again. Until every slot has come back clean, one may yet.
     if (shared_load_word(tickets.failure_flag())) {
       shared_store_word(tickets.failure_flag(), 0);
@@ -782,9 +929,11 @@ DEVICE void deal_blocks(const Params &params) {
 // K runs one tile ahead of V, across blocks too, because that is the order of their use.
 DEVICE void load_keys_and_values(const Params &params) {
   constexpr int LEAD = 2;  // tiles' worth of time for the dealer to find the next block
+  const bool leader = true;
   KRing k;
   VRing v;
   Place owed;
+  int owed_column = 0;
   bool owes_v = false;
   ROLLED for (TicketRing tickets;; tickets.advance()) {
     tickets.await_full();
@@ -792,17 +941,17 @@ DEVICE void load_keys_and_values(const Params &params) {
     const int tiles = key_tiles(params, ticket.block, BLOCK_M).count;
     const int kv_head = kv_head_of(params, ticket.block.head);
     ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
-      mbarrier_arrive_if(tile == min(tiles - 1, LEAD), ticket_wanted());
-      const Place keys = key_place(params, ticket.block, kv_head, first_key_of(params, ticket.block, tile));
+      mbarrier_arrive_if(leader && tile == min(tiles - 1, LEAD), ticket_wanted());
+      const auto keys = key_place(params, ticket.block, kv_head, first_key_of(params, ticket.block, tile));
       k.load(params.k_map, keys);
-      if (owes_v) v.load(params.v_map, owed);
-      owed = keys, owes_v = true;
+      if (owes_v) v.load(params.v_map, owed, owed_column);
+      owed = keys, owed_column = first_column_of(ticket.block), owes_v = true;
     }
     if (tiles > 0) continue;
-    if (owes_v) v.load(params.v_map, owed);
+    if (owes_v) v.load(params.v_map, owed, owed_column);
     owes_v = false;
     if (ticket.order == STOP) return;
-    mbarrier_arrive_if(true, ticket_wanted());
+    mbarrier_arrive_if(leader, ticket_wanted());
   }
 }
 
@@ -875,10 +1024,10 @@ template <class Worker> DEVICE void walk_tiles(const Params &params, Worker &wor
 // ---- Consumers: each warpgroup computes 64 rows of every block ----
 
 DEVICE void store_rows_without_keys(const Params &params, Block rows) {
-  constexpr int PIECES = VALUE_DIM / 8;
+  constexpr int PIECES = BLOCK_COLUMNS / 8;
   ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32)
     global_store_if(row_exists(params, rows, i / PIECES),
-                    row_address(params.out, query_place(params, rows), i / PIECES) + i % PIECES * 16, {});
+                    query_address(params, params.out, rows, i / PIECES) + 2 * first_column_of(rows) + i % PIECES * 16, {});
   if (params.lse)
     UNROLL for (int half = 0; half < 2; half++)
       store_lse(params, rows, half, -infinity());
@@ -1013,8 +1162,7 @@ struct Consumer {
 // ---- Entry points ----
 
 KERNEL(32, 1) void flasht_prepare(ARGUMENT(Params) params) {
-  let_next_kernel_start();
-  await_previous_kernel();
+  take_turn_in_stream();
   if (cta_index() == 0 && thread_index() == 0) global_store_word(params.workspace, 0);
 }
 
@@ -1022,8 +1170,10 @@ KERNEL(32, 1) void flasht_prepare(ARGUMENT(Params) params) {
 KERNEL(THREADS, 1) void flasht_forward_bf16_d128_causal(ARGUMENT(Params) params) {
   const int warp = warp_uniform(thread_index() / 32);
   if (thread_index() == 32) {
-    prefetch_tensor_map(params.q_map), prefetch_tensor_map(params.k_map);
-    prefetch_tensor_map(params.v_map), prefetch_tensor_map(params.out_map);
+    prefetch_tensor_map(params.q_map);
+    prefetch_tensor_map(params.k_map);
+    prefetch_tensor_map(params.v_map);
+    prefetch_tensor_map(params.out_map);
   }
   init_shared_memory();
   await_previous_kernel();

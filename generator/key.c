@@ -13,21 +13,31 @@ static const char *const DTYPE_SPELLINGS[FT_DTYPE_COUNT][4] = {
 
 static const char *const SHAPE_NAMES[FT_SHAPE_COUNT] = {"long", "short", "decode"};
 
+static const char *const PASS_NAMES[FT_PASS_COUNT] = {"forward", "merge"};
+
 const char *ft_dtype_name(int dtype) { return DTYPE_SPELLINGS[dtype][0]; }
 
 ft_key_text ft_format_key(const ft_key *key) {
-  static const char *const FEATURES[FT_FEATURE_COUNT] = {" window=1", " chunk=1", " softcap=1",
-                                                         " alibi=1",  " sinks=1", " ragged=1"};
+  static const char *const FEATURES[FT_FEATURE_COUNT] = {
+      " window=1", " chunk=1",   " softcap=1", " alibi=1",      " sinks=1", " ragged=1",    " cache=1",
+      " paged=1",  " dropout=1", " mask=1",    " block_mask=1", " bias=1",  " float_bias=1"};
   static const char *const INSTRUMENTS[] = {"", " instrument=timed", " instrument=bare"};
   ft_key_text result;  // with room for every part at its longest
   char *end = result.text;
   end += sprintf(end, "arch=sm_%d dtype=%s head_dim=%d", key->arch, ft_dtype_name(key->dtype), key->head_dim);
   if (key->value_dim != key->head_dim) end += sprintf(end, " value_dim=%d", key->value_dim);
+  if (key->pass != FT_FORWARD) end = stpcpy(stpcpy(end, " pass="), PASS_NAMES[key->pass]);
   if (key->causal) end = stpcpy(end, " causal=1");
   for (int i = 0; i < FT_FEATURE_COUNT; i++) end = stpcpy(end, key->features[i] ? FEATURES[i] : "");
   if (key->shape != FT_SHAPE_LONG) end = stpcpy(stpcpy(end, " shape="), SHAPE_NAMES[key->shape]);
   stpcpy(end, INSTRUMENTS[key->instrument]);
   return result;
+}
+
+ft_key ft_essential_key(ft_key key) {
+  if (key.pass != FT_MERGE) return key;
+  return (ft_key){
+      .arch = key.arch, .pass = FT_MERGE, .dtype = key.dtype, .head_dim = key.value_dim, .value_dim = key.value_dim};
 }
 
 static const char *after_prefix(const char *text, const char *prefix) {
@@ -55,6 +65,12 @@ bool ft_parse_dtype(const char *text, int *dtype, ft_error *error) {
     for (size_t i = 0; i < FT_COUNT(DTYPE_SPELLINGS[0]); i++)
       if (strcasecmp(after_prefix(text, "torch."), DTYPE_SPELLINGS[*dtype][i]) == 0) return true;
   return FT_FAIL(error, FT_UNSUPPORTED, "dtype '%s' is not supported: use fp16 or bf16", text);
+}
+
+bool ft_parse_pass(const char *text, int *pass, ft_error *error) {
+  for (*pass = 0; *pass < FT_PASS_COUNT; ++*pass)
+    if (strcasecmp(text, PASS_NAMES[*pass]) == 0) return true;
+  return FT_FAIL(error, FT_INVALID, "'%s' is not a pass: use forward or merge", text);
 }
 
 bool ft_parse_shape(const char *text, int *shape, ft_error *error) {

@@ -12,11 +12,30 @@ typedef enum { FT_SHAPE_LONG, FT_SHAPE_SHORT, FT_SHAPE_DECODE, FT_SHAPE_COUNT } 
 // Variants that count their own cycles, for `flasht profile`. A bare one has no softmax in its steady loop.
 typedef enum { FT_UNTIMED, FT_TIMED, FT_TIMED_BARE } ft_instrument;
 
-typedef enum { FT_WINDOW, FT_CHUNK, FT_SOFTCAP, FT_ALIBI, FT_SINKS, FT_RAGGED, FT_FEATURE_COUNT } ft_feature;
+typedef enum { FT_FORWARD, FT_MERGE, FT_PASS_COUNT } ft_pass;
+
+// In the order of a key's text, so a new one goes last.
+typedef enum {
+  FT_WINDOW,
+  FT_CHUNK,
+  FT_SOFTCAP,
+  FT_ALIBI,
+  FT_SINKS,
+  FT_RAGGED,
+  FT_CACHE,
+  FT_PAGED,
+  FT_DROPOUT,
+  FT_MASKED,
+  FT_BLOCK_MASKED,
+  FT_BIASED,
+  FT_FLOAT_BIAS,
+  FT_FEATURE_COUNT,
+} ft_feature;
 
 // All ints, so that keys can be hashed and compared as bytes.
 typedef struct {
   int arch;  // 90 for sm_90
+  int pass;
   int dtype;
   int head_dim, value_dim;
   int causal;
@@ -26,17 +45,21 @@ typedef struct {
 } ft_key;
 
 typedef struct {
-  char text[256];
+  char text[384];
 } ft_key_text;
 
 // name=value pairs, with defaults left out. Packs store this text, so its form never changes.
 ft_key_text ft_format_key(const ft_key *key);
+
+// Leaves out what does not matter to the key's pass.
+ft_key ft_essential_key(ft_key key);
 
 const char *ft_dtype_name(int dtype);
 
 // These take the spellings that people type, in either case.
 bool ft_parse_arch(const char *text, int *arch, ft_error *error);
 bool ft_parse_dtype(const char *text, int *dtype, ft_error *error);
+bool ft_parse_pass(const char *text, int *pass, ft_error *error);
 bool ft_parse_shape(const char *text, int *shape, ft_error *error);
 
 #endif

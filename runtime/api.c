@@ -24,11 +24,13 @@ typedef struct {
   flasht_problem problem;
   const ft_device *device;
   const ft_kernel *kernel;
+  ft_work work;
   bool pushed;
 } call;
 
 static bool choose_device(call *current, ft_error *error) {
-  current->device = ft_choose_device(current->problem.device, current->problem.q.data, error);
+  const flasht_problem *problem = &current->problem;
+  current->device = ft_choose_device(problem->device, problem->q.data ? problem->q.data : problem->out.data, error);
   return current->device != NULL;
 }
 
@@ -36,7 +38,8 @@ static bool enter(call *current, ft_error *error) {
   if (!choose_device(current, error) || !ft_enter_device(current->device, &current->pushed, error)) return false;
   const ft_key key = ft_key_of(&current->problem, current->device->arch);
   current->kernel = ft_find_kernel(current->device, &key, current->problem.schedule, error);
-  return current->kernel != NULL;
+  return current->kernel &&
+         ft_divide_work(&current->kernel->record, &current->problem, current->device->sm_count, &current->work, error);
 }
 
 flasht_status flasht_supported(const flasht_problem *problem) {
@@ -62,15 +65,15 @@ flasht_status flasht_prepare(const flasht_problem *problem, flasht_kernel_info *
   if (ok && info) {
     const ft_kernel *kernel = current.kernel;
     const size_t known = info->size < sizeof *info ? info->size : sizeof *info;
-    const flasht_kernel_info result = {info->size, ft_workspace_bytes(&kernel->record, &current.problem), kernel->key,
-                                       kernel->schedule, kernel->origin};
+    const flasht_kernel_info result = {info->size, current.work.workspace_bytes, kernel->key, kernel->schedule,
+                                       kernel->origin};
     memcpy(info, &result, known);
   }
   return finish(ok, &error);
 }
 
 static bool check_workspace(const call *current, void *workspace, size_t bytes, void *stream, ft_error *error) {
-  const size_t needed = ft_workspace_bytes(&current->kernel->record, &current->problem);
+  const size_t needed = current->work.workspace_bytes;
   if (needed == 0) return true;
   if (!workspace || bytes < needed)
     return FT_FAIL(error, FT_INVALID, "the workspace has %zu bytes and needs %zu: flasht_prepare gives the size",
@@ -84,7 +87,7 @@ static bool check_tensors(const call *current, void *stream, ft_error *error) {
   const flasht_problem *problem = &current->problem;
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
     if (!ft_is_empty(problem, id) &&
-        !ft_check_residence(current->device, ft_tensor_names[id], ft_tensor_of(problem, id)->data, stream, error))
+        !ft_check_residence(current->device, ft_tensor_name(id), ft_tensor_of(problem, id)->data, stream, error))
       return false;
   const ft_arrays arrays = ft_arrays_of(problem);
   for (int i = 0; i < FT_ARRAY_COUNT; i++)
@@ -93,18 +96,62 @@ static bool check_tensors(const call *current, void *stream, ft_error *error) {
   return true;
 }
 
+// Checks everything that needs the GPU, and fills in the parameters.
+static bool begin_call(call *current, void *workspace, size_t workspace_bytes, void *stream, ft_params *params,
+                       ft_error *error) {
+  if (!ft_require_pointers(&current->problem, error) || !enter(current, error) ||
+      !check_tensors(current, stream, error) || !check_workspace(current, workspace, workspace_bytes, stream, error))
+    return false;
+  ft_fill_params(&current->problem, &current->work, workspace, params);
+  return ft_encode_maps(&current->problem, &current->kernel->record, params, error);
+}
+
+static flasht_status end_call(const call *current, bool ready, ft_params *params, void *stream, ft_error *error) {
+  const bool ok = ready && ft_launch_kernel(current->kernel, &current->work, params, stream, error);
+  ft_leave_device(current->pushed);
+  if (ok) ft_log(FT_LOG_CALLS, "ran %s from %s", current->kernel->key, current->kernel->origin);
+  return finish(ok, error);
+}
+
 flasht_status flasht_forward(const flasht_problem *problem, void *workspace, size_t workspace_bytes, void *stream) {
   ft_error error;
   call current = {0};
-  if (!ft_resolve_problem(problem, &current.problem, &error)) return finish(false, &error);
+  ft_params params;
+  if (!ft_resolve_for_pass(problem, FLASHT_FORWARD, &current.problem, &error)) return finish(false, &error);
+  if (ft_is_empty(&current.problem, FT_OUT) && ft_is_empty(&current.problem, FT_NEW_K)) return FLASHT_OK;
+  return end_call(&current, begin_call(&current, workspace, workspace_bytes, stream, &params, &error), &params, stream,
+                  &error);
+}
+
+static bool check_part(const call *current, const char *name, const void *part, const void *whole, uintptr_t alignment,
+                       void *stream, ft_error *error) {
+  if (!part || (uintptr_t)part % alignment != 0 || part == whole)
+    return FT_FAIL(error, FT_INVALID, "%s (%p) must be aligned to %d bytes, and be neither NULL nor the result", name,
+                   part, (int)alignment);
+  return ft_check_residence(current->device, name, part, stream, error);
+}
+
+flasht_status flasht_merge(const flasht_problem *problem, const void *const *outs, const float *const *lses,
+                           size_t count, void *stream) {
+  ft_error error;
+  call current = {0};
+  ft_params params;
+  _Static_assert(FT_COUNT(params.merged_outs.at) == FLASHT_MAX_PARTS, "the parameters hold every part");
+  if (!ft_resolve_for_pass(problem, FLASHT_MERGE, &current.problem, &error)) return finish(false, &error);
+  if (!outs || !lses || count < 1 || count > FLASHT_MAX_PARTS)
+    return finish(FT_FAIL(&error, FT_INVALID, "there are %zu parts to merge: give from 1 to %d at a time",
+                          outs && lses ? count : 0, FLASHT_MAX_PARTS),
+                  &error);
   if (ft_is_empty(&current.problem, FT_OUT)) return FLASHT_OK;
-  const bool ok = ft_require_pointers(&current.problem, &error) && enter(&current, &error) &&
-                  check_tensors(&current, stream, &error) &&
-                  check_workspace(&current, workspace, workspace_bytes, stream, &error) &&
-                  ft_launch_kernel(current.device, current.kernel, &current.problem, workspace, stream, &error);
-  ft_leave_device(current.pushed);
-  if (ok) ft_log(FT_LOG_CALLS, "ran %s from %s", current.kernel->key, current.kernel->origin);
-  return finish(ok, &error);
+  bool ready = begin_call(&current, NULL, 0, stream, &params, &error);
+  for (size_t i = 0; ready && i < count; i++) {
+    ready = check_part(&current, "a part's out", outs[i], current.problem.out.data, 16, stream, &error) &&
+            check_part(&current, "a part's lse", lses[i], current.problem.lse, 4, stream, &error);
+    params.merged_outs.at[i] = (uintptr_t)outs[i];
+    params.merged_lses.at[i] = (uintptr_t)lses[i];
+  }
+  params.splits = (int32_t)count;
+  return end_call(&current, ready, &params, stream, &error);
 }
 
 flasht_status flasht_add_pack(const char *path) {

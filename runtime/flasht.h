@@ -39,7 +39,11 @@ typedef enum flasht_status {
   FLASHT_ERROR_SYSTEM = 7       /* out of host memory, or another failure of the operating system */
 } flasht_status;
 
-enum flasht_dtype { FLASHT_FP16 = 1, FLASHT_BF16 = 2 };
+enum flasht_dtype { FLASHT_FP16 = 1, FLASHT_BF16 = 2, FLASHT_FP32 = 3 /* for a bias or rotary tables */ };
+
+enum flasht_pass { FLASHT_FORWARD = 0, FLASHT_MERGE = 1 };
+
+enum { FLASHT_MAX_SPLITS = 256, FLASHT_MAX_PARTS = 16 };
 
 enum flasht_causal {
   FLASHT_CAUSAL_NONE = 0,
@@ -71,8 +75,8 @@ typedef struct flasht_problem {
   int64_t kv_heads;  /* divides heads; default: heads */
   int64_t q_length;  /* each length is at most 10^9, and may be 0 */
   int64_t kv_length; /* default: q_length */
-  int64_t head_dim;  /* of q and k: a multiple of 8, up to 256 */
-  int64_t value_dim; /* of v and out, likewise; default: head_dim */
+  int64_t head_dim;  /* of q and k: a multiple of 8, up to 576 */
+  int64_t value_dim; /* of v and out: likewise, up to 512; default: head_dim */
   double scale;      /* any value that is finite as a float; default: 1 / sqrt(head_dim) */
 
   flasht_tensor q, k, v;
@@ -92,16 +96,58 @@ typedef struct flasht_problem {
 
   /* A ragged batch: set both offset arrays. Tensors are then [total][head][column], with batch_stride unused, and lse
    * is [heads][total_q]. Sequence b holds the rows from offsets[b] to offsets[b + 1], and rows in no sequence give 0.
-   * q_length and kv_length are typical or longest lengths, and only guide the choice of kernel. */
+   * q_length and kv_length are typical or longest lengths. They only guide the choice of kernel, unless there is a mask
+   * or bias: then they are its size, and a longer sequence is cut to them. */
   const int32_t *cu_seqlens_q, *cu_seqlens_k; /* on the device: batch + 1 ascending offsets */
   const int32_t *seqused_q, *seqused_k; /* optional, on the device: each sequence uses only this many of its rows */
   int64_t total_q, total_k;             /* the tensors' rows */
+
+  int32_t pass;   /* enum flasht_pass: which call flasht_supported and flasht_prepare answer for */
+  int32_t splits; /* decoding shares a sequence's keys among this many blocks; default 0: as fills the GPU */
+
+  /* Optional, and indexed [batch][head][row][key], with rows and keys counted within a sequence. Keys are contiguous,
+   * strides default to those of a dense array in that order, and a stride of 0 broadcasts. Only the elements need be
+   * aligned. Tiles that the masks hide altogether cost nothing. */
+  flasht_tensor mask;                       /* a byte for each score: 0 hides it */
+  flasht_tensor block_mask;                 /* a byte for each block of scores: 0 hides it */
+  flasht_tensor bias;                       /* added to the scaled and capped scores; may hold minus infinity */
+  int64_t block_mask_rows, block_mask_keys; /* the size of a block; default 128 */
+  int64_t bias_dtype;                       /* the problem's dtype (default) or FLASHT_FP32 */
+
+  double dropout; /* the share of weights that is dropped, from 0 (default) to 1 */
+  uint64_t dropout_seed, dropout_offset;
+  const uint64_t *dropout_seed_pointer;   /* optional, on the device: takes the seed's place */
+  const uint64_t *dropout_offset_pointer; /* optional, on the device: is added to the offset */
+
+  /* Any of these four arrays, all on the device, makes k and v a cache in which a sequence has kv_length slots. They
+   * are [cache_entries][kv_length][head][column], or with a page table [cache_entries][page_size][head][column].
+   * Queries may be ragged: set cu_seqlens_q and total_q alone. */
+  const int32_t *cache_seqlens;   /* [batch]: the slots in use before this call, padding included; default: all */
+  const int32_t *cache_batch_idx; /* [batch]: each sequence's entry, if there are no pages; default: its own number */
+  const int32_t *cache_leftpad;   /* [batch]: each sequence's first slot; default 0 */
+  const int32_t *page_table;      /* [batch][kv_length / page_size, rounded up]: each page's entry */
+  int64_t page_table_stride;      /* between its rows; default: dense */
+  int64_t page_size;              /* from 1 */
+  int64_t cache_entries;          /* default, if there are no pages: batch */
+
+  /* New keys and values are written into the cache after cache_seqlens, and attended to. cache_seqlens is not changed.
+   * They are [batch][new_length][head][column], or ragged, as cu_seqlens_k and total_k say. */
+  flasht_tensor new_k, new_v;
+  int64_t new_length; /* default 0 */
+
+  /* New key t is turned for position cache_seqlens + t, and stored so. Queries are turned likewise under a causal mask,
+   * window or chunk, and otherwise all for position cache_seqlens. */
+  const void *rotary_cos, *rotary_sin; /* optional, on the device: dense [rotary_length][rotary_dim / 2] */
+  int64_t rotary_dim;                  /* the columns that turn, an even number; default: head_dim */
+  int64_t rotary_length;               /* default: kv_length */
+  int32_t rotary_dtype;                /* the problem's dtype (default 0) or FLASHT_FP32 */
+  int32_t rotary_interleaved;          /* pairs are neighbours if not 0, and otherwise rotary_dim / 2 apart */
 } flasht_problem;
 
 /* Its strings last as long as the process. */
 typedef struct flasht_kernel_info {
   size_t size;            /* the caller sets this to sizeof(flasht_kernel_info) */
-  size_t workspace_bytes; /* what flasht_forward needs for this problem; may be 0 */
+  size_t workspace_bytes; /* what the call needs for this problem; may be 0 */
   const char *key;        /* what the kernel computes */
   const char *schedule;   /* how it does so */
   const char *origin;     /* "pack PATH", "cache PATH" or "jit" */
@@ -113,8 +159,8 @@ FLASHT_API void flasht_problem_init_sized(flasht_problem *problem, size_t size);
 /* Sets every field to its default. Always start with this. */
 static inline void flasht_problem_init(flasht_problem *problem) { flasht_problem_init_sized(problem, sizeof *problem); }
 
-/* Says whether flasht_forward could run the problem, without compiling anything. The tensors' pointers may be
- * NULL; alibi_slopes, sinks and cu_seqlens count as wanted if they are not NULL, and are not read. */
+/* Says whether the problem could run, without compiling anything. Pointers are not read, and those that are required
+ * may be NULL; an optional one counts as wanted if it is not NULL. */
 FLASHT_API flasht_status flasht_supported(const flasht_problem *problem);
 
 /* Finds or compiles the problem's kernel, and loads it. This is the slow part of a first call: do it ahead of graph
@@ -125,6 +171,12 @@ FLASHT_API flasht_status flasht_prepare(const flasht_problem *problem, flasht_ke
  * `workspace` is device memory aligned to 16 bytes, holding anything; calls that may overlap in time need their own. */
 FLASHT_API flasht_status flasht_forward(const flasht_problem *problem, void *workspace, size_t workspace_bytes,
                                         void *stream);
+
+/* Joins the results of attention over `count` separate sets of keys (1 to FLASHT_MAX_PARTS) into the problem's out and
+ * lse. Only those two, the dtype, the device and the sizes of out matter in it. `outs` and `lses` are host arrays of
+ * device pointers to the parts, which are laid out as out and lse are, and overlap neither. It needs no workspace. */
+FLASHT_API flasht_status flasht_merge(const flasht_problem *problem, const void *const *outs, const float *const *lses,
+                                      size_t count, void *stream);
 
 /* Verifies a pack, or every *.pack in a directory, and searches it after those added before. */
 FLASHT_API flasht_status flasht_add_pack(const char *path);

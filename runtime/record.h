@@ -6,7 +6,7 @@
 
 #include "runtime/problem.h"
 
-enum { FT_MAX_LAUNCHES = 4 };
+enum { FT_MAX_LAUNCHES = 8 };
 
 // Packs depend on these rules: one may be added, but none may change its meaning.
 typedef enum {
@@ -14,29 +14,42 @@ typedef enum {
   FT_GRID_ONE_IF_QUEUED,  // one CTA if there are more blocks than SMs, or else no launch
   FT_GRID_PER_BLOCK,      // one CTA for each block
   FT_GRID_PER_SM,         // one CTA for each SM
+  FT_GRID_PER_LIST,       // one CTA for each list of tiles
+  FT_GRID_PER_ROWS,       // one CTA for each block_m rows of the output, all heads counted
 } ft_grid_rule;
 
+typedef enum { FT_ALWAYS, FT_WHEN_APPENDING, FT_WHEN_SPLITTING } ft_condition;
+
 typedef struct {
-  char entry[96];
+  char entry[192];
   ft_grid_rule grid;
+  ft_condition when;
   uint32_t block_m, threads, shared_bytes;
   uint32_t overlap;  // the kernel waits for its predecessor by itself, so it may start early
 } ft_launch;
+
+enum { FT_MAPPED_COUNT = FT_OUT + 1 };
 
 typedef struct {
   uint32_t columns, rows;  // 0 if the tensor has no map
 } ft_box;
 
 typedef struct {
+  uint32_t rows, keys;  // of a block and a tile; 0 if the record does not say
+  uint32_t packed;      // a block holds a KV head's query heads, and the keys can be split
+  uint32_t slices;      // blocks that share out the same rows' columns
+  uint32_t resident;    // CTAs that fit on an SM together
+} ft_tiling;
+
+typedef struct {
+  ft_tiling tiling;
   uint32_t workspace_bytes, workspace_per_sequence;
-  ft_box boxes[FT_TENSOR_COUNT];
+  ft_box boxes[FT_MAPPED_COUNT];
   ft_launch launches[FT_MAX_LAUNCHES];
   int launch_count;
 } ft_record;
 
 // Refuses whatever it does not know, since that is from a later release and may matter.
 bool ft_parse_record(const char *text, ft_record *record, ft_error *error);
-
-size_t ft_workspace_bytes(const ft_record *record, const flasht_problem *problem);
 
 #endif

@@ -1,5 +1,5 @@
 @local body = include(plan.family.template)
-// FlashT attention, forward: ${key.dtype}, head dimension ${key.head_dim}, value dimension ${key.value_dim}${features}.
+// FlashT attention, ${key.pass}: ${key.dtype}, head dimension ${key.head_dim}, value dimension ${key.value_dim}${features}.
 // Generated; edit the templates instead. Compile as C++17 for ${plan.chip.target}.
 // ${(schedule_text:gsub(("%S+ "):rep(6), "%0\n// "):gsub(" \n", "\n"))}
 
@@ -9,6 +9,7 @@ using i64 = long long;
 
 struct alignas(128) TensorMap { u64 opaque[16]; };
 struct Tensor { u64 address; i64 batch_stride, row_stride, head_stride; };  // strides in bytes
+struct Addresses { u64 at[16]; };
 struct Words { u32 at[4]; };
 enum Format { FP16, BF16 };
 enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous

@@ -5,6 +5,7 @@ local keys = {}
 
 ---@class Key
 ---@field arch string
+---@field pass "forward"|"backward"|"merge"
 ---@field dtype "fp16"|"bf16"
 ---@field head_dim integer
 ---@field value_dim integer
@@ -15,11 +16,21 @@ local keys = {}
 ---@field alibi boolean
 ---@field sinks boolean
 ---@field ragged boolean each sequence has its own lengths
+---@field cache boolean K and V are a cache, whose lengths are on the device
+---@field paged boolean
+---@field dropout boolean
+---@field mask boolean
+---@field block_mask boolean
+---@field bias boolean
+---@field float_bias boolean the bias is float32, and not of the key's dtype
 ---@field shape "decode"|"short"|"long" a preference only: every kernel is right at every length
 ---@field instrument "timed"|"bare"|nil counts cycles; "bare" also leaves out the steady softmax, and so is wrong
 
-local MAX_HEAD_DIM = 256
-local FEATURES = { "causal", "window", "chunk", "softcap", "alibi", "sinks", "ragged" }
+local MAX_HEAD_DIM, MAX_VALUE_DIM = 576, 512
+local FEATURES = {
+  "causal", "window", "chunk", "softcap", "alibi", "sinks", "ragged", "cache", "paged", "dropout", "mask", "block_mask",
+  "bias", "float_bias",
+}
 
 ---@param text string
 ---@return {name: string, value: string}[]
@@ -33,11 +44,12 @@ end
 
 ---@param label string
 ---@param text string
+---@param most integer
 ---@return integer
-local function dimension(label, text)
+local function dimension(label, text, most)
   local value = math.tointeger(tonumber(text)) or 0
-  if value < 8 or value > MAX_HEAD_DIM or value % 8 ~= 0 then
-    refusal.raise("%s %s is not supported: use a multiple of 8 from 8 to %d", label, text, MAX_HEAD_DIM)
+  if value < 8 or value > most or value % 8 ~= 0 then
+    refusal.raise("%s %s is not supported: use a multiple of 8 from 8 to %d", label, text, most)
   end
   return value
 end
@@ -51,9 +63,10 @@ function keys.parse(text)
   end
   local key = {
     arch = given.arch,
+    pass = given.pass or "forward",
     dtype = given.dtype,
-    head_dim = dimension("head dimension", given.head_dim),
-    value_dim = dimension("value dimension", given.value_dim or given.head_dim),
+    head_dim = dimension("head dimension", given.head_dim, MAX_HEAD_DIM),
+    value_dim = dimension("value dimension", given.value_dim or given.head_dim, MAX_VALUE_DIM),
     shape = given.shape or "long",
     instrument = given.instrument,
   }
@@ -78,7 +91,7 @@ end
 ---@return string name for the kernel's symbol; shape classes with one schedule share it, and so one cubin
 function keys.symbol(key)
   local value = key.value_dim ~= key.head_dim and "_v" .. key.value_dim or ""
-  return ("flasht_forward_%s_d%d%s%s"):format(key.dtype, key.head_dim, value, keys.features(key, "_"))
+  return ("flasht_%s_%s_d%d%s%s"):format(key.pass, key.dtype, key.head_dim, value, keys.features(key, "_"))
 end
 
 return keys

@@ -70,7 +70,7 @@ function planner.plan(key_text, override_text)
   if key.dtype == "bf16" and chip.capability < 80 then
     refusal.raise("%s has no bf16: use fp16", key.arch)
   end
-  local name = family_name(key, chip, override_text)
+  local name = key.pass == "merge" and "merge" or family_name(key, chip, override_text)
   ---@type Family
   local family = require(name .. ".family")
   local overrides = read_overrides(family, override_text)

@@ -1,6 +1,6 @@
 -- The Ampere family (mma.sync, ldmatrix and cp.async): its schedule fields, and which schedules it prefers.
 local common = require("common.fields")
-local default_max = require("common.layout").default_max
+local defaults = require("common.layout").defaults
 local q_columns = require("common.layout").q_columns
 local schedules = require("schedule")
 
@@ -25,6 +25,7 @@ local FIELDS = {
   { name = "mma_k", least = 8, most = 16, step = 8, meaning = "depth of one MMA" },
   { name = "copies", choices = { "async", "plain" }, meaning = "cp.async, or through registers" },
   common.l2_mib,
+  common.decode,
 }
 
 -- block_m, block_n, warp_rows and ctas, the preferred first. A warp of 32 rows reads K and V half as often, and a
@@ -47,21 +48,17 @@ local function candidates(key, overrides, chip)
       block_n = tiling[2],
       warp_rows = overrides.split == "vertical" and 32 or tiling[3],
       ctas = tiling[4],
-      max = default_max(key),
-      row_sum = "tensor",
-      exp2_poly = 0,
       tensor_share = 0,
       split = "horizontal",
       mma_k = turing and 8 or 16,
       copies = turing and "plain" or "async",
-      l2_mib = 16,
     }
     if key.shape ~= "decode" or fixed.block_m <= 64 then
       for _, buffers in ipairs(schedules.combinations({
         { "stages", turing and { 1 } or { 2, 1 } },
         { "q_registers", { q_columns(key), 0 } },
       })) do
-        list[#list + 1] = schedules.merge(fixed, buffers)
+        list[#list + 1] = schedules.merge(defaults(key), fixed, buffers)
       end
     end
   end

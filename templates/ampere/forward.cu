@@ -1,6 +1,6 @@
-@local modified = key.softcap or key.alibi
-@for _, part in ipairs({ "common/fragments", "common/sequences", "common/blocks", "common/mask", "common/softmax",
-@                        "ampere/tiles", "ampere/writer", "common/epilogue", "ampere/products", "common/walk" }) do
+@local modified, scattered = layout.modified, key.paged or layout.listed
+@for _, part in ipairs({ "common/preamble", "ampere/tiles", "common/writer", "common/epilogue", "ampere/products",
+@                        "common/walk" }) do
 ${include(part .. ".cu")}
 
 @end
@@ -35,19 +35,39 @@ struct Warp {
     return sequence_of(params, block).kv_length - first_key_of(params, block, tile);
   }
 
+  // Where tiles follow each other in memory, only the first needs aiming for, and only it can end early.
+  template <class Tiles>
+  DEVICE void load(Tiles &tiles, const Tensor &tensor, int column, int tile, u32 stages_on, bool may_be_first) {
+@if scattered then
+    const auto keys = key_place(params, block, kv_head_of(params, block.head), first_key_of(params, block, tile));
+@end
+@if key.paged then
+    tiles.load_pages(params, tensor, stages_on, keys, column);
+@elseif scattered then
+    tiles.aim(tensor, ${key.cache and "cache_place(params, keys, 0)" or "keys"}, column);
+    tiles.load(tensor, stages_on, keys_in(tile));
+@else
+    tiles.load(tensor, stages_on, may_be_first ? keys_in(tile) : BLOCK_N);
+@end
+  }
+  DEVICE void load_k(int tile, u32 stages_on, bool may_be_first) { load(k, params.k, 0, tile, stages_on, may_be_first); }
+  DEVICE void load_v(int tile, u32 stages_on, bool may_be_first) {
+    load(v, params.v, first_column_of(block), tile, stages_on, may_be_first);
+  }
+
   template <Step STEP> DEVICE void step(int tile) {
     await_tiles();
 @if schedule.stages == 2 then
-    if (tile > 0) k.load(params.k, 1), v.load(params.v, 1);
+    if (tile > 0) load_k(tile - 1, 1, false), load_v(tile - 1, 1, false);
 @else
-    v.load(params.v, 0, STEP == STEADY ? BLOCK_N : keys_in(tile));
+    load_v(tile, 0, STEP != STEADY);
 @end
 
     Scores scores[ROW_TILES];
     if (STEP != UNSEEN) query.compute_scores(scores, k);
 @if schedule.stages == 1 then
     await_tiles();
-    if (tile > 0) k.load(params.k);
+    if (tile > 0) load_k(tile - 1, 0, false);
 @end
 
     if (STEP != UNSEEN) {
@@ -63,6 +83,9 @@ struct Warp {
       }
       UNROLL for (int r = 0; r < ROW_TILES; r++)
         softmax[r].finish_step<STEP == STEADY>(params, decay[r], scores[r], weights[r], output[r]);
+@if key.dropout then
+      UNROLL for (int r = 0; r < ROW_TILES; r++) drop_weights(params, weights[r], rows_of(r), tile);
+@end
       accumulate_output(output, weights, v);
     }
 @if schedule.stages == 2 then
@@ -75,13 +98,25 @@ struct Warp {
 
 @end
   DEVICE void load_first_tiles(int tile) {
-    const Place keys = key_place(params, block, kv_head_of(params, block.head), first_key_of(params, block, tile));
+@if not scattered then
+    const auto first = key_place(params, block, kv_head_of(params, block.head), first_key_of(params, block, tile));
+    const Place keys = ${key.cache and "cache_place(params, first, 0)" or "first"};
+@end
     QTile q;
-    q.aim(params.q, query_place(params, block)), k.aim(params.k, keys), v.aim(params.v, keys);
-    q.load(params.q, 0, sequence_of(params, block).q_length - block.row);
-    k.load(params.k, 0, keys_in(tile));
+@if not layout.packed then
+    q.aim(params.q, query_place(params, block));
+@end
+@if not scattered then
+    k.aim(params.k, keys), v.aim(params.v, keys, first_column_of(block));
+@end
+@if layout.packed then
+    gather_queries<BLOCK_M>(params, block, q.base(), thread_index(), THREADS);
+@else
+    q.load(params.q, 0, row_count(params, block) - block.row);
+@end
+    load_k(tile, 0, true);
 @if schedule.stages == 2 then
-    v.load(params.v, 0, keys_in(tile));
+    load_v(tile, 0, true);
 @end
 @if layout.q_register_steps > 0 then
     await_tiles();
@@ -115,10 +150,6 @@ struct Warp {
   }
 };
 
-@if key.ragged then
-KERNEL(PREPARE_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) { prepare_ragged_batch(params); }
-
-@end
 KERNEL(THREADS, ${schedule.ctas}) void ${symbol}(ARGUMENT(Params) params) {
 @if key.ragged then
   if (cta_index() >= warp_uniform(block_count(params))) return;  // the host knows only a bound

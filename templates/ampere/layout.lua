@@ -1,7 +1,7 @@
 -- Places an Ampere schedule: registers, shared memory and the launch.
 local Budget = require("budget")
 local common = require("common.layout")
-local keys = require("key")
+local records = require("common.record")
 local refusal = require("refusal")
 
 -- With fewer than these to spare, ptxas spills in the main loop on some architectures.
@@ -9,7 +9,6 @@ local OTHER_REGISTERS, SPARE_REGISTERS = 48, 28
 
 ---@class AmpereLayout: TiledLayout
 ---@field row_tiles integer 16-row tiles for each warp
----@field threads integer
 ---@field tensor_eighths integer[] for each row tile
 ---@field at table<string, integer> shared-memory offsets
 
@@ -41,7 +40,8 @@ local function plan_registers(layout, schedule)
   budget:take("output", layout.row_tiles * layout.output_columns // 2)
   budget:take("Q", layout.row_tiles * 4 * layout.q_register_steps)
   if schedule.copies == "plain" then
-    budget:take("a tile on its way in", common.divide_up(layout.head_chunks * schedule.block_n * 32, layout.threads))
+    local whole_tile = common.divide_up(layout.head_chunks * schedule.block_n * 32, layout.threads)
+    budget:take("a tile on its way in", math.min(whole_tile, 64))
   end
   budget:take("other (estimate)", OTHER_REGISTERS)
   budget:enforce("lower warp_rows, block_m, block_n, ctas or q_registers")
@@ -57,6 +57,7 @@ local function plan_shared_memory(layout, schedule, chip)
   local chunk_bytes = schedule.stages * schedule.block_n * common.ROW_BYTES
   layout.at = {}
   layout.at.q = budget:take("Q, then the output", layout.head_chunks * schedule.block_m * common.ROW_BYTES)
+  layout.at.staging = layout.at.q
   layout.at.k = budget:take("K", layout.head_chunks * chunk_bytes)
   layout.at.v = budget:take("V", layout.value_chunks * chunk_bytes)
   budget:enforce("lower block_m, block_n, stages or ctas")
@@ -72,8 +73,8 @@ return function(key, schedule, chip)
   local layout = common.begin(key, schedule) --[[@as AmpereLayout]]
   layout.row_tiles = schedule.warp_rows // 16
   layout.threads = schedule.block_m // schedule.warp_rows * 32
-  layout.sum_column = schedule.row_sum == "ones" and key.value_dim or nil
-  layout.output_columns = key.value_dim + (layout.sum_column and 8 or 0)
+  layout.sum_column = schedule.row_sum == "ones" and layout.value_columns or nil
+  layout.output_columns = layout.value_columns + (layout.sum_column and 8 or 0)
 
   local share = schedule.tensor_share
   layout.tensor_eighths = schedule.split == "vertical" and { math.min(2 * share, 8), math.max(2 * share - 8, 0) }
@@ -81,11 +82,6 @@ return function(key, schedule, chip)
 
   plan_registers(layout, schedule)
   plan_shared_memory(layout, schedule, chip)
-  layout.record = common.begin_record(key, 0)
-  if key.ragged then
-    table.insert(layout.record, common.ragged_launch(layout, schedule))
-  end
-  table.insert(layout.record, ("launch entry=%s grid=per_block block_m=%d threads=%d shared=%d")
-    :format(keys.symbol(key), schedule.block_m, layout.threads, layout.shared.used))
+  layout.record = records.begin_forward(key, schedule, layout, 0):finish_forward(key, schedule, layout, "per_block")
   return layout
 end

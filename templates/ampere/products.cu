@@ -58,11 +58,11 @@ struct Query {
 
 DEVICE void accumulate_output(Output (&output)[ROW_TILES], const Weights (&weights)[ROW_TILES], const VTile &v) {
   UNROLL for (int key = 0; key < BLOCK_N; key += 16) {
-    UNROLL for (int column = 0; column < VALUE_DIM; column += 16) {
+    UNROLL for (int column = 0; column < BLOCK_COLUMNS; column += 16) {
       const Words values = load_transposed_matrices(v.address(key, lane_index() % 16, column / 16, lane_index() / 16));
       UNROLL for (int r = 0; r < ROW_TILES; r++) {
         multiply(output[r].at + column / 2, weights[r].at + key / 4, values.at[0], values.at[1]);
-        if (column + 8 < VALUE_DIM)
+        if (column + 8 < BLOCK_COLUMNS)
           multiply(output[r].at + column / 2 + 4, weights[r].at + key / 4, values.at[2], values.at[3]);
       }
     }

@@ -2,13 +2,7 @@
 
 constexpr int THREADS = ${layout.threads}, WARP_ROWS = ${schedule.warp_rows}, ROW_TILES = WARP_ROWS / 16;
 
-DEVICE void copy_piece(u32 to, u64 from, bool exists) {
-@if schedule.copies == "async" then
-  copy_async(to, from, exists);
-@else
-  shared_store(to, exists ? global_load(from) : Words{});
-@end
-}
+${include("common/copies.cu")}
 
 // Until every thread's copies have landed, and every warp is done with the tiles that it was reading.
 DEVICE void await_tiles() {
@@ -27,8 +21,8 @@ template <u32 FIRST, int ROWS, int COLUMNS> struct Tile {
   DEVICE u32 base(u32 stages_on = 0) const {
     return shared_base() + FIRST + (stage ^ stages_on) * CHUNKS * CHUNK_BYTES;
   }
-  DEVICE void aim(const Tensor &tensor, Place from) {
-    source = row_address(tensor, from, thread_index() / 8) + thread_index() % 8 * 16;
+  DEVICE void aim(const Tensor &tensor, Place from, int first_column = 0) {
+    source = row_address(tensor, from, thread_index() / 8) + thread_index() % 8 * 16 + 2 * first_column;
   }
 
   // 16 bytes at `column`, which is 16 x step or 8 more. `top_row` is a multiple of 8.
@@ -36,27 +30,44 @@ template <u32 FIRST, int ROWS, int COLUMNS> struct Tile {
     return base() + step / 4 * CHUNK_BYTES + top_row * 128 + swizzled(row, step % 4 * 2 + upper_columns);
   }
 
-  // Loads a tile, and moves on to the one before it. Rows from `rows` on, and the padding columns, become zero:
-  // whatever lies there in memory could be NaN.
-  DEVICE void load(const Tensor &tensor, u32 stages_on = 0, int rows = ROWS) {
-    constexpr int ROWS_AT_ONCE = THREADS / 8;
+  static constexpr int ROWS_AT_ONCE = THREADS / 8;
+  static DEVICE bool has_row(int down) { return down + ROWS_AT_ONCE <= ROWS || down + thread_index() / 8 < ROWS; }
+
+  // This thread's pieces of a row. Absent rows, and the padding columns, become zero: memory there could hold NaN.
+  DEVICE void load_row(u32 stages_on, int down, u64 from, bool exists) const {
     const u32 piece = thread_index() % 8, first_row = thread_index() / 8;
+    const u32 offset = ROWS_AT_ONCE % 8 ? swizzled(down + first_row, piece) : down * 128 + swizzled(first_row, piece);
+    const u32 to = base(stages_on) + offset;
+    UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
+      const int column = 64 * chunk + 8 * piece;
+      if (column < PADDED_COLUMNS) copy_piece(to + chunk * CHUNK_BYTES, from + 128 * chunk, exists && column < COLUMNS);
+    }
+  }
+
+  // Loads a tile of which `rows` rows exist, and moves on to the one before it.
+  DEVICE void load(const Tensor &tensor, u32 stages_on = 0, int rows = ROWS) {
     u64 from = source;
     source -= ROWS * tensor.row_stride;
     UNROLL for (int down = 0; down < ROWS; down += ROWS_AT_ONCE, from += ROWS_AT_ONCE * tensor.row_stride) {
-      if (down + ROWS_AT_ONCE > ROWS && down + first_row >= ROWS) break;
-      const u32 offset = ROWS_AT_ONCE % 8 ? swizzled(down + first_row, piece) : down * 128 + swizzled(first_row, piece);
-      const u32 to = base(stages_on) + offset;
-      const bool row_exists = rows >= ROWS || int(down + first_row) < rows;
-      UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
-        const int column = 64 * chunk + 8 * piece;
-        if (column < PADDED_COLUMNS)
-          copy_piece(to + chunk * CHUNK_BYTES, from + 128 * chunk, row_exists && column < COLUMNS);
-      }
+      if (!has_row(down)) break;
+      load_row(stages_on, down, from, rows >= ROWS || int(down + thread_index() / 8) < rows);
     }
   }
+@if key.paged then
+
+  DEVICE void load_pages(const Params &params, const Tensor &tensor, u32 stages_on, Keys keys, int first_column) const {
+    Place places[(ROWS + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE];  // all looked up first, so that the waits overlap
+    UNROLL for (int down = 0; down < ROWS; down += ROWS_AT_ONCE)
+      places[down / ROWS_AT_ONCE] = cache_place(params, keys, down + thread_index() / 8);
+    UNROLL for (int down = 0; down < ROWS; down += ROWS_AT_ONCE) {
+      if (!has_row(down)) break;
+      const Place place = places[down / ROWS_AT_ONCE];
+      load_row(stages_on, down, row_address(tensor, place, 0) + thread_index() % 8 * 16 + 2 * first_column, place.batch >= 0);
+    }
+  }
+@end
 };
 
 using QTile = Tile<${layout.at.q}, BLOCK_M, HEAD_DIM>;
 using KTile = Tile<${layout.at.k}, BLOCK_N, HEAD_DIM>;
-using VTile = Tile<${layout.at.v}, BLOCK_N, VALUE_DIM>;
+using VTile = Tile<${layout.at.v}, BLOCK_N, BLOCK_COLUMNS>;

@@ -2,18 +2,32 @@
 // ---- Epilogue: normalizes a warp's 16 rows and writes them out ----
 
 DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
-  if (lane_column() == 0 && row_exists(params, rows, lane_row(half)))
-    global_store_word(params.lse + 4 * (lse_index(params, rows) + rows.row + lane_row(half)), float_to_bits(lse));
+  if (lane_column() == 0 && row_exists(params, rows, lane_row(half)) && first_column_of(rows) == 0)
+    store_float(params.lse, lse_index(params, rows, lane_row(half)), lse);
 }
 
+@if layout.packed then
+// One split's result, in float32, for the merge.
+DEVICE void store_split(const Params &params, Block rows, int half, const Output &output, float inverse, float lse) {
+  if (!row_exists(params, rows, lane_row(half))) return;
+  const u64 split = lse_index(params, rows, lane_row(half)) * params.splits + rows.split;
+  if (lane_column() == 0 && first_column_of(rows) == 0) store_float(params.partial_lse, split, lse);
+  const u64 to = params.partial_out + 4 * (split * VALUE_DIM + first_column_of(rows) + lane_column());
+  UNROLL for (int i = 0; i < BLOCK_COLUMNS / 2; i++)
+    if (half_of(i) == half) store_float(to, column_of(i), output.at[i] * inverse);
+}
+
+@end
 @if key.sinks then
-DEVICE float sink_of(const Params &params, Block rows) {
-  return bits_to_float(global_load_word(params.sinks + 4ull * rows.head));
+DEVICE float sink_of(const Params &params, Block rows, int half) {
+@  if layout.packed then
+  if (rows.split > 0) return -infinity();
+@  end
+  return load_float(params.sinks, query_at(params, rows, lane_row(half)).head);
 }
 
 // A sink is one more logit, with no value. Adds it to a row's LSE, and returns the share that the keys keep.
 DEVICE float add_sink(float sink, float &lse) {
-  constexpr float LOG2_E = 1.44269504f;
   const float top = fmaxf(lse, sink);
   if (top == -infinity()) return 0.f;
   const float keys = fast_exp2((lse - top) * LOG2_E), total = keys + fast_exp2((sink - top) * LOG2_E);
@@ -22,30 +36,15 @@ DEVICE float add_sink(float sink, float &lse) {
 }
 
 @end
-@if layout.may_fail then
-// Returns whether this lane's results can be trusted.
-@end
-@local result = layout.may_fail and "bool" or "void"
-DEVICE ${result} store_rows(const Params &params, Block rows, const Softmax &softmax, const Output &output) {
-  PerRow sum, inverse${key.sinks and ", lse" or ""};
-  UNROLL for (int half = 0; half < 2; half++) {
-    sum.at[half] = softmax.row_sum(output, half);
-    inverse.at[half] = sum.at[half] == 0.f ? 0.f : fast_reciprocal(sum.at[half]);
-@if key.sinks then
-    lse.at[half] = softmax.log_sum_exp(params, sum.at[half], half);
-    inverse.at[half] *= add_sink(sink_of(params, rows), lse.at[half]);
-@end
-  }
-
+// Returns a number that is finite unless the output overflowed.
+DEVICE float store_output(const Params &params, Block rows, const Output &output, PerRow inverse) {
   const Writer writer = {params, rows};
-@if probe then
-  float probe = 0.f;  // stays finite unless the output overflowed
-@end
-  UNROLL for (int first = 0; first < VALUE_DIM; first += 64) {
+  float probe = 0.f;
+  UNROLL for (int first = 0; first < BLOCK_COLUMNS; first += 64) {
     writer.begin();
-    UNROLL for (int column = first; column < first + 64 && column < VALUE_DIM; column += 16) {
+    UNROLL for (int column = first; column < first + 64 && column < BLOCK_COLUMNS; column += 16) {
       Words pairs = {};
-      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < VALUE_DIM; j++) {
+      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < BLOCK_COLUMNS; j++) {
         const int i = column / 2 + 2 * j;
         const float low = output.at[i] * inverse.at[half_of(i)], high = output.at[i + 1] * inverse.at[half_of(i)];
         pairs.at[j] = pack_pair<FORMAT>(low, high);
@@ -57,13 +56,39 @@ DEVICE ${result} store_rows(const Params &params, Block rows, const Softmax &sof
     }
     writer.send(first);
   }
+  return probe;
+}
 
-  if (params.lse)
-    UNROLL for (int half = 0; half < 2; half++)
+@if layout.may_fail then
+// Returns whether this lane's results can be trusted.
+@end
+@local result = layout.may_fail and "bool" or "void"
+@local lse = key.sinks and "lse.at[half]" or "softmax.log_sum_exp(params, sum.at[half], half)"
+DEVICE ${result} store_rows(const Params &params, Block rows, const Softmax &softmax, const Output &output) {
+  PerRow sum, inverse${key.sinks and ", lse" or ""};
+  UNROLL for (int half = 0; half < 2; half++) {
+    sum.at[half] = softmax.row_sum(output, half);
+    inverse.at[half] = sum.at[half] == 0.f ? 0.f : fast_reciprocal(sum.at[half])${key.dropout and " * params.dropout_gain" or ""};
 @if key.sinks then
-      store_lse(params, rows, half, lse.at[half]);
-@else
-      store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
+    lse.at[half] = softmax.log_sum_exp(params, sum.at[half], half);
+    inverse.at[half] *= add_sink(sink_of(params, rows, half), lse.at[half]);
+@end
+  }
+
+  [[maybe_unused]] float probe = 0.f;
+  if (split_count(params) == 1) {
+    probe = store_output(params, rows, output, inverse);
+    if (params.lse)
+      UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, ${lse});
+  }
+@if layout.packed then
+  if (split_count(params) > 1) {
+    UNROLL for (int half = 0; half < 2; half++)
+      store_split(params, rows, half, output, inverse.at[half], ${lse});
+@  if probe then
+    UNROLL for (int i = 0; i < BLOCK_COLUMNS / 2; i++) probe = fmaf(output.at[i], 0.f, probe);
+@  end
+  }
 @end
 @if layout.may_fail then
   bool trusted = ${probe and "fabsf(probe) < infinity()" or "true"};

@@ -1,9 +1,8 @@
 // ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
 
-constexpr Format FORMAT = ${key.dtype:upper()};
-[[maybe_unused]] constexpr int HEAD_DIM = ${key.head_dim}, VALUE_DIM = ${key.value_dim};
 constexpr int BLOCK_M = ${schedule.block_m};  // query rows in a block
 constexpr int BLOCK_N = ${schedule.block_n};  // keys in a tile
+[[maybe_unused]] constexpr int BLOCK_COLUMNS = ${layout.value_columns};  // of V and the output
 
 // A thread holds parts of two rows, its halves. The four lanes of a quad hold the same two.
 template <int COLUMNS> struct Fragment {
@@ -32,8 +31,6 @@ constexpr u32 ONES = ${key.dtype == "fp16" and "0x3c003c00" or "0x3f803f80"};  /
 
 @end
 struct PerRow { float at[2]; };
-
-DEVICE float infinity() { return bits_to_float(0x7f800000); }
 
 // Byte offset of a 16-byte piece in a tile of 128-byte rows, swizzled as TMA and wgmma do it.
 DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) * 16; }

@@ -1,5 +1,5 @@
 -- The part of a layout that every family works out alike.
-local params = require("params")
+local records = require("common.record")
 local refusal = require("refusal")
 
 local common = {}
@@ -12,7 +12,18 @@ common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 ---@field q_register_steps integer
 ---@field head_chunks integer
 ---@field value_chunks integer
----@field prepare_threads integer
+---@field threads integer
+---@field helper_threads integer of the small kernels before and after
+---@field merged_rows integer
+---@field overlap boolean? kernels start before their predecessor ends
+---@field value_columns integer of V, in one block
+---@field slices integer blocks that share out V's columns
+---@field packed boolean a block holds a KV head's query heads, and perhaps only a split of the keys
+---@field listed boolean blocks take their tiles from lists
+---@field modified boolean scores pass through modifiers
+---@field bounded boolean a mask or bias limits how long a sequence can be
+---@field block_groups string[][] Block's fields, by purpose
+---@field block_fields string[]
 ---@field may_fail boolean whether the softmax must be checked, and a block perhaps done again
 
 ---@param value integer
@@ -29,53 +40,86 @@ function common.q_columns(key)
   return 16 * common.divide_up(key.head_dim, 16)
 end
 
+---A thread's accumulators hold at most 256 columns. Wider values make two blocks, which overlap if need be.
+---@param key Key
+---@return integer
+function common.value_columns(key)
+  local chunks = common.divide_up(key.value_dim, 2 * common.CHUNK_COLUMNS)
+  return key.value_dim <= 256 and key.value_dim or chunks * common.CHUNK_COLUMNS
+end
+
+---@param key Key
+---@param layout TiledLayout
+local function plan_block(key, layout)
+  layout.block_groups, layout.block_fields = {}, {}
+  for _, group in ipairs({
+    { "batch", "head", "row" },
+    key.ragged and { "q_start", "q_length" },
+    (key.ragged or key.cache) and { "kv_start", "kv_length" },
+    key.cache and not key.paged and { "cache_row" },
+    layout.slices > 1 and { "column", comment = "the first of V's and the output's" },
+    layout.listed and { "whole_tiles", "listed_tiles" },
+    layout.packed and { "split", "first_tile", "tile_count", comment = "its share of the keys" },
+  }) do
+    if group then
+      table.insert(layout.block_groups, group)
+      table.move(group, 1, #group, #layout.block_fields + 1, layout.block_fields)
+    end
+  end
+end
+
+---@param key Key
+---@param schedule Schedule
+local function check_choices(key, schedule)
+  if schedule.q_registers > common.q_columns(key) then
+    refusal.raise("q_registers=%d is more than Q's %d columns", schedule.q_registers, common.q_columns(key))
+  end
+  if key.dropout and (schedule.row_sum == "ones" or schedule.row_sum == "mma") then
+    refusal.raise("row_sum=%s would add up the weights after dropout: use row_sum=vector", schedule.row_sum)
+  end
+  if key.dropout and schedule.decode == "on" then
+    refusal.raise("dropout draws for 16 rows of one head at a time: use decode=off")
+  end
+end
+
 ---@param key Key
 ---@param schedule Schedule
 ---@return TiledLayout
 function common.begin(key, schedule)
-  local q_columns = common.q_columns(key)
-  if schedule.q_registers > q_columns then
-    refusal.raise("q_registers=%d is more than Q's %d columns", schedule.q_registers, q_columns)
-  end
-  return {
-    q_steps = q_columns // 16,
+  check_choices(key, schedule)
+  local layout = {
+    q_steps = common.q_columns(key) // 16,
     q_register_steps = schedule.q_registers // 16,
     head_chunks = common.divide_up(key.head_dim, common.CHUNK_COLUMNS),
-    value_chunks = common.divide_up(key.value_dim, common.CHUNK_COLUMNS),
-    prepare_threads = key.ragged and 256 or 32,
+    value_columns = common.value_columns(key),
+    value_chunks = common.divide_up(common.value_columns(key), common.CHUNK_COLUMNS),
+    slices = common.divide_up(key.value_dim, common.value_columns(key)),
+    helper_threads = records.HELPER_THREADS,
+    merged_rows = records.MERGED_ROWS,
     may_fail = schedule.max == "frozen" or schedule.max == "surrogate",
+    packed = schedule.decode == "on",
+    listed = key.mask or key.block_mask,
+    modified = key.softcap or key.alibi or key.bias,
+    bounded = key.mask or key.block_mask or key.bias,
   }
+  plan_block(key, layout)
+  return layout
 end
 
----With no causal mask, ALiBi favours keys far from the first tile visited, so a frozen maximum would fail routinely.
+---The choices that no family makes differently.
+---A bias, or ALiBi with no causal mask, may favour keys far from the first tile visited, so a frozen maximum would
+---fail routinely. Decoding waits for memory, and would gain nothing by it.
 ---@param key Key
----@return string
-function common.default_max(key)
-  return key.alibi and not key.causal and "lazy" or "frozen"
-end
-
----The lines that open a launch record.
----@param key Key
----@param workspace_bytes integer
----@return string[]
-function common.begin_record(key, workspace_bytes)
-  local record = { ("params bytes=%d"):format(params.bytes) }
-  workspace_bytes = key.instrument and 32 or workspace_bytes
-  if key.ragged then
-    record[2] = "workspace rule=per_sequence bytes=36 each=4"
-  elseif workspace_bytes > 0 then
-    record[2] = ("workspace rule=fixed bytes=%d"):format(workspace_bytes)
-  end
-  return record
-end
-
----The launch that counts a ragged batch's blocks, and clears the rows outside its sequences.
----@param layout TiledLayout
----@param schedule Schedule
----@return string
-function common.ragged_launch(layout, schedule)
-  return ("launch entry=flasht_prepare grid=per_sm block_m=%d threads=%d shared=%d")
-    :format(schedule.block_m, layout.prepare_threads, 4 * layout.prepare_threads)
+---@return Schedule
+function common.defaults(key)
+  local lazy = key.bias or key.alibi and not key.causal or key.shape == "decode" or key.value_dim > 256
+  return {
+    max = lazy and "lazy" or "frozen",
+    row_sum = key.dropout and "vector" or "tensor",
+    exp2_poly = 0,
+    l2_mib = 16,
+    decode = key.shape == "decode" and not key.dropout and "on" or "off",
+  }
 end
 
 return common

@@ -11,6 +11,9 @@ DEVICE int chunk_start(const Params &params, int position) {
 // One past the last key of `row`.
 DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
   int limit = sequence.kv_length;
+@if layout.packed then
+  row = token_of(params, row);
+@end
 @if key.causal then
   limit = max(min(row + 1 + sequence.diagonal, limit), 0);
 @end
@@ -23,7 +26,7 @@ DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
 
 // Rows past the end follow the last one, so that they too meet a key before the steady tiles.
 DEVICE int key_start(const Params &params, Sequence sequence, int row) {
-  row = min(row, sequence.q_length - 1);
+  row = min(token_of(params, row), sequence.q_length - 1);
   int start = 0;
 @  if key.window then
   start = max(row + sequence.lower_diagonal, start);
@@ -35,30 +38,53 @@ DEVICE int key_start(const Params &params, Sequence sequence, int row) {
 }
 @end
 
-// Tiles are numbered from the first one that the whole block sees.
-DEVICE int first_key_of(const Params &params, Block rows, int tile) {
-@if bounded_below then
-  tile += (u32)key_start(params, sequence_of(params, rows), (u32)rows.row / BLOCK_M * BLOCK_M) / BLOCK_N;
-@end
-  return tile * BLOCK_N;
-}
-
 // Tiles are visited from count - 1 down to 0. Those below `steady`, down to `last_steady`, need no mask, and every
 // row has met a key before it reaches them. The others are edge tiles.
 struct KeyTiles { int count, steady, last_steady; };
 
 DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
 
-DEVICE KeyTiles key_tiles(const Params &params, Block rows, int row_count) {
+@if layout.listed then
+${include("common/explicit_masks.cu")}
+
+${include("common/tile_lists.cu")}
+@else
+// Tiles are numbered from the first one that the whole block sees.
+DEVICE int unsplit_first_key(const Params &params, Block rows, int tile) {
+@  if bounded_below then
+  tile += (u32)key_start(params, sequence_of(params, rows), (u32)rows.row / BLOCK_M * BLOCK_M) / BLOCK_N;
+@  end
+  return tile * BLOCK_N;
+}
+
+DEVICE KeyTiles unsplit_tiles(const Params &params, Block rows, int count) {
   if (!row_exists(params, rows, 0)) return {};
   const Sequence sequence = sequence_of(params, rows);
-  const int last_row = min(rows.row + row_count, sequence.q_length) - 1, origin = first_key_of(params, rows, 0);
+  const int last_row = min(rows.row + count, row_count(params, rows)) - 1, origin = unsplit_first_key(params, rows, 0);
   const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, sequence, rows.row) - origin - 1, 0);
-@if bounded_below then
+@  if bounded_below then
   return {tiles_holding(max(key_limit(params, sequence, last_row) - origin, 0)), int(steady_keys / BLOCK_N),
           tiles_holding(key_start(params, sequence, last_row) - origin)};
-@else
+@  else
   return {tiles_holding(key_limit(params, sequence, last_row)), int(steady_keys / BLOCK_N), 0};
+@  end
+}
+@end
+
+DEVICE int first_tile_of(Block rows) { return ${layout.packed and "rows.first_tile" or 0}; }
+
+DEVICE int first_key_of(const Params &params, Block rows, int tile) {
+  return unsplit_first_key(params, rows, first_tile_of(rows) + tile);
+}
+
+// The tiles that `count` rows visit.
+DEVICE KeyTiles key_tiles(const Params &params, Block rows, int count) {
+@if layout.packed then
+  const KeyTiles all = unsplit_tiles(params, rows, count);
+  const int ours = max(min(all.count - rows.first_tile, rows.tile_count), 0);
+  return {ours, max(min(all.steady - rows.first_tile, ours - 1), 0), max(all.last_steady - rows.first_tile, 0)};
+@else
+  return unsplit_tiles(params, rows, count);
 @end
 }
 
@@ -68,6 +94,9 @@ DEVICE void mask_scores(const Params &params, Scores &scores, Block rows, int ti
     UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] = -scores.at[i];
   const Sequence sequence = sequence_of(params, rows);
   const int first_key = first_key_of(params, rows, tile);
+@if layout.listed then
+  if (is_partly_masked(params, rows, first_tile_of(rows) + tile)) apply_masks(params, scores, rows, first_key);
+@end
 @if bounded_below then
   if (key_start(params, sequence, rows.row + 15) > first_key) {
     int hidden[2];
@@ -84,7 +113,11 @@ DEVICE void mask_scores(const Params &params, Scores &scores, Block rows, int ti
   UNROLL for (int i = 0; i < Scores::SIZE; i++)
     if (column_of(i) >= visible[half_of(i)]) scores.at[i] = -infinity();
 }
-@if key.softcap or key.alibi then
+@if layout.modified then
 
 ${include("common/modifiers.cu")}
+@end
+@if key.dropout then
+
+${include("common/dropout.cu")}
 @end

@@ -2,9 +2,8 @@
 
 // Query rows from `row` on, counted within their sequence.
 struct Block {
-  int batch, head, row;
-@if key.ragged then
-  int q_start, q_length, kv_start, kv_length;
+@for _, group in ipairs(layout.block_groups) do
+  int ${table.concat(group, ", ")};${group.comment and "  // " .. group.comment or ""}
 @end
 
   DEVICE Block down(int rows) const {
@@ -15,58 +14,117 @@ struct Block {
 };
 
 DEVICE Block warp_uniform(Block block) {
-@if key.ragged then
-  return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row), warp_uniform(block.q_start),
-          warp_uniform(block.q_length), warp_uniform(block.kv_start), warp_uniform(block.kv_length)};
-@else
-  return {warp_uniform(block.batch), warp_uniform(block.head), warp_uniform(block.row)};
+@for _, field in ipairs(layout.block_fields) do
+  block.${field} = warp_uniform(block.${field});
 @end
+  return block;
 }
 
-// Indices into a Tensor, and coordinates for its tensor map.
-struct Place { int batch, head, row; };
+DEVICE int first_column_of(Block block) { return ${layout.slices > 1 and "block.column" or 0}; }
 
+@if layout.packed then
+// A block's head is a KV head, and its rows go through that head's query heads, token by token.
+DEVICE u32 rows_per_token(const Params &params) { return params.group_size; }
+DEVICE int block_heads(const Params &params) { return params.kv_heads; }
+DEVICE int kv_head_of(const Params &, int head) { return head; }
+@else
+DEVICE u32 rows_per_token(const Params &) { return 1; }
+DEVICE int block_heads(const Params &params) { return params.heads; }
 DEVICE int kv_head_of(const Params &params, int head) { return (u32)head / ((u32)params.heads / params.kv_heads); }
+@end
+DEVICE int token_of(const Params &params, int row) { return (u32)row / rows_per_token(params); }
 
-DEVICE u64 row_address(const Tensor &tensor, Place place, int down) {
-  return tensor.address + place.batch * tensor.batch_stride + place.head * tensor.head_stride +
-         (place.row + down) * tensor.row_stride;
+// One row of a block, with its own query head, and its token as `row`.
+DEVICE Block query_at(const Params &params, Block rows, int down) {
+  rows.head = rows.head * rows_per_token(params) + u32(rows.row + down) % rows_per_token(params);
+  rows.row = token_of(params, rows.row + down);
+  return rows;
 }
 
-// Row r has the position r + position among the keys, and may see those from r + lower_diagonal to r + diagonal.
+// Token t has the position t + position among the keys, and may see those from t + lower_diagonal to t + diagonal.
 struct Sequence { int q_length, kv_length, position, diagonal, lower_diagonal; };
 
-@if key.ragged then
+@if key.ragged or key.cache then
 DEVICE Sequence sequence_of(const Params &params, Block block) {
-  const int position = params.bottom_right ? block.kv_length - block.q_length : 0;
-  return {block.q_length, block.kv_length, position, position + min(params.window_right, block.kv_length - position),
-          position - min(params.window_left, block.q_length + position)};
+  const int q_length = ${key.ragged and "block" or "params"}.q_length;
+  const int position = params.bottom_right ? block.kv_length - q_length : 0;
+  return {q_length, block.kv_length, position, position + min(params.window_right, block.kv_length - position),
+          position - min(params.window_left, q_length + position)};
+}
+@else
+DEVICE Sequence sequence_of(const Params &params, Block) {
+  return {params.q_length, params.kv_length, params.position, params.diagonal, params.lower_diagonal};
+}
+@end
+
+DEVICE int row_count(const Params &params, Block block) {
+  return sequence_of(params, block).q_length * rows_per_token(params);
+}
+DEVICE bool row_exists(const Params &params, Block block, int down) { return block.row + down < row_count(params, block); }
+
+// Rows past the end stand for the last one, where something must be read for them.
+DEVICE Block nearest_query(const Params &params, Block rows, int down) {
+  return query_at(params, rows, min(down, row_count(params, rows) - 1 - rows.row));
 }
 
+@if key.ragged then
 // Batch entry e of a ragged tensor is the `total` rows that end before row e. Addressed so, a sequence ends where
 // its batch entry does, and TMA clips it there.
 DEVICE Place query_place(const Params &params, Block block) {
   return {block.q_start + block.q_length, block.head, params.q_length - block.q_length + block.row};
 }
 
-DEVICE Place key_place(const Params &params, Block block, int kv_head, int key) {
-  return {block.kv_start + block.kv_length, kv_head, params.kv_length - block.kv_length + key};
-}
-
-DEVICE u64 lse_index(const Params &params, Block block) { return u64(block.head) * params.q_length + block.q_start; }
+DEVICE u64 first_lse(const Params &params, Block query) { return u64(query.head) * params.q_length + query.q_start; }
 @else
-DEVICE Sequence sequence_of(const Params &params, Block) {
-  return {params.q_length, params.kv_length, params.position, params.diagonal, params.lower_diagonal};
-}
-
 DEVICE Place query_place(const Params &, Block block) { return {block.batch, block.head, block.row}; }
-DEVICE Place key_place(const Params &, Block block, int kv_head, int key) { return {block.batch, kv_head, key}; }
 
-DEVICE u64 lse_index(const Params &params, Block block) {
-  return u64(block.batch * params.heads + block.head) * params.q_length;
+DEVICE u64 first_lse(const Params &params, Block query) {
+  return u64(query.batch * params.heads + query.head) * params.q_length;
 }
 @end
 
-DEVICE bool row_exists(const Params &params, Block block, int down) {
-  return block.row + down < sequence_of(params, block).q_length;
+DEVICE u64 lse_index(const Params &params, Block rows, int down) {
+@if layout.packed then
+  rows = query_at(params, rows, down), down = 0;
+@end
+  return first_lse(params, rows) + rows.row + down;
 }
+
+DEVICE u64 query_address(const Params &params, const Tensor &tensor, Block rows, int down) {
+@if layout.packed then
+  rows = query_at(params, rows, down), down = 0;
+@end
+  return row_address(tensor, query_place(params, rows), down);
+}
+
+@if key.ragged or key.cache then
+${include("common/spans.cu")}
+
+@end
+@if key.cache then
+${include("common/cache.cu")}
+@elseif key.ragged then
+DEVICE Place key_place(const Params &params, Block block, int kv_head, int key) {
+  return {block.kv_start + block.kv_length, kv_head, params.kv_length - block.kv_length + key};
+}
+@else
+DEVICE Place key_place(const Params &, Block block, int kv_head, int key) { return {block.batch, kv_head, key}; }
+@end
+
+// A sequence's first block.
+DEVICE Block sequence_at(const Params &params, int batch) {
+  Block block = {batch};
+@if key.ragged then
+  const Span queries = query_span(params, batch);
+  block.q_start = queries.start, block.q_length = queries.length;
+@end
+@if key.cache then
+  find_in_cache(params, block);
+@elseif key.ragged then
+  const Span keys = span_of(params.kv_offsets, params.kv_used, batch, params.kv_length);
+  block.kv_start = keys.start, block.kv_length = ${layout.bounded and "min(keys.length, params.longest_kv)" or "keys.length"};
+@end
+  return block;
+}
+
+DEVICE u32 blocks_in(const Params &params, u32 tokens) { return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M; }

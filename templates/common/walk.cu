@@ -29,7 +29,7 @@ template <class Worker> DEVICE void walk_steady_tiles(const Params &params, Work
 }
 
 template <class Worker> DEVICE void walk_tiles(const Params &params, Worker &worker, int tile, KeyTiles tiles) {
-@if key.window or key.chunk then
+@if (key.window or key.chunk) and not layout.listed then
   // Edge tiles lie on both sides of the steady ones. Going round twice saves a second copy of their step.
   ROLLED for (int last_edge = tiles.steady;; last_edge = 0) {
     ROLLED for (; tile >= last_edge; tile--) worker.template step<EDGE>(tile);

@@ -1,16 +1,20 @@
 @local frozen = schedule.max == "frozen"
-@local modified = key.softcap or key.alibi
+@local modified = layout.modified
 @local turns = layout.groups > 1 and schedule.turns or "off"
 // ---- Consumers: each warpgroup computes 64 rows of every block ----
 
 DEVICE void store_rows_without_keys(const Params &params, Block rows) {
-  constexpr int PIECES = VALUE_DIM / 8;
+@if layout.packed then
+  if (row_exists(params, rows, 0)) store_rows(params, rows, Softmax(), Output{});
+@else
+  constexpr int PIECES = BLOCK_COLUMNS / 8;
   ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32)
     global_store_if(row_exists(params, rows, i / PIECES),
-                    row_address(params.out, query_place(params, rows), i / PIECES) + i % PIECES * 16, {});
+                    query_address(params, params.out, rows, i / PIECES) + 2 * first_column_of(rows) + i % PIECES * 16, {});
   if (params.lse)
     UNROLL for (int half = 0; half < 2; half++)
-      store_lse(params, rows, half, ${key.sinks and "sink_of(params, rows)" or "-infinity()"});
+      store_lse(params, rows, half, ${key.sinks and "sink_of(params, rows, half)" or "-infinity()"});
+@end
 }
 
 struct Consumer {
@@ -39,6 +43,18 @@ struct Consumer {
   DEVICE void end_turn() const { barrier_arrive(group == GROUPS - 1 ? 1 : 2 + group, 256); }
 @end
 
+@if layout.packed then
+  // No box of a tensor map holds these rows, so the warpgroup fetches them itself, while K and V stream in.
+  DEVICE void await_queries() const {
+    constexpr u32 FIRST_BARRIER = 1 + GROUPS;
+    barrier_sync(FIRST_BARRIER + group, 128);
+    gather_queries<16>(params, rows, q.tile() + warp_row * 128, lane_index(), 32);
+    await_copies();
+    fence_async_proxy();
+    barrier_sync(FIRST_BARRIER + group, 128);
+  }
+
+@end
   DEVICE void start_output() {
     v.await_full();
     issue_output(output, weights, v, accumulate);
@@ -77,7 +93,7 @@ struct Consumer {
   // The scores and softmax of one tile, overlapped with P V for the tile before, if that is in flight.
   template <Step STEP> DEVICE void step(int tile, bool in_flight = true) {
     if (STEP == FIRST) {
-      q.await_full();
+      ${layout.packed and "await_queries()" or "q.await_full()"};
 @if layout.q_register_steps > 0 then
       query.load(q, warp_row);
 @end
@@ -102,7 +118,9 @@ struct Consumer {
     wgmma_wait<1>();
     pin(scores.at);
     k.release();
+@if not layout.packed then
     if (${layout.q_register_steps == layout.q_steps and "STEP == FIRST" or "tile == 0"}) q.release();
+@end
 
     const Softmax finished = softmax;
 @if modified then
@@ -118,6 +136,9 @@ struct Consumer {
     await_output();
     if (in_flight) v.release();
     softmax.finish_step<STEP == STEADY>(params, decay, scores, weights, output);
+@if key.dropout then
+    drop_weights(params, weights, rows, tile);
+@end
     pin(weights.at), pin(output.at);
     if (STEP == FIRST && in_flight) finish_block(finished);
     accumulate = STEP != FIRST;
@@ -152,7 +173,9 @@ struct Consumer {
         k.skip(), v.skip();
       }
       if (tiles.count == 0) {
+@if not layout.packed then
         if (unseen > 0) q.skip();
+@end
         store_rows_without_keys(params, unfinished_rows());
         unfinished.release();
         continue;

@@ -1,7 +1,8 @@
 -- The Hopper family (TMA and wgmma): its schedule fields, and which schedules it prefers.
 local common = require("common.fields")
-local default_max = require("common.layout").default_max
+local defaults = require("common.layout").defaults
 local q_columns = require("common.layout").q_columns
+local value_columns = require("common.layout").value_columns
 local schedules = require("schedule")
 
 ---@type Field[]
@@ -22,17 +23,19 @@ local FIELDS = {
   { name = "turns", choices = { "off", "scores", "both" }, meaning = "products that a warpgroup issues in its turn" },
   { name = "deal", choices = { "static", "dynamic" }, meaning = "blocks go to CTAs in rotation, or from a counter" },
   common.l2_mib,
+  common.decode,
 }
 
 ---Tile sizes, the preferred first. Narrow heads are bound by the softmax, and want more warpgroups to hide it.
 ---@param key Key
 ---@return integer[][]
 local function tile_sizes(key)
-  if key.shape == "decode" then
+  if key.shape == "decode" or key.head_dim > 256 then
     return { { 64, 128 }, { 64, 64 }, { 64, 32 }, { 64, 16 } }
   end
   local sizes = { { 128, 128 }, { 128, 64 }, { 128, 32 }, { 128, 16 }, { 64, 16 } }
-  if key.head_dim + key.value_dim <= 224 then
+  -- Larger blocks would straddle the usual cells of a block mask, and leave too few registers for dropout or a bias.
+  if key.head_dim + key.value_dim <= 224 and not (key.block_mask or key.dropout or key.bias) then
     table.insert(sizes, 1, { 192, 64 })
     table.insert(sizes, 1, { 256, 64 })
   end
@@ -43,7 +46,7 @@ end
 ---@param overrides Schedule
 ---@return Schedule[]
 local function candidates(key, overrides)
-  local list = {}
+  local list, masked = {}, key.mask or key.block_mask
   for _, size in ipairs(tile_sizes(key)) do
     local block_m, block_n = overrides.block_m or size[1], overrides.block_n or size[2]
     local crowded = block_m > 128
@@ -51,19 +54,15 @@ local function candidates(key, overrides)
       family = "hopper",
       block_m = block_m,
       block_n = block_n,
-      max = default_max(key),
-      row_sum = "tensor",
-      exp2_poly = 0,
       turns = crowded and "off" or "both",
-      deal = (key.causal or key.ragged) and "dynamic" or "static",
-      l2_mib = 16,
+      deal = (key.causal or key.ragged or key.cache or masked) and "dynamic" or "static",
     }
     for _, buffers in ipairs(schedules.combinations({
       { "stages", block_n > 64 and { 3, 2 } or { 8, 4, 3, 2 } },
       { "q_registers", { q_columns(key), 0 } },
       { "q_stages", { block_m == 256 and 2 or 1, 1 } },
     })) do
-      list[#list + 1] = schedules.merge(fixed, buffers)
+      list[#list + 1] = schedules.merge(defaults(key), fixed, buffers)
     end
   end
   -- What fits only with a single stage is slow, but possible.
@@ -76,7 +75,7 @@ end
 local function settle(key, schedule)
   if schedule.row_sum == "tensor" then
     -- Ones can sit beside V only after whole 64-column chunks, and more padding costs more than a wgmma.
-    schedule.row_sum = -key.value_dim % 64 <= 8 and "ones" or "mma"
+    schedule.row_sum = -value_columns(key) % 64 <= 8 and "ones" or "mma"
   end
 end
 

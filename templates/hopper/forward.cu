@@ -1,19 +1,19 @@
-@for _, part in ipairs({ "common/fragments", "common/sequences", "common/blocks", "common/mask", "common/softmax",
-@                        "hopper/writer", "common/epilogue", "hopper/pipeline", "hopper/producers", "hopper/products",
-@                        "common/walk", "hopper/consumer" }) do
+@local parts = { "common/preamble", "hopper/writer", "common/epilogue", "hopper/pipeline", "hopper/producers",
+@                "hopper/products", "common/walk", "hopper/consumer" }
+@if layout.packed then
+@  parts[2] = "common/writer"
+@  table.insert(parts, 2, "common/copies")
+@end
+@for _, part in ipairs(parts) do
 ${include(part .. ".cu")}
 
 @end
 // ---- Entry points ----
 
-@if schedule.deal == "dynamic" or key.ragged then
-KERNEL(${layout.prepare_threads}, 1) void flasht_prepare(ARGUMENT(Params) params) {
-  let_next_kernel_start();
-  await_previous_kernel();
+@if schedule.deal == "dynamic" and not key.ragged then
+KERNEL(32, 1) void flasht_prepare(ARGUMENT(Params) params) {
+  take_turn_in_stream();
   if (cta_index() == 0 && thread_index() == 0) global_store_word(params.workspace, 0);
-@if key.ragged then
-  prepare_ragged_batch(params);
-@end
 }
 
 @end
@@ -21,8 +21,9 @@ KERNEL(${layout.prepare_threads}, 1) void flasht_prepare(ARGUMENT(Params) params
 KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
   const int warp = warp_uniform(thread_index() / 32);
   if (thread_index() == 32) {
-    prefetch_tensor_map(params.q_map), prefetch_tensor_map(params.k_map);
-    prefetch_tensor_map(params.v_map), prefetch_tensor_map(params.out_map);
+@for _, name in ipairs(layout.packed and { "k", "v" } or { "q", "k", "v", "out" }) do
+    prefetch_tensor_map(params.${name}_map);
+@end
   }
   init_shared_memory();
   await_previous_kernel();
@@ -33,7 +34,7 @@ KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
     shrink_registers<${layout.split.producer}>();
 @end
     if (warp == 0 && elect_one()) deal_blocks(params);
-    if (warp == 1 && elect_one()) load_keys_and_values(params);
+    if (warp == 1${key.paged and "" or " && elect_one()"}) load_keys_and_values(params);
   } else {
 @if layout.split.producer then
     grow_registers<${layout.split.consumer}>();

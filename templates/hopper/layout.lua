@@ -1,11 +1,11 @@
 -- Places a Hopper schedule: registers, shared memory, barriers, products and launches.
 local Budget = require("budget")
 local common = require("common.layout")
-local keys = require("key")
+local records = require("common.record")
 local refusal = require("refusal")
 
 local CHUNK_COLUMNS, ROW_BYTES = common.CHUNK_COLUMNS, common.ROW_BYTES
-local TICKET_SLOTS, TICKET_BYTES = 4, 48
+local TICKET_SLOTS = 4
 local OTHER_REGISTERS, REGISTERS_BESIDE_A_WGMMA = 26, 30
 
 -- A thread's registers, by the number of consumer warpgroups that share the SM's 65,536.
@@ -16,6 +16,9 @@ local REGISTER_SPLIT = {
   { consumer = 112, producer = 32 },
 }
 
+-- For two warpgroups, where the producers work out places in a cache.
+local BUSY_PRODUCERS = { consumer = 232, producer = 40 }
+
 ---One wgmma of P V, for each 16 keys.
 ---@class Product
 ---@field first integer column of the output
@@ -24,7 +27,6 @@ local REGISTER_SPLIT = {
 
 ---@class HopperLayout: TiledLayout
 ---@field groups integer consumer warpgroups
----@field threads integer
 ---@field split {consumer: integer, producer: integer?}
 ---@field products Product[]
 ---@field interleaved boolean V's stages alternate chunk by chunk, and each has a whole chunk of ones after it
@@ -34,17 +36,16 @@ local REGISTER_SPLIT = {
 ---@field ticket_bytes integer
 
 ---@param layout HopperLayout
----@param key Key
 ---@param schedule Schedule
-local function plan_products(layout, key, schedule)
+local function plan_products(layout, schedule)
   local whole_chunks = layout.value_chunks * CHUNK_COLUMNS
-  local values = { first = 0, columns = key.value_dim, reads = "values" }
+  local values = { first = 0, columns = layout.value_columns, reads = "values" }
   layout.products, layout.ones_bytes = { values }, 16 * ROW_BYTES
   if schedule.row_sum == "vector" then
     layout.ones_bytes = 0
   elseif schedule.row_sum == "mma" then
-    layout.sum_column = key.value_dim
-    layout.products[2] = { first = key.value_dim, columns = 8, reads = "ones" }
+    layout.sum_column = layout.value_columns
+    layout.products[2] = { first = layout.value_columns, columns = 8, reads = "ones" }
   elseif layout.interleaved then
     layout.sum_column, values.columns = whole_chunks, whole_chunks + 8
     layout.ones_bytes = schedule.stages * schedule.block_n * ROW_BYTES
@@ -54,17 +55,19 @@ local function plan_products(layout, key, schedule)
     layout.sum_column, values.columns = whole_chunks, last.first
     layout.products = last.first > 0 and { values, last } or { last }
   end
-  layout.output_columns = layout.sum_column and layout.sum_column + 8 or key.value_dim
+  layout.output_columns = layout.sum_column and layout.sum_column + 8 or layout.value_columns
 end
 
 ---@param layout HopperLayout
+---@param key Key
 ---@param schedule Schedule
-local function plan_registers(layout, schedule)
+local function plan_registers(layout, key, schedule)
   local budget = Budget.new("registers per consumer thread", layout.split.consumer)
   budget:take("scores", schedule.block_n // 2)
   budget:take("weights", schedule.block_n // 4)
   budget:take("output", layout.output_columns // 2)
   budget:take("Q", 4 * layout.q_register_steps)
+  budget:take("bias", key.bias and schedule.block_n // 4 or 0)
   budget:take("other (estimate)", OTHER_REGISTERS)
   budget:enforce("lower block_m, block_n or q_registers")
   layout.registers = budget
@@ -93,7 +96,7 @@ local function plan_shared_memory(layout, schedule, chip)
   at.v = budget:take("V", layout.value_chunks * ring_bytes)
   at.ones = budget:take("ones", layout.ones_bytes)
   at.staging = budget:take("output staging", schedule.block_m * ROW_BYTES)
-  at.tickets = budget:take("tickets", TICKET_SLOTS * TICKET_BYTES)
+  at.tickets = budget:take("tickets", TICKET_SLOTS * layout.ticket_bytes)
   at.q_barriers = budget:take("barriers", 8 * barriers)
   at.k_barriers = at.q_barriers + 16 * schedule.q_stages
   at.v_barriers = at.k_barriers + 16 * schedule.stages
@@ -108,22 +111,18 @@ end
 ---@param schedule Schedule
 ---@return string[]
 local function launch_record(layout, key, schedule)
-  local record = common.begin_record(key, schedule.deal == "dynamic" and 16 or 0)
-  local function add(format, ...)
-    record[#record + 1] = format:format(...)
+  local record = records.begin_forward(key, schedule, layout, schedule.deal == "dynamic" and 16 or 0)
+  local maps = { { "k", schedule.block_n }, { "v", schedule.block_n } }
+  if not layout.packed then
+    maps = { { "q", schedule.block_m }, maps[1], maps[2], { "out", 16 } }
   end
-  local maps = { { "q", schedule.block_m }, { "k", schedule.block_n }, { "v", schedule.block_n }, { "out", 16 } }
   for _, map in ipairs(maps) do
-    add("map tensor=%s columns=%d rows=%d swizzle=%d", map[1], CHUNK_COLUMNS, map[2], ROW_BYTES)
+    record:add("map tensor=%s columns=%d rows=%d swizzle=%d", map[1], CHUNK_COLUMNS, map[2], ROW_BYTES)
   end
-  if key.ragged then
-    add("%s overlap=1", common.ragged_launch(layout, schedule))
-  elseif schedule.deal == "dynamic" then
-    add("launch entry=flasht_prepare grid=one_if_queued block_m=%d threads=32 overlap=1", schedule.block_m)
+  if schedule.deal == "dynamic" and not key.ragged then
+    record:launch("entry=flasht_prepare grid=one_if_queued block_m=%d threads=32", schedule.block_m)
   end
-  add("launch entry=%s grid=persistent block_m=%d threads=%d shared=%d overlap=1",
-    keys.symbol(key), schedule.block_m, layout.threads, layout.shared.used)
-  return record
+  return record:finish_forward(key, schedule, layout, "persistent")
 end
 
 ---@param key Key
@@ -135,11 +134,14 @@ local function place(key, schedule, chip, interleaved)
   local layout = common.begin(key, schedule) --[[@as HopperLayout]]
   layout.groups = schedule.block_m // 64
   layout.threads = 128 * (layout.groups + 1)
-  layout.split = REGISTER_SPLIT[layout.groups]
+  layout.split = layout.groups == 2 and key.cache and BUSY_PRODUCERS or REGISTER_SPLIT[layout.groups]
   layout.interleaved = interleaved
-  layout.ticket_slots, layout.ticket_bytes = TICKET_SLOTS, TICKET_BYTES
-  plan_products(layout, key, schedule)
-  plan_registers(layout, schedule)
+  layout.overlap = true
+  -- A block's fields and its order, and then the failure flag.
+  layout.ticket_slots = TICKET_SLOTS
+  layout.ticket_bytes = 16 * math.max(common.divide_up(#layout.block_fields + 1, 4), 2) + 16
+  plan_products(layout, schedule)
+  plan_registers(layout, key, schedule)
   plan_shared_memory(layout, schedule, chip)
   layout.record = launch_record(layout, key, schedule)
   return layout
@@ -151,6 +153,7 @@ end
 ---@return HopperLayout
 return function(key, schedule, chip)
   -- One wide product beats two narrow ones, where its larger block of ones fits.
-  local worth_interleaving = schedule.row_sum == "ones" and common.divide_up(key.value_dim, CHUNK_COLUMNS) == 2
+  local chunks = common.divide_up(common.value_columns(key), CHUNK_COLUMNS)
+  local worth_interleaving = schedule.row_sum == "ones" and chunks == 2
   return worth_interleaving and refusal.catch(place, key, schedule, chip, true) or place(key, schedule, chip, false)
 end

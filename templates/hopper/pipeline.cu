@@ -23,6 +23,10 @@ template <int STAGES, u32 BARRIERS> struct Ring {
   }
 };
 
+@if key.cache then
+struct Steps { int entry, row; };
+
+@end
 // A ring of tiles, each made of chunks of ROWS rows by 64 columns.
 template <int STAGES, u32 BARRIERS, u32 FIRST, int ROWS, int CHUNKS, bool INTERLEAVED = false>
 struct TileRing : Ring<STAGES, BARRIERS> {
@@ -30,13 +34,46 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   static constexpr u32 CHUNK_GAP = INTERLEAVED ? STAGES * CHUNK_BYTES : CHUNK_BYTES;
 
   DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * (INTERLEAVED ? 1 : CHUNKS) * CHUNK_BYTES; }
-  DEVICE void load(const TensorMap &map, Place from) {
+  DEVICE void load(const TensorMap &map, Place from, int column = 0) {
     this->await_free();
     mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
-      tma_load(tile() + chunk * CHUNK_GAP, this->full(), map, 64 * chunk, from.row, from.head, from.batch);
+      tma_load(tile() + chunk * CHUNK_GAP, this->full(), map, column + 64 * chunk, from.row, from.head, from.batch);
     this->advance();
   }
+@if key.cache then
+
+  // A cache's map has pieces of rows that may end at any key (runtime/tensor_maps.c), so TMA fills the rest with zeros.
+  DEVICE void load_piece(const TensorMap &map, Steps steps, int piece_rows, Place from, int left, int down, int column) const {
+    const int count = from.batch < 0 ? 0 : min(left - down, piece_rows);
+    const int end = count > 0 ? from.batch * steps.entry + (from.row + count) * steps.row : 0;
+    UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
+      tma_load(tile() + chunk * CHUNK_GAP + down * 128, this->full(), map, column + 64 * chunk, piece_rows - count, from.head, end);
+  }
+
+  DEVICE void load(const Params &params, const TensorMap &map, Steps steps, Keys keys, int column = 0) {
+@  if key.paged then
+    // Each lane takes a piece, and looks its page up before the wait.
+    int down = lane_index() * params.piece_rows;
+    Place from = cache_place(params, keys, min(down, ROWS - 1));
+    this->await_free();
+    warp_sync();
+    if (lane_index() == 0) mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
+    warp_sync();
+    while (down < ROWS) {
+      load_piece(map, steps, params.piece_rows, from, keys.left, down, column);
+      down += 32 * params.piece_rows;
+      if (down < ROWS) from = cache_place(params, keys, down);
+    }
+@  else
+    this->await_free();
+    mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
+    load_piece(map, steps, ROWS, cache_place(params, keys, 0), keys.left, 0, column);
+@  end
+    this->advance();
+  }
+
+@end
   DEVICE void skip() {
     this->await_full();
     warp_sync();
@@ -60,23 +97,27 @@ constexpr int TICKET_SLOTS = ${layout.ticket_slots};
 struct TicketRing : Ring<TICKET_SLOTS, ${layout.at.ticket_barriers}> {
   DEVICE u32 slot() const { return shared_base() + ${layout.at.tickets} + ${layout.ticket_bytes} * stage; }
 @if schedule.max == "frozen" then
-  DEVICE u32 failure_flag() const { return slot() + 32; }
+  DEVICE u32 failure_flag() const { return slot() + ${layout.ticket_bytes - 16}; }
 @end
+@local fields = {}
+@for index, field in ipairs(layout.block_fields) do
+@  fields[index] = "ticket.block." .. field
+@end
+@table.insert(fields, 4, "ticket.order")
   DEVICE Ticket read() const {
-    const Words words = shared_load(slot());
-    Block block = {(int)words.at[0], (int)words.at[1], (int)words.at[2]};
-@if key.ragged then
-    const Words spans = shared_load(slot() + 16);
-    block.q_start = spans.at[0], block.q_length = spans.at[1];
-    block.kv_start = spans.at[2], block.kv_length = spans.at[3];
+    Ticket ticket;
+    Words words;
+@for index, field in ipairs(fields) do
+@  if index % 4 == 1 then
+    words = shared_load(slot() + ${4 * (index - 1)});
+@  end
+    ${field} = words.at[${(index - 1) % 4}];
 @end
-    return {block, (int)words.at[3]};
+    return ticket;
   }
   DEVICE void post(Ticket ticket) {
-    const Block &block = ticket.block;
-    shared_store(slot(), {{(u32)block.batch, (u32)block.head, (u32)block.row, (u32)ticket.order}});
-@if key.ragged then
-    shared_store(slot() + 16, {{(u32)block.q_start, (u32)block.q_length, (u32)block.kv_start, (u32)block.kv_length}});
+@for first = 1, #fields, 4 do
+    shared_store(slot() + ${4 * (first - 1)}, {{(u32)${table.concat(fields, ", (u32)", first, math.min(first + 3, #fields))}}});
 @end
     mbarrier_arrive_if(true, full());
     advance();

@@ -1,5 +1,5 @@
 @local frozen = schedule.max == "frozen"
-// ---- Producers: one thread deals blocks and loads Q, another loads K and V ----
+// ---- Producers: one thread deals blocks and loads Q; another, or for pages a whole warp, loads K and V ----
 
 @local rest = schedule.deal == "dynamic" and "come from a counter" or "go round the grid"
 // Hands out this CTA's blocks. The first is its own; the rest ${rest}.
@@ -23,14 +23,16 @@ struct Deck {
 DEVICE void deal_blocks(const Params &params) {
   Deck deck;
   TicketRing tickets;
+@if not layout.packed then
   QRing q;
+@end
 @if frozen then
   int pauses = 0;
 @end
   ROLLED for (u32 dealt = 0;; dealt++) {
     mbarrier_wait(ticket_wanted(), ~dealt & 1);
     tickets.await_free();
-    Ticket ticket = {{0, 0, params.q_length}, STOP};
+    Ticket ticket = {{0, 0, int(params.q_length * rows_per_token(params))}, STOP};
 @if frozen then
     // A block whose frozen maximum failed is dealt again. Until every slot has come back clean, one may yet.
     if (shared_load_word(tickets.failure_flag())) {
@@ -47,40 +49,51 @@ DEVICE void deal_blocks(const Params &params) {
 @end
     tickets.post(ticket);
     if (ticket.order == STOP) return;
+@if not layout.packed then
     if (key_tiles(params, ticket.block, BLOCK_M).count == 0) continue;
     const Place queries = query_place(params, ticket.block);
-@if schedule.q_stages == 1 and layout.q_register_steps < layout.q_steps then
+@  if schedule.q_stages == 1 and layout.q_register_steps < layout.q_steps then
     // Q's buffer is busy until the current block ends. Meanwhile the next can get as far as L2.
     UNROLL for (int column = 0; column < HEAD_DIM; column += 64)
       tma_prefetch(params.q_map, column, queries.row, queries.head, queries.batch);
-@end
+@  end
     q.load(params.q_map, queries);
+@end
   }
 }
 
+@local function source(name)
+@  local steps = ("{params.%s_entry_steps, params.%s_row_steps}"):format(name, name)
+@  return key.cache and ("params, params.%s_map, %s"):format(name, steps) or ("params.%s_map"):format(name)
+@end
 // K runs one tile ahead of V, across blocks too, because that is the order of their use.
 DEVICE void load_keys_and_values(const Params &params) {
   constexpr int LEAD = 2;  // tiles' worth of time for the dealer to find the next block
+  const bool leader = ${key.paged and "lane_index() == 0" or "true"};
   KRing k;
   VRing v;
-  Place owed;
+  ${key.cache and "Keys" or "Place"} owed;
+  int owed_column = 0;
   bool owes_v = false;
   ROLLED for (TicketRing tickets;; tickets.advance()) {
     tickets.await_full();
     const Ticket ticket = tickets.read();
+@if key.paged then
+    warp_sync();
+@end
     const int tiles = key_tiles(params, ticket.block, BLOCK_M).count;
     const int kv_head = kv_head_of(params, ticket.block.head);
     ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
-      mbarrier_arrive_if(tile == min(tiles - 1, LEAD), ticket_wanted());
-      const Place keys = key_place(params, ticket.block, kv_head, first_key_of(params, ticket.block, tile));
-      k.load(params.k_map, keys);
-      if (owes_v) v.load(params.v_map, owed);
-      owed = keys, owes_v = true;
+      mbarrier_arrive_if(leader && tile == min(tiles - 1, LEAD), ticket_wanted());
+      const auto keys = key_place(params, ticket.block, kv_head, first_key_of(params, ticket.block, tile));
+      k.load(${source("k")}, keys);
+      if (owes_v) v.load(${source("v")}, owed, owed_column);
+      owed = keys, owed_column = first_column_of(ticket.block), owes_v = true;
     }
     if (tiles > 0) continue;
-    if (owes_v) v.load(params.v_map, owed);
+    if (owes_v) v.load(${source("v")}, owed, owed_column);
     owes_v = false;
     if (ticket.order == STOP) return;
-    mbarrier_arrive_if(true, ticket_wanted());
+    mbarrier_arrive_if(leader, ticket_wanted());
   }
 }

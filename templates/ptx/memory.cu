@@ -55,6 +55,14 @@ DEVICE u32 global_load_word(u64 address) {
   return word;
 }
 
+@for _, narrow in ipairs({ { "half", 16 }, { "byte", 8 } }) do
+DEVICE u32 global_load_${narrow[1]}(u64 address) {
+  u32 word;
+  asm volatile("ld.global.u${narrow[2]} %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+  return word;
+}
+
+@end
 DEVICE void global_store_word(u64 address, u32 word) {
   asm volatile("st.global.u32 [%0], %1;" ::"l"(address), "r"(word) : "memory");
 }

@@ -11,7 +11,7 @@ enum {
   MAX_THREADS = 1024,
   MAX_SHARED_BYTES = 227 * 1024,
   MAX_MBARRIERS = 64,
-  MAX_COPIES = 256,
+  MAX_COPIES = MAX_SHARED_BYTES / 128,
   MAX_WGMMAS = 64,
   LINE_BYTES = 128,
   POISON = 0xff,  // NaN in every float format

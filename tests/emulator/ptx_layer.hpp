@@ -119,6 +119,8 @@ inline Words load_transposed_matrices(u32 address) {
 inline void store_matrices(u32 address, Words words) { emu_store_matrices(address, words.at); }
 inline Words global_load(u64 address) { return *(Words *)emu_global(address, sizeof(Words)); }
 inline u32 global_load_word(u64 address) { return *(u32 *)emu_global(address, sizeof(u32)); }
+inline u32 global_load_half(u64 address) { return *(uint16_t *)emu_global(address, sizeof(uint16_t)); }
+inline u32 global_load_byte(u64 address) { return *(uint8_t *)emu_global(address, sizeof(uint8_t)); }
 inline void global_add_wide(u64 address, u64 amount) { *(u64 *)emu_global(address, sizeof amount) += amount; }
 inline void global_store_word(u64 address, u32 word) { *(u32 *)emu_global(address, sizeof word) = word; }
 inline void global_store_if(bool wanted, u64 address, Words words) {

@@ -96,7 +96,7 @@ TEST(alibi_with_a_negative_slope_and_a_partial_tile) {
   flasht_problem problem = usual_problem(1025, 1025);
   problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
   problem.heads = 1;
-  problem.alibi_slopes = &ANY_VALUES;
+  problem.alibi_slopes = ANY_VALUES;
   workload work = make_workload(problem, 0);
   work.alibi_slopes[0] = -1;
   run_and_check(&work, "slope -1");
@@ -110,7 +110,7 @@ TEST(sinks_join_the_denominator) {
   flasht_problem problem = usual_problem(300, 2);
   problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
   problem.heads = 4;
-  problem.sinks = &ANY_VALUES;
+  problem.sinks = ANY_VALUES;
   workload work = make_counting_workload(problem);
   memcpy(work.sinks, (float[]){logf(2), -INFINITY, 1e4F, -1e4F}, 4 * sizeof(float));
   run_and_check(&work, "sinks");

@@ -64,11 +64,24 @@ function tests.every_chip_has_a_plan_that_fits_it()
     [110] = 227, [120] = 99, [121] = 99 }
   for arch, kib in pairs(limits_kib) do
     for head_dim = 8, 256, 8 do
-      for _, rest in ipairs({ "", "shape=decode", "value_dim=256" }) do
+      for _, rest in ipairs({ "", "shape=decode", "value_dim=256", "cache=1 paged=1 mask=1 bias=1 dropout=1" }) do
         local text = ("arch=sm_%d dtype=fp16 head_dim=%d %s"):format(arch, head_dim, rest)
         local plan = planner.plan(text, arch == 90 and "family=ampere" or "")
         assert(plan.schedule.family == "ampere" and plan.layout.shared.used <= kib * 1024)
         assert(plan.schedule.tensor_share == 0, "TF32 misses the accuracy rule, so it is never a default")
+      end
+    end
+  end
+end
+
+function tests.wide_heads_have_a_plan_on_every_chip()
+  for _, arch in ipairs(require("chips").names) do
+    for head_dim = 264, 576, 24 do
+      for _, shape in ipairs({ "long", "decode" }) do
+        local value_dim = math.min(head_dim, 512)
+        local text = ("arch=%s dtype=fp16 head_dim=%d value_dim=%d shape=%s"):format(arch, head_dim, value_dim, shape)
+        local layout = planner.plan(text, "").layout
+        assert(layout.slices == 2 and layout.value_columns <= 256 and 2 * layout.value_columns >= value_dim)
       end
     end
   end
@@ -96,7 +109,9 @@ end
 
 function tests.refusals_give_the_reason()
   refuses(key(100), "", "multiple of 8")
-  refuses(key(64, "value_dim=512"), "", "value dimension 512")
+  refuses(key(64, "value_dim=520"), "", "value dimension 520")
+  refuses(key(64, "dropout=1"), "row_sum=ones", "after dropout")
+  refuses(key(64, "dropout=1"), "decode=on", "use decode=off")
   refuses("arch=sm_70 dtype=fp16 head_dim=64", "", "no kernels for sm_70")
   refuses(key(256), "block_size=256x128", "registers per consumer thread")
   refuses(key(256), "block_size=128x64 stages=4", "bytes of shared memory")

@@ -139,6 +139,7 @@ KERNEL(128, 1) void probe_plain_copies(ARGUMENT(Params) params) {
   Log log = {params};
   const u32 thread = thread_index();
   log.word(global_load_word(params.q.address + 12 * thread));
+  log.word(global_load_half(params.q.address + 6 * thread)), log.word(global_load_byte(params.q.address + 3 * thread));
   log.words(global_load(params.q.address + 48 * thread));
   shared_store(shared_base() + 16 * thread, {{1, 2, 3, 4}});
   copy_async(shared_base() + 16 * thread, thread % 3 ? params.q.address + 32 * thread : 0, thread % 3);

@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "generator/nvrtc.h"
-#include "runtime/launch.h"
 
 static ft_bytes compiled_probes(void) {
   static ft_bytes cubin;
@@ -43,16 +42,13 @@ bool run_probe(const char *entry, int threads, probe_result *result, ft_error *e
   problem.heads = 3;
   problem.head_dim = 72;
   workload work = make_workload(problem, 0);
-  ft_device one_sm = *open_gpu(FLASHT_AUTO, error);
-  one_sm.sm_count = 1;
+  const ft_device *device = open_gpu(FLASHT_AUTO, error);
   assert_int_equal(gpu.cuMemAlloc(&work.workspace, sizeof result->log), 0);
   assert_int_equal(gpu.cuMemsetD8(work.workspace, 0xff, sizeof result->log), 0);
   assert_int_equal(gpu.cuMemsetD8(work.problem.out.data, 0xff, sizeof result->out), 0);
   assert_int_equal(gpu.cuMemcpyHtoD(work.problem.q.data, work.host[FT_Q], sizeof result->out), 0);
 
-  const bool ok =
-      ft_launch_kernel(&one_sm, load_probe(&one_sm, entry, threads), &work.problem, work.workspace, NULL, error) &&
-      await_gpu(error);
+  const bool ok = launch_with_kernel(&work, load_probe(device, entry, threads), 1, error) && await_gpu(error);
   if (ok) {
     assert_int_equal(gpu.cuMemcpyDtoH(result->log, work.workspace, sizeof result->log), 0);
     assert_int_equal(gpu.cuMemcpyDtoH(result->out, work.problem.out.data, sizeof result->out), 0);

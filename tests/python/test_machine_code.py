@@ -30,9 +30,12 @@ def test_the_main_loop_does_not_spill(program, arch, family, head_dim, dtype, ca
 
 
 @pytest.mark.parametrize("arch", [80, 90])
-def test_features_do_not_make_it_spill(program, arch):
-    features = ("--causal", "--ragged", "--window", "1000", "--sinks")
-    assert not spills(compile_main_loop(program, "--arch", arch, "--head-dim", "128", *features))
+@pytest.mark.parametrize(
+    "features",
+    ["--ragged --window 1000 --sinks", "--page-size 16", "--page-size 16 --shape decode", "--block-mask", "--bias"],
+)
+def test_features_do_not_make_it_spill(program, arch, features):
+    assert not spills(compile_main_loop(program, "--arch", arch, "--head-dim", "128", "--causal", *features.split()))
 
 
 def test_a_spill_would_be_seen(program, templates):

@@ -65,11 +65,11 @@ def test_bad_input_names_the_cause(program, arguments, status, message):
 
 def test_pack_builds_every_combination_and_repeats(program):
     progress = program("pack", "--head-dim", "16", "--dtype", "fp16,bf16", "--block-size", "64x16", "-o", "a.pack")
-    assert "[4/4]" in progress
+    assert "[8/8]" in progress
     program("pack", "-j1", "--head-dim=16", "--dtype", "bf16, half", "--block-size", "64x16", "-o", "b.pack")
     assert (program.directory / "a.pack").read_bytes() == (program.directory / "b.pack").read_bytes()
     listing = program("inspect", "a.pack")
-    assert "12 kernels (4 distinct)" in listing
+    assert "12 kernels (8 distinct)" in listing
     assert "arch=sm_90 dtype=fp16 head_dim=16 causal=1 shape=short" in listing
 
 

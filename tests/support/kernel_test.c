@@ -83,10 +83,11 @@ void run_and_check(workload *work, const char *label) {
   accuracy found;
   if (run_workload(work, &error) && check_accuracy(work, 2e9, &found, &error)) return;
   const flasht_problem *p = &work->problem;
-  FAIL("%s: %s\n  dtype %d, causal %d, batch %" PRId64 ", heads %" PRId64 "/%" PRId64 ", length %" PRId64 " x %" PRId64
-       ", dim %" PRId64 "/%" PRId64 ", scale %g, schedule '%s'",
-       label, error.message, p->dtype, p->causal, p->batch, p->heads, p->kv_heads, p->q_length, p->kv_length,
-       p->head_dim, p->value_dim, p->scale, p->schedule ? p->schedule : "");
+  const ft_key key = ft_key_of(p, open_architecture());
+  FAIL("%s: %s\n  %s, causal %d, batch %" PRId64 ", heads %" PRId64 "/%" PRId64 ", length %" PRId64 " x %" PRId64
+       ", splits %d, scale %g, schedule '%s'",
+       label, error.message, ft_format_key(&key).text, p->causal, p->batch, p->heads, p->kv_heads, p->q_length,
+       p->kv_length, p->splits, p->scale, p->schedule ? p->schedule : "");
 }
 
 double output_at(const workload *work, int64_t row, int64_t column) {

@@ -4,6 +4,7 @@
 
 #include "cli/gpu.h"
 #include "cli/half.h"
+#include "cli/inputs.h"
 #include "cli/reference.h"
 #include "tests/support/testing.h"
 

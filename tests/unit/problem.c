@@ -47,7 +47,7 @@ TEST(inconsistent_problems) {
   ASSERT_CHANGE_REFUSED(problem.kv_heads = 0, FT_INVALID, "multiple of kv_heads (0)");
   ASSERT_CHANGE_REFUSED(problem.head_dim = 0, FT_INVALID, "head_dim is 0");
   ASSERT_CHANGE_REFUSED(problem.head_dim = 100, FT_UNSUPPORTED, "pad with zeros");
-  ASSERT_CHANGE_REFUSED(problem.value_dim = 264, FT_UNSUPPORTED, "value_dim is 264");
+  ASSERT_CHANGE_REFUSED(problem.value_dim = 520, FT_UNSUPPORTED, "value_dim is 520");
   ASSERT_CHANGE_REFUSED(problem.scale = NAN, FT_INVALID, "finite");
   ASSERT_CHANGE_REFUSED(problem.scale = -1e39, FT_INVALID, "finite");
   ASSERT_CHANGE_REFUSED(problem.softcap = -1, FT_INVALID, "softcap is -1");
@@ -56,10 +56,36 @@ TEST(inconsistent_problems) {
   ASSERT_CHANGE_REFUSED(problem.alibi_batch_stride = -6, FT_INVALID, "alibi_batch_stride");
   ASSERT_CHANGE_REFUSED(problem.cu_seqlens_k = (void *)memory, FT_INVALID, "both cu_seqlens_q and cu_seqlens_k");
   ASSERT_CHANGE_REFUSED(problem.cu_seqlens_q = problem.cu_seqlens_k = (void *)memory, FT_INVALID, "total_q");
-  ASSERT_CHANGE_REFUSED(problem.seqused_k = (void *)memory, FT_UNSUPPORTED, "needs a ragged batch");
+  ASSERT_CHANGE_REFUSED(problem.seqused_k = (void *)memory, FT_UNSUPPORTED, "use cache_seqlens");
   ASSERT_CHANGE_REFUSED(problem.device = -1, FT_INVALID, "FLASHT_AUTO");
   ASSERT_CHANGE_REFUSED(problem.batch = problem.heads = problem.q_length = 1000000000, FT_UNSUPPORTED,
                         "split the batch");
+}
+
+TEST(inconsistent_masks_and_caches) {
+  void *const any = memory;
+  ASSERT_CHANGE_REFUSED(problem.dropout = 1.5, FT_INVALID, "dropout is 1.5");
+  ASSERT_CHANGE_REFUSED(problem.dropout = NAN, FT_INVALID, "dropout");
+  ASSERT_CHANGE_REFUSED(problem.splits = 257, FT_INVALID, "splits is 257");
+  ASSERT_CHANGE_REFUSED(problem.pass = 9, FT_UNSUPPORTED, "pass is 9");
+  ASSERT_CHANGE_REFUSED(problem.block_mask_keys = 0, FT_INVALID, "block_mask_keys is 0");
+  ASSERT_CHANGE_REFUSED(problem.bias_dtype = FLASHT_BF16, FT_UNSUPPORTED, "bias_dtype");
+  ASSERT_CHANGE_REFUSED(problem.bias.data = memory + 1, FT_INVALID, "not aligned to 2");
+  ASSERT_CHANGE_REFUSED((problem.mask.data = any, problem.mask.row_stride = -1), FT_INVALID, "mask.row_stride");
+  ASSERT_CHANGE_REFUSED(problem.page_size = 16, FT_INVALID, "no page_table");
+  ASSERT_CHANGE_REFUSED(problem.page_table = any, FT_INVALID, "needs cache_entries");
+  ASSERT_CHANGE_REFUSED((problem.page_table = any, problem.cache_entries = 4), FT_INVALID, "page_size is 0");
+  ASSERT_CHANGE_REFUSED(problem.page_table = problem.cache_batch_idx = any, FT_INVALID, "does not go with pages");
+  ASSERT_CHANGE_REFUSED((problem.cache_seqlens = any, problem.cache_entries = 1), FT_INVALID,
+                        "1 entries for a batch of 2");
+  ASSERT_CHANGE_REFUSED(problem.new_length = 1, FT_INVALID, "need cache_seqlens");
+  ASSERT_CHANGE_REFUSED(problem.new_k.data = any, FT_INVALID, "new_length");
+  ASSERT_CHANGE_REFUSED(problem.rotary_cos = any, FT_INVALID, "both rotary_cos and rotary_sin");
+  ASSERT_CHANGE_REFUSED(problem.rotary_cos = problem.rotary_sin = any, FT_INVALID, "there are none");
+#define APPENDING problem.cache_seqlens = any, problem.new_length = 1, problem.rotary_cos = problem.rotary_sin = any
+  ASSERT_CHANGE_REFUSED((APPENDING, problem.rotary_dim = 7), FT_INVALID, "must be even");
+  ASSERT_CHANGE_REFUSED((APPENDING, problem.rotary_dim = 66), FT_INVALID, "from 2 to 64");
+  ASSERT_CHANGE_REFUSED((APPENDING, problem.k.batch_stride = 0), FT_INVALID, "overlap");
 }
 
 TEST(unusable_memory) {
@@ -158,6 +184,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(defaults),
       cmocka_unit_test(inconsistent_problems),
+      cmocka_unit_test(inconsistent_masks_and_caches),
       cmocka_unit_test(unusable_memory),
       cmocka_unit_test(unused_strides_may_hold_anything),
       cmocka_unit_test(structs_from_other_releases),

@@ -23,12 +23,19 @@ TEST(spellings_that_people_type) {
 
 // Packs store these texts.
 TEST(keys_leave_out_defaults) {
-  const ft_key plain = {90, FT_BF16, 128, 128, 0, FT_SHAPE_LONG, FT_UNTIMED, {0}},
-               full = {90, FT_FP16, 192, 128, 1, FT_SHAPE_DECODE, FT_UNTIMED, {1, 1, 1, 1, 1, 1}};
+  const ft_key
+      plain = {.arch = 90, .dtype = FT_BF16, .head_dim = 128, .value_dim = 128},
+      full = {
+          90, FT_FORWARD, FT_FP16, 192, 128, 1, FT_SHAPE_DECODE, FT_UNTIMED, {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1}};
   assert_string_equal(ft_format_key(&plain).text, "arch=sm_90 dtype=bf16 head_dim=128");
-  assert_string_equal(ft_format_key(&full).text,
-                      "arch=sm_90 dtype=fp16 head_dim=192 value_dim=128 causal=1 window=1 chunk=1 softcap=1 alibi=1 "
-                      "sinks=1 ragged=1 shape=decode");
+  assert_string_equal(
+      ft_format_key(&full).text,
+      "arch=sm_90 dtype=fp16 head_dim=192 value_dim=128 causal=1 window=1 chunk=1 softcap=1 alibi=1 "
+      "sinks=1 ragged=1 cache=1 paged=1 dropout=1 mask=1 block_mask=1 bias=1 float_bias=1 shape=decode");
+  ft_key merge = full;
+  merge.pass = FT_MERGE;
+  merge = ft_essential_key(merge);
+  assert_string_equal(ft_format_key(&merge).text, "arch=sm_90 dtype=fp16 head_dim=128 pass=merge");
 }
 
 TEST(overrides_are_normalized) {
@@ -69,12 +76,14 @@ TEST(a_record_is_read) {
 }
 
 TEST(records_from_later_releases_are_refused) {
+#define THRICE(text) text text text
 #define LAUNCH "launch entry=a grid=persistent block_m=64 threads=32"
   static const char *const UNKNOWN[] = {LAUNCH " cluster=2",
                                         LAUNCH "\nparams bytes=4000",
                                         LAUNCH "\nworkspace rule=per_row bytes=4",
                                         LAUNCH "\nteleport",
-                                        LAUNCH "\n" LAUNCH "\n" LAUNCH "\n" LAUNCH "\n" LAUNCH,
+                                        THRICE(THRICE(LAUNCH "\n")),
+                                        LAUNCH " when=raining",
                                         "launch entry=a grid=spiral block_m=64 threads=32",
                                         "launch entry=a grid=persistent threads=32",
                                         ""};
@@ -108,7 +117,7 @@ TEST(parameters_stay_in_place) {
                           AT(lower_diagonal),
                           AT(chunk),
                           AT(softcap_gain),
-                          AT(alibi_gain),
+                          AT(bias_gain),
                           AT(alibi_slopes),
                           AT(alibi_batch_stride),
                           AT(sinks),

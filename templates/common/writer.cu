@@ -1,10 +1,10 @@
-// ---- Writer: a warp's output goes through its own rows of Q, so that it leaves in whole cache lines ----
+// ---- Writer: a warp's output goes through shared memory, so that it leaves in whole cache lines ----
 
 struct Writer {
   const Params &params;
   const Block rows;
 
-  DEVICE u32 buffer() const { return QTile().base() + (u32)rows.row % BLOCK_M * 128; }
+  DEVICE u32 buffer() const { return shared_base() + ${layout.at.staging} + (u32)rows.row % BLOCK_M * 128; }
   DEVICE void begin() const { warp_sync(); }
 
   // Sixteen columns, as the pairs of an MMA fragment.
@@ -18,9 +18,9 @@ struct Writer {
     warp_sync();
     UNROLL for (int down = 0; down < 16; down += 4) {
       const int row = down + lane_index() / 8;
-      const u64 to = row_address(params.out, query_place(params, rows), row) + 2 * column;
+      const u64 to = query_address(params, params.out, rows, row) + 2 * (first_column_of(rows) + column);
       const Words values = shared_load(buffer() + swizzled(row, piece));
-      global_store_if(row_exists(params, rows, row) && column < VALUE_DIM, to, values);
+      global_store_if(row_exists(params, rows, row) && column < BLOCK_COLUMNS, to, values);
     }
   }
 };

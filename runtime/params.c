@@ -1,0 +1,133 @@
+#include "runtime/params.h"
+
+#include <float.h>
+#include <math.h>
+
+// A ragged tensor is shown to the kernel as a batch of overlapping entries: entry e is the `total` rows that end before
+// row e. A sequence then ends where some entry does, and a tensor map clips it there.
+static ft_tensor_view view_at(const flasht_problem *problem, ft_tensor_id id, const flasht_tensor *tensor) {
+  const int64_t bytes = ft_element_bytes(problem, id);
+  ft_tensor_view view = {(uintptr_t)tensor->data, bytes * tensor->batch_stride, bytes * tensor->row_stride,
+                         bytes * tensor->head_stride};
+  if (ft_has_ragged_rows(problem, id) && id != FT_NEW_K && id != FT_NEW_V) {
+    view.address -= (uint64_t)ft_extent_of(problem, id).rows * (uint64_t)view.row_stride;
+    view.batch_stride = view.row_stride;
+  }
+  return view;
+}
+
+static ft_tensor_view view_of(const flasht_problem *problem, ft_tensor_id id) {
+  return view_at(problem, id, ft_tensor_of(problem, id));
+}
+
+// A bound that lies past every key is pulled in, to fit an int.
+static void set_mask(const flasht_problem *problem, ft_params *params) {
+  const int64_t position = problem->causal == FLASHT_CAUSAL_TOP_LEFT ? 0 : problem->kv_length - problem->q_length;
+  const int64_t right = problem->causal || problem->window_right < 0 ? 0 : problem->window_right;
+  const int64_t left = problem->window_left < 0 ? 0 : problem->window_left;
+  params->position = (int32_t)position;
+  params->diagonal = (int32_t)(position + ft_at_most(right, problem->kv_length - position));
+  params->lower_diagonal = (int32_t)(position - ft_at_most(left, problem->q_length + position));
+  params->bottom_right = problem->causal != FLASHT_CAUSAL_TOP_LEFT;
+  params->window_left = (int32_t)ft_at_most(left, INT32_MAX);
+  params->window_right = (int32_t)ft_at_most(right, INT32_MAX);
+  params->chunk = (int32_t)problem->chunk;
+}
+
+// Each modifier applies the scale that reaches it, and hands another on.
+static void set_scales(const flasht_problem *problem, ft_params *params) {
+  double scale = problem->scale;
+  if (problem->softcap > 0) {
+    params->softcap_gain = (float)fmax(fmin(scale / problem->softcap, FLT_MAX), -FLT_MAX);
+    scale = problem->softcap;
+  }
+  if (problem->alibi_slopes || problem->bias.data) {
+    params->bias_gain = (float)scale;
+    scale = 1;
+  }
+  params->scale = (float)scale;
+  // Kernels multiply masked scores (minus infinity) by this, so it must not be 0.
+  params->scale_log2 = (float)fmin(fmax(fabs(scale) * M_LOG2E, FLT_TRUE_MIN), FLT_MAX);
+}
+
+static void set_explicit_masks(const flasht_problem *problem, const ft_work *work, ft_params *params) {
+  params->bias = view_of(problem, FT_BIAS);
+  params->mask = view_of(problem, FT_MASK);
+  params->block_mask = view_of(problem, FT_BLOCK_MASK);
+  params->block_mask_rows = (int32_t)problem->block_mask_rows;
+  params->block_mask_keys = (int32_t)problem->block_mask_keys;
+  params->longest_q = (int32_t)problem->q_length;
+  params->longest_kv = (int32_t)problem->kv_length;
+  params->tile_lists = params->workspace + work->offsets[FT_TILE_LISTS];
+  params->list_batch = (int32_t)work->list_batch;
+  params->list_heads = (int32_t)work->list_heads;
+}
+
+static void set_dropout(const flasht_problem *problem, ft_params *params) {
+  params->dropout_threshold = (int32_t)lround(problem->dropout * 0x10000);
+  params->dropout_gain = problem->dropout < 1 ? (float)(1 / (1 - problem->dropout)) : 0;
+  params->dropout_seed = problem->dropout_seed;
+  params->dropout_offset = problem->dropout_offset;
+  params->dropout_seed_address = (uintptr_t)problem->dropout_seed_pointer;
+  params->dropout_offset_address = (uintptr_t)problem->dropout_offset_pointer;
+}
+
+static void set_cache(const flasht_problem *problem, ft_params *params) {
+  params->kv_length = (int32_t)problem->kv_length;
+  params->cache_lengths = (uintptr_t)problem->cache_seqlens;
+  params->cache_rows = (uintptr_t)problem->cache_batch_idx;
+  params->cache_leftpad = (uintptr_t)problem->cache_leftpad;
+  params->page_table = (uintptr_t)problem->page_table;
+  params->page_table_stride = problem->page_table_stride;
+  params->page_size = (int32_t)problem->page_size;
+  params->cache_entries = (int32_t)problem->cache_entries;
+  params->new_length = (int32_t)ft_extent_of(problem, FT_NEW_K).rows;
+  params->new_k = view_of(problem, FT_NEW_K);
+  params->new_v = view_of(problem, FT_NEW_V);
+}
+
+// Attention then reads a turned copy of q from the workspace.
+static void set_rotary(const flasht_problem *problem, void *turned_q, ft_params *params) {
+  const ft_extent extent = ft_extent_of(problem, FT_Q);
+  const int64_t row_stride = extent.heads * extent.columns;
+  params->unturned_q = params->q;
+  params->q = view_at(problem, FT_Q, &(flasht_tensor){turned_q, extent.rows * row_stride, row_stride, extent.columns});
+  params->rotary_cos = (uintptr_t)problem->rotary_cos;
+  params->rotary_sin = (uintptr_t)problem->rotary_sin;
+  params->rotary_dim = (int32_t)problem->rotary_dim;
+  params->rotary_length = (int32_t)problem->rotary_length;
+  params->rotary_interleaved = problem->rotary_interleaved != 0;
+  params->rotary_is_float = problem->rotary_dtype == FLASHT_FP32;
+}
+
+void ft_fill_params(const flasht_problem *problem, const ft_work *work, void *workspace, ft_params *params) {
+  *params = (ft_params){.q = view_of(problem, FT_Q),
+                        .k = view_of(problem, FT_K),
+                        .v = view_of(problem, FT_V),
+                        .out = view_of(problem, FT_OUT),
+                        .lse = (uintptr_t)problem->lse,
+                        .workspace = (uintptr_t)workspace,
+                        .batch = (int32_t)problem->batch,
+                        .heads = (int32_t)problem->heads,
+                        .kv_heads = (int32_t)problem->kv_heads,
+                        .q_length = (int32_t)ft_extent_of(problem, FT_OUT).rows,
+                        .kv_length = (int32_t)ft_extent_of(problem, FT_K).rows,
+                        .alibi_slopes = (uintptr_t)problem->alibi_slopes,
+                        .alibi_batch_stride = problem->alibi_batch_stride,
+                        .sinks = (uintptr_t)problem->sinks,
+                        .q_offsets = (uintptr_t)problem->cu_seqlens_q,
+                        .kv_offsets = (uintptr_t)problem->cu_seqlens_k,
+                        .q_used = (uintptr_t)problem->seqused_q,
+                        .kv_used = (uintptr_t)problem->seqused_k,
+                        .group_size = problem->heads > 0 ? (int32_t)(problem->heads / problem->kv_heads) : 1,
+                        .splits = (int32_t)work->splits,
+                        .partial_out = (uintptr_t)workspace + work->offsets[FT_PARTIAL_OUT],
+                        .partial_lse = (uintptr_t)workspace + work->offsets[FT_PARTIAL_LSE]};
+  set_mask(problem, params);
+  set_scales(problem, params);
+  if (ft_has_masks(problem) || problem->bias.data) set_explicit_masks(problem, work, params);
+  if (problem->dropout > 0) set_dropout(problem, params);
+  if (ft_has_cache(problem)) set_cache(problem, params);
+  if (problem->rotary_cos)
+    set_rotary(problem, workspace ? (char *)workspace + work->offsets[FT_TURNED_Q] : NULL, params);
+}

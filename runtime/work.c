@@ -1,0 +1,118 @@
+#include "runtime/work.h"
+
+#include <math.h>
+
+enum { REGION_ALIGNMENT = 256, FEWEST_KEYS_IN_A_SPLIT = 256 };
+
+static int64_t rows_per_token(const ft_tiling *tiling, const flasht_problem *problem) {
+  return tiling->packed && problem->heads > 0 ? problem->heads / problem->kv_heads : 1;
+}
+
+static int64_t block_heads(const ft_tiling *tiling, const flasht_problem *problem) {
+  return problem->heads / rows_per_token(tiling, problem);
+}
+
+// Before splitting. Exact for a dense batch, and an upper bound for a ragged one.
+static int64_t block_count(const ft_tiling *tiling, const flasht_problem *problem, int64_t block_m) {
+  const int64_t rows = ft_extent_of(problem, FT_OUT).rows * rows_per_token(tiling, problem);
+  const int64_t per_head =
+      ft_is_ragged(problem) ? rows / block_m + problem->batch : ft_divide_up(rows, block_m) * problem->batch;
+  return per_head * block_heads(tiling, problem) * tiling->slices;
+}
+
+static int64_t output_rows(const flasht_problem *problem) {
+  const ft_extent out = ft_extent_of(problem, FT_OUT);
+  return out.batch * out.rows * out.heads;
+}
+
+static int64_t most_keys_seen(const flasht_problem *problem) {
+  int64_t keys = problem->kv_length;
+  const int64_t right = problem->causal ? 0 : problem->window_right;
+  if (problem->window_left >= 0 && right >= 0)
+    keys = ft_at_most(keys, ft_at_most(problem->window_left, keys) + ft_at_most(right, keys) + problem->q_length);
+  return problem->chunk > 0 ? ft_at_most(keys, problem->chunk + problem->q_length) : keys;
+}
+
+// The fewest splits that leave no wave of CTAs much short of full.
+static int64_t choose_splits(const ft_tiling *tiling, const flasht_problem *problem, int sm_count) {
+  if (!tiling->packed) return 1;
+  if (problem->splits > 0) return problem->splits;
+  const int64_t blocks = block_count(tiling, problem, tiling->rows), wave = (int64_t)sm_count * tiling->resident;
+  if (blocks == 0 || 5 * blocks >= 4 * wave) return 1;
+  const int64_t most = ft_at_most(most_keys_seen(problem) / FEWEST_KEYS_IN_A_SPLIT, FLASHT_MAX_SPLITS);
+  int64_t best = 1;
+  double best_fill = 0;
+  for (int64_t splits = 1; splits <= most && best_fill < 0.95; splits++) {
+    const double fill = (double)(blocks * splits) / (double)(ft_divide_up(blocks * splits, wave) * wave);
+    if (fill > 1.02 * best_fill) best = splits, best_fill = fill;
+  }
+  return best;
+}
+
+// Returns how many there are.
+static double share_lists(const ft_tiling *tiling, const flasht_problem *problem, ft_work *work) {
+  if (!ft_has_masks(problem) || tiling->rows == 0) return 0;
+  const bool by_batch =
+      ft_is_ragged(problem) || ft_has_cache(problem) || problem->mask.batch_stride || problem->block_mask.batch_stride;
+  const bool by_head = problem->mask.head_stride || problem->block_mask.head_stride;
+  work->list_batch = by_batch ? problem->batch : 1;
+  work->list_heads = by_head ? block_heads(tiling, problem) : 1;
+  return (double)(work->list_batch * work->list_heads) *
+         (double)ft_divide_up(problem->q_length * rows_per_token(tiling, problem), tiling->rows);
+}
+
+// In doubles, which cannot wrap round.
+static double lay_out_workspace(const ft_record *record, const flasht_problem *problem, double lists, ft_work *work) {
+  const double rows = (double)output_rows(problem), partials = work->splits > 1 ? rows * (double)work->splits : 0;
+  const double sizes[FT_REGION_COUNT] = {
+      [FT_TURNED_Q] = problem->rotary_cos ? rows * (double)problem->head_dim * FT_ELEMENT_BYTES : 0,
+      [FT_PARTIAL_OUT] = 4 * partials * (double)problem->value_dim,
+      [FT_PARTIAL_LSE] = 4 * partials,
+      [FT_TILE_LISTS] = lists > 0 ? 4 * lists * (double)(2 + ft_divide_up(problem->kv_length, record->tiling.keys)) : 0,
+  };
+  double end = (double)(record->workspace_bytes + record->workspace_per_sequence * problem->batch);
+  for (int region = 0; region < FT_REGION_COUNT; region++) {
+    if (sizes[region] == 0) continue;
+    end = ceil(end / REGION_ALIGNMENT) * REGION_ALIGNMENT;
+    work->offsets[region] = (size_t)fmin(end, 0x1p60);
+    end += sizes[region];
+  }
+  return end;
+}
+
+static double grid_size(const ft_launch *launch, const ft_tiling *tiling, const flasht_problem *problem, int sm_count,
+                        double lists, const ft_work *work) {
+  if (launch->when == FT_WHEN_APPENDING &&
+      (problem->batch == 0 || (ft_is_empty(problem, FT_NEW_K) && !problem->rotary_cos)))
+    return 0;
+  if (launch->when == FT_WHEN_SPLITTING && work->splits == 1) return 0;
+  if (launch->when != FT_WHEN_APPENDING && ft_is_empty(problem, FT_OUT)) return 0;
+  const double blocks =
+      launch->block_m ? (double)block_count(tiling, problem, launch->block_m) * (double)work->splits : 0;
+  switch (launch->grid) {
+    case FT_GRID_PERSISTENT: return blocks > INT32_MAX ? blocks : fmin(blocks, sm_count);
+    case FT_GRID_ONE_IF_QUEUED: return blocks > sm_count;
+    case FT_GRID_PER_SM: return sm_count;
+    case FT_GRID_PER_BLOCK: return blocks;
+    case FT_GRID_PER_LIST: return lists;
+    case FT_GRID_PER_ROWS: return ceil((double)output_rows(problem) / launch->block_m);
+  }
+  return 0;
+}
+
+bool ft_divide_work(const ft_record *record, const flasht_problem *problem, int sm_count, ft_work *work,
+                    ft_error *error) {
+  const ft_tiling *tiling = &record->tiling;
+  *work = (ft_work){.splits = choose_splits(tiling, problem, sm_count)};
+  const double lists = share_lists(tiling, problem, work), bytes = lay_out_workspace(record, problem, lists, work);
+  const int64_t rows = ft_extent_of(problem, FT_OUT).rows,
+                longest = rows > problem->q_length ? rows : problem->q_length;
+  bool fits = bytes < 0x1p50 && longest * rows_per_token(tiling, problem) <= FT_MAX_SIZE;
+  for (int i = 0; fits && i < record->launch_count; i++) {
+    const double ctas = grid_size(&record->launches[i], tiling, problem, sm_count, lists, work);
+    fits = ctas <= INT32_MAX;
+    work->grids[i] = fits ? (unsigned)ctas : 0;
+  }
+  work->workspace_bytes = fits ? (size_t)bytes : 0;
+  return fits || FT_FAIL(error, FT_UNSUPPORTED, "the problem makes over 2^31 blocks or 10^9 rows: split the batch");
+}

@@ -1,0 +1,20 @@
+// How a kernel divides one problem: its splits, its grids, and the layout of its workspace.
+#ifndef FLASHT_WORK_H
+#define FLASHT_WORK_H
+
+#include "runtime/record.h"
+
+// The record's own bytes come first.
+typedef enum { FT_TURNED_Q, FT_PARTIAL_OUT, FT_PARTIAL_LSE, FT_TILE_LISTS, FT_REGION_COUNT } ft_region;
+
+typedef struct {
+  int64_t splits;
+  int64_t list_batch, list_heads;  // 1 where all share a list of tiles
+  size_t offsets[FT_REGION_COUNT], workspace_bytes;
+  unsigned grids[FT_MAX_LAUNCHES];  // 0 leaves a launch out
+} ft_work;
+
+bool ft_divide_work(const ft_record *record, const flasht_problem *problem, int sm_count, ft_work *work,
+                    ft_error *error);
+
+#endif

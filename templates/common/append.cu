@@ -1,0 +1,64 @@
+// ---- Append: writes new keys and values into the cache, and turns keys and queries. A warp takes a row at a time ----
+
+DEVICE float rotary_value(const Params &params, u64 table, int position, int pair) {
+  const i64 index = i64(min(position, params.rotary_length - 1)) * (params.rotary_dim / 2) + pair;
+  return params.rotary_is_float ? load_float(table, index) : from_half(global_load_half(table + 2 * index));
+}
+
+DEVICE float turned_column(const Params &params, u64 row, int column, int position) {
+  const int pairs = params.rotary_dim / 2, gap = params.rotary_interleaved ? 1 : pairs;
+  const bool second = params.rotary_interleaved ? column % 2 : column >= pairs;
+  const int pair = params.rotary_interleaved ? column / 2 : column - second * pairs;
+  const float own = from_half(global_load_half(row + 2 * column));
+  const float other = from_half(global_load_half(row + 2 * (second ? column - gap : column + gap)));
+  return fmaf(own, rotary_value(params, params.rotary_cos, position, pair),
+              (second ? other : -other) * rotary_value(params, params.rotary_sin, position, pair));
+}
+
+DEVICE void copy_row(const Params &params, u64 to, u64 from, int columns, int turned_columns, int position) {
+  ROLLED for (int column = 2 * lane_index(); column < columns; column += 64)
+    global_store_word(to + 2 * column, column >= turned_columns
+                                           ? global_load_word(from + 2 * column)
+                                           : pack_pair<FORMAT>(turned_column(params, from, column, position),
+                                                               turned_column(params, from, column + 1, position)));
+}
+
+// `token` counts through the whole batch.
+DEVICE void append_key(const Params &params, u64 token, int head) {
+  const bool ragged = params.kv_offsets;
+  const int batch = ragged ? search(params.kv_offsets, params.batch, token) : token / params.new_length;
+  const Place from = {ragged ? 0 : batch, head, int(token % params.new_length)};
+  const Span span = new_span(params, batch);
+  if (from.row < span.start || from.row >= span.start + span.length) return;
+  const Block block = sequence_at(params, batch);
+  const int position = cached_length(params, batch) + from.row - span.start;
+  const Place to = cache_place(params, key_place(params, block, head, position - block.kv_start), 0);
+  if (to.batch < 0) return;
+  copy_row(params, row_address(params.k, to, 0), row_address(params.new_k, from, 0), HEAD_DIM, params.rotary_dim, position);
+  copy_row(params, row_address(params.v, to, 0), row_address(params.new_v, from, 0), VALUE_DIM, 0, 0);
+}
+
+DEVICE void turn_query(const Params &params, u64 token, int head) {
+@if key.ragged then
+  Block query = sequence_at(params, search(params.q_offsets, params.batch, token));
+  query.head = head, query.row = token - query.q_start;
+  if (query.row < 0 || query.row >= query.q_length) return;
+@else
+  const Block query = {int(token / params.q_length), head, int(token % params.q_length)};
+@end
+  const int position = cached_length(params, query.batch)${(key.causal or key.window or key.chunk) and " + query.row" or ""};
+  const Place place = query_place(params, query);
+  copy_row(params, row_address(params.q, place, 0), row_address(params.unturned_q, place, 0), HEAD_DIM,
+           params.rotary_dim, position);
+}
+
+KERNEL(${layout.helper_threads}, 1) void flasht_append(ARGUMENT(Params) params) {
+  take_turn_in_stream();
+  constexpr u32 WARPS = ${layout.helper_threads // 32};
+  const u64 keys = u64(params.kv_offsets ? 1 : params.batch) * params.new_length * params.kv_heads;
+  const u64 queries = params.rotary_dim ? ${key.ragged and "1ull" or "u64(params.batch)"} * params.q_length * params.heads : 0;
+  ROLLED for (u64 i = thread_index() / 32 * cta_count() + cta_index(); i < keys + queries; i += cta_count() * WARPS) {
+    if (i < keys) append_key(params, i / params.kv_heads, i % params.kv_heads);
+    else turn_query(params, (i - keys) / params.heads, (i - keys) % params.heads);
+  }
+}

@@ -1,0 +1,25 @@
+constexpr Format FORMAT = ${key.dtype:upper()};
+[[maybe_unused]] constexpr int HEAD_DIM = ${key.head_dim}, VALUE_DIM = ${key.value_dim};
+[[maybe_unused]] constexpr float LOG2_E = 1.44269504f;
+
+DEVICE float infinity() { return bits_to_float(0x7f800000); }
+DEVICE float from_half(u32 bits) { return sum_of_pair<FORMAT>(bits & 0xffff); }
+DEVICE int load_int(u64 array, i64 index) { return global_load_word(array + 4 * index); }
+DEVICE float load_float(u64 array, i64 index) { return bits_to_float(global_load_word(array + 4 * index)); }
+DEVICE void store_float(u64 array, i64 index, float value) { global_store_word(array + 4 * index, float_to_bits(value)); }
+
+// Indices into a Tensor, and coordinates for its tensor map.
+struct Place { int batch, head, row; };
+
+DEVICE u64 row_address(const Tensor &tensor, Place place, int down) {
+  return tensor.address + place.batch * tensor.batch_stride + place.head * tensor.head_stride +
+         (place.row + down) * tensor.row_stride;
+}
+
+// A small kernel's first call. It touches no global memory before.
+DEVICE void take_turn_in_stream() {
+@if layout.overlap then
+  let_next_kernel_start();
+  await_previous_kernel();
+@end
+}

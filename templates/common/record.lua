@@ -1,0 +1,89 @@
+-- Writes launch records. docs/packs.md gives their form.
+local keys = require("key")
+local params = require("params")
+
+---@class Record
+---@field lines string[]
+---@field overlap boolean? launches may start before their predecessor ends
+local Record = { HELPER_THREADS = 256, MERGED_ROWS = 16 }
+Record.__index = Record
+
+---@param overlap boolean?
+---@return Record
+function Record.new(overlap)
+  return setmetatable({ lines = {}, overlap = overlap }, Record):add("params bytes=%d", params.bytes)
+end
+
+---@param format string
+---@param ... any
+---@return Record
+function Record:add(format, ...)
+  self.lines[#self.lines + 1] = format:format(...)
+  return self
+end
+
+---@param format string
+---@param ... any
+---@return Record
+function Record:launch(format, ...)
+  return self:add("launch %s%s", format:format(...), self.overlap and " overlap=1" or "")
+end
+
+---A small kernel, with a word of shared memory for each thread.
+---@param entry string
+---@param grid string
+---@return Record
+function Record:helper(entry, grid)
+  return self:launch("entry=%s grid=%s threads=%d shared=%d", entry, grid, self.HELPER_THREADS, 4 * self.HELPER_THREADS)
+end
+
+---@param entry string
+---@param condition string?
+---@return Record
+function Record:merge(entry, condition)
+  return self:helper(entry, ("per_rows block_m=%d%s"):format(self.MERGED_ROWS, condition or ""))
+end
+
+---The workspace and the tiling, with which every forward record begins.
+---@param key Key
+---@param schedule Schedule
+---@param layout TiledLayout
+---@param workspace_bytes integer
+---@return Record
+function Record.begin_forward(key, schedule, layout, workspace_bytes)
+  local record = Record.new(layout.overlap)
+  workspace_bytes = key.instrument and 32 or workspace_bytes
+  if key.ragged then
+    record:add("workspace rule=per_sequence bytes=36 each=4")
+  elseif workspace_bytes > 0 then
+    record:add("workspace rule=fixed bytes=%d", workspace_bytes)
+  end
+  return record:add("tiling rows=%d keys=%d packed=%d slices=%d resident=%d",
+    schedule.block_m, schedule.block_n, layout.packed and 1 or 0, layout.slices, schedule.ctas or 1)
+end
+
+---The main kernel, between the small ones that its features need.
+---@param key Key
+---@param schedule Schedule
+---@param layout TiledLayout
+---@param grid string
+---@return string[]
+function Record:finish_forward(key, schedule, layout, grid)
+  if key.cache then
+    self:helper("flasht_append", "per_sm when=appending")
+  end
+  if key.ragged then
+    self:helper("flasht_prepare", "per_sm")
+  end
+  if layout.listed then
+    self:helper("flasht_list_tiles", "per_list")
+  end
+  self:launch("entry=%s grid=%s block_m=%d threads=%d shared=%d",
+    keys.symbol(key), grid, schedule.block_m, layout.threads, layout.shared.used)
+  if layout.packed then
+    self:merge("flasht_merge_splits", " when=splitting")
+  end
+  return self.lines
+end
+
+return Record

@@ -1,0 +1,3 @@
+${include("common/basics.cu")}
+
+${include("common/merge.cu")}
