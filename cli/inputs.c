@@ -114,6 +114,8 @@ void fill_inputs(workload *work, uint64_t seed) {
   if (work->page_table) fill_page_table(work);
   if (work->rotary[0]) fill_rotary_tables(work);
   fill_per_head_values(work, seed);
+  for (size_t i = 0; work->d_lse && i < work->rows; i++)
+    work->d_lse[i] = half_decode(work->problem.dtype, next_normal(&from));
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++) {
     if (!work->host[id] || ft_is_result(id)) continue;
     if ((int)id >= FT_HEAD_TENSOR_COUNT) fill_scores(&from, id);

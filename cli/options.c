@@ -32,6 +32,8 @@ typedef enum {
   ROTARY,
   SPLITS,
   PASS,
+  BIAS_GRADIENT,
+  DETERMINISTIC,
   SHAPE,
   BLOCK_SIZE,
   SET,
@@ -80,7 +82,9 @@ static const struct {
     [APPEND] = {"append", "", RUN, 0, "a cache whose last keys, one for each query, are new"},
     [ROTARY] = {"rotary", "", RUN, 0, "append, and turn the new keys and the queries"},
     [SPLITS] = {"splits", " N", RUN, 0, "blocks that share a sequence's keys (default: as fills the GPU)"},
-    [PASS] = {"pass", " PASS", EMIT | PACK, 0, "forward (the default) or merge"},
+    [PASS] = {"pass", " PASS", KERNEL, 0, "forward (the default), backward or merge"},
+    [BIAS_GRADIENT] = {"bias-gradient", "", KERNEL, 0, "a bias, and its gradient in the backward pass"},
+    [DETERMINISTIC] = {"deterministic", "", KERNEL, 0, "a backward pass that repeats bit for bit"},
     [SHAPE] = {"shape", " CLASS", EMIT | PACK, 0, "the lengths to schedule for: long, short or decode"},
     [BLOCK_SIZE] = {"block-size", " ROWSxKEYS", KERNEL, 0, "tile sizes, such as 128x64"},
     [SET] = {"set", " NAME=VALUE", KERNEL, 0, "override a schedule field; `flasht emit --plan` lists them"},
@@ -241,6 +245,8 @@ static bool apply(option_id id, const char *value, options *result, ft_error *er
     case PAGE_SIZE: return parse_page_size(value, result, error);
     case SPLITS: return parse_count(value, &result->splits, error);
     case PASS: return parse_list(value, ft_parse_pass, &result->passes, error);
+    case BIAS_GRADIENT: result->bias = result->bias_gradient = true; break;
+    case DETERMINISTIC: result->deterministic = true; break;
     case MASK: result->mask = true; break;
     case BLOCK_MASK: result->block_mask = true; break;
     case CACHE: result->cache = true; break;
@@ -341,6 +347,8 @@ ft_key first_key(const options *given) {
                                [FT_MASKED] = given->mask,
                                [FT_BLOCK_MASKED] = given->block_mask,
                                [FT_BIASED] = given->bias,
-                               [FT_FLOAT_BIAS] = given->float_bias},
+                               [FT_FLOAT_BIAS] = given->float_bias,
+                               [FT_BIAS_GRADIENT] = given->bias_gradient,
+                               [FT_DETERMINISTIC] = given->deterministic},
                   .shape = first_or(&given->shapes, FT_SHAPE_LONG)};
 }

@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
   int_list archs, dtypes, head_dims, value_dims, masks, shapes, passes;  // masks are 0 and 1, for causal
   bool top_left, alibi, sinks, ragged, mask, block_mask, bias, float_bias, cache, append, rotary;
-  bool plan, cubin, params_header, help;
+  bool bias_gradient, deterministic, plan, cubin, params_header, help;
   ft_overrides overrides;
   const char *output, *file;
   int64_t jobs, batch, heads, kv_heads, q_length, kv_length, seed, window[2], chunk, page_size, splits;

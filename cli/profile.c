@@ -47,6 +47,7 @@ bool command_profile(const options *given, ft_error *error) {
   flasht_problem problem;
   if (!problem_from_options(given, &problem, error)) return false;
   if (given->plan) return print_plan(given, &problem, error);
+  if (problem.pass != FLASHT_FORWARD) return FT_FAIL(error, FT_UNSUPPORTED, "only the forward pass has cycle counters");
   const ft_device *device = open_matching_gpu(given, error);
   if (!device) return false;
   workload work;

@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "cli/commands.h"
+#include "cli/gradient_reference.h"
 #include "cli/reference.h"
 #include "cli/setup.h"
 
@@ -27,7 +28,8 @@ static double operations(const workload *work) {
       scores += (double)(keys.end - keys.first);
     }
   }
-  return 2 * scores * (double)((work->problem.head_dim + work->problem.value_dim) * work->problem.heads);
+  return (work->problem.pass == FLASHT_BACKWARD ? 5 : 2) * scores *
+         (double)((work->problem.head_dim + work->problem.value_dim) * work->problem.heads);
 }
 
 static bool time_calls(const workload *work, ft_error *error) {
@@ -54,6 +56,19 @@ static bool check_results(const workload *work, ft_error *error) {
   return true;
 }
 
+// After the timing, since it thins d_out.
+static bool check_backward(workload *work, ft_error *error) {
+  gradient_accuracy found;
+  thin_gradients(work, REFERENCE_BUDGET);
+  if (!run_workload(work, error)) return false;
+  if (!check_gradients(work, &found, error)) return FT_FAIL(error, error->kind, "WRONG RESULT: %s", error->message);
+  printf("error     max in dQ %.3g, dK %.3g, dV %.3g (unfused attention: %.3g, %.3g, %.3g)\n", found.max_error[OF_Q],
+         found.max_error[OF_K], found.max_error[OF_V], found.baseline_error[OF_Q], found.baseline_error[OF_K],
+         found.baseline_error[OF_V]);
+  printf("result    correct, against float64 with dO in %zu of %zu rows\n", found.rows_checked, work->rows);
+  return true;
+}
+
 bool command_run(const options *given, ft_error *error) {
   flasht_problem problem;
   if (!problem_from_options(given, &problem, error)) return false;
@@ -61,7 +76,8 @@ bool command_run(const options *given, ft_error *error) {
   if (!open_matching_gpu(given, error) || !prepare(&problem, error)) return false;
   workload work;
   const bool ok = create_workload(&problem, (uint64_t)given->seed, &work, error) && run_workload(&work, error) &&
-                  time_calls(&work, error) && check_results(&work, error);
+                  time_calls(&work, error) &&
+                  (problem.pass == FLASHT_BACKWARD ? check_backward(&work, error) : check_results(&work, error));
   free_workload(&work);
   return ok;
 }

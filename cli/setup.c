@@ -57,6 +57,9 @@ bool problem_from_options(const options *given, flasht_problem *problem, ft_erro
   const ft_key key = first_key(given);
   flasht_problem asked;
   flasht_problem_init(&asked);
+  if (key.pass == FT_MERGE) return FT_FAIL(error, FT_INVALID, "--pass merge is for `flasht emit` and `flasht pack`");
+  asked.pass = key.pass;
+  asked.deterministic = given->deterministic;
   asked.dtype = key.dtype == FT_FP16 ? FLASHT_FP16 : FLASHT_BF16;
   if (given->masks.values[0]) asked.causal = given->top_left ? FLASHT_CAUSAL_TOP_LEFT : FLASHT_CAUSAL_BOTTOM_RIGHT;
   asked.batch = given->batch;
@@ -77,6 +80,11 @@ bool problem_from_options(const options *given, flasht_problem *problem, ft_erro
   asked.block_mask = shared_scores(given->block_mask);
   asked.bias = shared_scores(given->bias);
   asked.bias_dtype = given->float_bias ? FLASHT_FP32 : 0;
+  if (key.pass == FT_BACKWARD) {
+    asked.d_bias = given->deterministic ? asked.d_bias : asked.bias;
+    asked.d_bias.data = given->bias_gradient ? ANY_VALUES : NULL;
+    asked.d_sinks = given->sinks ? ANY_VALUES : NULL;
+  }
   asked.dropout = given->dropout;
   asked.dropout_seed = (uint64_t)given->seed;
   asked.splits = (int32_t)given->splits;

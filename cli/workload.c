@@ -110,6 +110,8 @@ static bool adopt_arrays(workload *work, ft_error *error) {
       {&work->page_table, &problem->page_table, 4 * pages},
       {&work->rotary[0], &problem->rotary_cos, rotary_bytes},
       {&work->rotary[1], &problem->rotary_sin, rotary_bytes},
+      {&work->d_lse, &problem->d_lse, 4 * (int64_t)work->rows},
+      {&work->d_sinks, &problem->d_sinks, 4 * problem->heads},
   };
   for (size_t i = 0; i < FT_COUNT(arrays); i++)
     if (!adopt(work, arrays[i].host_slot, arrays[i].problem_slot, arrays[i].bytes, error)) return false;
@@ -183,9 +185,9 @@ size_t key_offset(const workload *work, ft_tensor_id id, const sequence_view *se
   return (size_t)(workload_row(work, id, entry, kv_head, row) - work->host[id]);
 }
 
-static bool provide_workspace(workload *work, ft_error *error) {
+static bool provide_workspace(workload *work, const flasht_problem *problem, ft_error *error) {
   flasht_kernel_info info = {.size = sizeof info};
-  if (!check_status(flasht_prepare(&work->problem, &info), error)) return false;
+  if (!check_status(flasht_prepare(problem, &info), error)) return false;
   if (work->workspace) gpu.cuMemFree(work->workspace);
   work->workspace = NULL;
   work->workspace_bytes = info.workspace_bytes;
@@ -200,9 +202,13 @@ static bool download(void *to, const void *from, size_t bytes, ft_error *error) 
   return !to || !from || bytes == 0 || ft_check_cuda(gpu.cuMemcpyDtoH(to, from, bytes), "copy from the GPU", error);
 }
 
-bool launch_workload(const workload *work, ft_error *error) {
-  return check_status(flasht_forward(&work->problem, work->workspace, work->workspace_bytes, NULL), error);
+static bool launch(const workload *work, const flasht_problem *problem, ft_error *error) {
+  const bool backward = problem->pass == FLASHT_BACKWARD;
+  return check_status(
+      (backward ? flasht_backward : flasht_forward)(problem, work->workspace, work->workspace_bytes, NULL), error);
 }
+
+bool launch_workload(const workload *work, ft_error *error) { return launch(work, &work->problem, error); }
 
 bool launch_with_kernel(const workload *work, const ft_kernel *kernel, int sm_count, ft_error *error) {
   ft_work division;
@@ -233,14 +239,30 @@ bool download_results(workload *work, ft_error *error) {
     void *to = id == FT_K || id == FT_V ? work->appended[id] : ft_is_result(id) ? work->host[id] : NULL;
     if (!download(to, ft_tensor_of(&work->problem, id)->data, bytes_of(work, id), error)) return false;
   }
-  return download(work->lse, work->problem.lse, work->rows * sizeof(float), error);
+  return download(work->lse, work->problem.lse, work->rows * sizeof(float), error) &&
+         download(work->d_sinks, work->problem.d_sinks, (size_t)work->problem.heads * sizeof(float), error);
+}
+
+static bool spoil_results(const workload *work, ft_error *error) {
+  const flasht_problem *problem = &work->problem;
+  for (ft_tensor_id id = 0; (int)id < FT_HEAD_TENSOR_COUNT; id++)
+    if (ft_is_result(id) && !poison(ft_tensor_of(problem, id)->data, bytes_of(work, id), error)) return false;
+  return poison(problem->lse, work->rows * sizeof(float), error) &&
+         poison(problem->d_sinks, (size_t)problem->heads * sizeof(float), error) &&
+         (!problem->d_bias.data ||
+          ft_check_cuda(gpu.cuMemsetD8(problem->d_bias.data, 0, bytes_of(work, FT_D_BIAS)), "clear d_bias", error));
+}
+
+static bool run_pass(workload *work, const flasht_problem *problem, ft_error *error) {
+  return provide_workspace(work, problem, error) && poison(work->workspace, work->workspace_bytes, error) &&
+         launch(work, problem, error) && await_gpu(error);
 }
 
 bool run_workload(workload *work, ft_error *error) {
-  const flasht_problem *problem = &work->problem;
-  return upload_inputs(work, error) && provide_workspace(work, error) &&
-         poison(work->workspace, work->workspace_bytes, error) &&
-         poison(problem->out.data, bytes_of(work, FT_OUT), error) &&
-         poison(problem->lse, work->rows * sizeof(float), error) && launch_workload(work, error) &&
-         download_results(work, error);
+  flasht_problem forward = work->problem;
+  forward.pass = FLASHT_FORWARD;
+  forward.schedule = forward.schedule && strstr(forward.schedule, "family=ampere") ? "family=ampere" : NULL;
+  return upload_inputs(work, error) && spoil_results(work, error) &&
+         (work->problem.pass == FLASHT_FORWARD || run_pass(work, &forward, error)) &&
+         run_pass(work, &work->problem, error) && download_results(work, error);
 }

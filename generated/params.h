@@ -96,9 +96,19 @@ typedef struct {
   int32_t rotary_is_float;
   ft_addresses merged_outs;
   ft_addresses merged_lses;
+  ft_tensor_view d_out;
+  ft_tensor_view d_q;
+  ft_tensor_view d_k;
+  ft_tensor_view d_v;
+  ft_tensor_view d_bias;  // float, and added to
+  uint64_t d_lse;  // laid out as lse, or 0
+  uint64_t d_sinks;  // float [heads], or 0
+  uint64_t query_slots;  // what the backward pass keeps for each block of rows
+  float gradient_scale;  // the caller's scale
+  ft_tensor_map d_out_map;
 } ft_params;
 
-enum { FT_PARAMS_BYTES = 1432 };
+enum { FT_PARAMS_BYTES = 1792 };
 
 _Static_assert(offsetof(ft_params, q_map) == 0, "kernels read q_map here");
 _Static_assert(offsetof(ft_params, k_map) == 128, "kernels read k_map here");
@@ -177,5 +187,15 @@ _Static_assert(offsetof(ft_params, rotary_interleaved) == 1168, "kernels read ro
 _Static_assert(offsetof(ft_params, rotary_is_float) == 1172, "kernels read rotary_is_float here");
 _Static_assert(offsetof(ft_params, merged_outs) == 1176, "kernels read merged_outs here");
 _Static_assert(offsetof(ft_params, merged_lses) == 1304, "kernels read merged_lses here");
+_Static_assert(offsetof(ft_params, d_out) == 1432, "kernels read d_out here");
+_Static_assert(offsetof(ft_params, d_q) == 1464, "kernels read d_q here");
+_Static_assert(offsetof(ft_params, d_k) == 1496, "kernels read d_k here");
+_Static_assert(offsetof(ft_params, d_v) == 1528, "kernels read d_v here");
+_Static_assert(offsetof(ft_params, d_bias) == 1560, "kernels read d_bias here");
+_Static_assert(offsetof(ft_params, d_lse) == 1592, "kernels read d_lse here");
+_Static_assert(offsetof(ft_params, d_sinks) == 1600, "kernels read d_sinks here");
+_Static_assert(offsetof(ft_params, query_slots) == 1608, "kernels read query_slots here");
+_Static_assert(offsetof(ft_params, gradient_scale) == 1616, "kernels read gradient_scale here");
+_Static_assert(offsetof(ft_params, d_out_map) == 1664, "kernels read d_out_map here");
 
 #endif

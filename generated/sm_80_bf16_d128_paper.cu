@@ -14,6 +14,7 @@ struct Addresses { u64 at[16]; };
 struct Words { u32 at[4]; };
 enum Format { FP16, BF16 };
 enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
+struct MMajor { u64 descriptor; };  // an A operand whose rows are contiguous
 
 struct Params {
   TensorMap q_map;
@@ -93,6 +94,16 @@ struct Params {
   int rotary_is_float;
   Addresses merged_outs;
   Addresses merged_lses;
+  Tensor d_out;
+  Tensor d_q;
+  Tensor d_k;
+  Tensor d_v;
+  Tensor d_bias;  // float, and added to
+  u64 d_lse;  // laid out as lse, or 0
+  u64 d_sinks;  // float [heads], or 0
+  u64 query_slots;  // what the backward pass keeps for each block of rows
+  float gradient_scale;  // the caller's scale
+  TensorMap d_out_map;
 };
 
 // ==== PTX layer ====
@@ -276,7 +287,6 @@ DEVICE void take_turn_in_stream() {
 
 constexpr int BLOCK_M = 128;  // query rows in a block
 constexpr int BLOCK_N = 48;  // keys in a tile
-[[maybe_unused]] constexpr int BLOCK_COLUMNS = 128;  // of V and the output
 
 // A thread holds parts of two rows, its halves. The four lanes of a quad hold the same two.
 template <int COLUMNS> struct Fragment {
@@ -288,12 +298,9 @@ DEVICE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }  // counted 
 DEVICE int lane_row(int half) { return lane_index() / 4 + 8 * half; }
 DEVICE int lane_column() { return lane_index() % 4 * 2; }
 
-using Scores = Fragment<BLOCK_N>;
-using Output = Fragment<128>;
-
-// Exponentiated scores, rounded and paired: four words are the A operand for 16 keys.
-struct Weights {
-  static constexpr int SIZE = BLOCK_N / 4;
+// A fragment, rounded and paired: four words are the A operand for 16 columns.
+template <int COLUMNS> struct Pairs {
+  static constexpr int SIZE = COLUMNS / 4;
   u32 at[SIZE];
 };
 
@@ -301,6 +308,11 @@ struct PerRow { float at[2]; };
 
 // Byte offset of a 16-byte piece in a tile of 128-byte rows, swizzled as TMA and wgmma do it.
 DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) * 16; }
+
+constexpr int BLOCK_COLUMNS = 128;  // of V and the output, in one block
+using Scores = Fragment<BLOCK_N>;
+using Weights = Pairs<BLOCK_N>;  // exponentiated scores
+using Output = Fragment<128>;
 
 // ---- Sequences: a block's lengths, and where its rows lie in the tensors ----
 
@@ -377,7 +389,7 @@ DEVICE Block sequence_at(const Params &params, int batch) {
 
 DEVICE u32 blocks_in(const Params &params, u32 tokens) { return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M; }
 
-// ---- Mask: which keys a row sees. Both ends of that range only ever move up with the row ----
+// ---- Range: which keys a row sees. Both ends of that range only ever move up with the row ----
 
 // One past the last key of `row`.
 DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
@@ -385,11 +397,27 @@ DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
   return limit;
 }
 
+// Rows past the end follow the last one, so that they too meet a key before the steady tiles.
+DEVICE int key_start(const Params &params, Sequence sequence, int row) {
+  row = min(token_of(params, row), sequence.q_length - 1);
+  int start = 0;
+  return start;
+}
+
+DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
+
+// Whether every row of the block has `count` keys from `first_key` on in its range.
+DEVICE bool is_within_range(const Params &params, Block block, int first_key, int count) {
+  const Sequence sequence = sequence_of(params, block);
+  return key_start(params, sequence, block.row + BLOCK_M - 1) <= first_key &&
+         key_limit(params, sequence, block.row) >= first_key + count;
+}
+
+// ---- Mask: the tiles that a block visits, and the scores that they hide ----
+
 // Tiles are visited from count - 1 down to 0. Those below `steady`, down to `last_steady`, need no mask, and every
 // row has met a key before it reaches them. The others are edge tiles.
 struct KeyTiles { int count, steady, last_steady; };
-
-DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
 
 // Tiles are numbered from the first one that the whole block sees.
 DEVICE int unsplit_first_key(const Params &params, Block rows, int tile) {
@@ -649,7 +677,7 @@ struct Softmax {
 
 // ---- Tiles in shared memory: chunks of ROWS rows by 64 columns, which all threads fill together ----
 
-constexpr int THREADS = 128, WARP_ROWS = 32, ROW_TILES = WARP_ROWS / 16;
+constexpr int THREADS = 128;
 
 // 16 bytes into shared memory, or zeros where they do not exist.
 DEVICE void copy_piece(u32 to, u64 from, bool exists) {
@@ -662,8 +690,8 @@ DEVICE void await_tiles() {
   barrier_sync(0, THREADS);
 }
 
-template <u32 FIRST, int ROWS, int COLUMNS> struct Tile {
-  static constexpr int CHUNKS = (COLUMNS + 63) / 64, PADDED_COLUMNS = (COLUMNS + 15) / 16 * 16;
+template <u32 FIRST, int ROWS, int COLUMNS, int CHUNKS = (COLUMNS + 63) / 64> struct Tile {
+  static constexpr int PADDED_COLUMNS = (COLUMNS + 15) / 16 * 16;
   static constexpr u32 CHUNK_BYTES = ROWS * 128;
   u32 stage = 0;
   u64 source = 0;  // of this thread's first piece of the next tile
@@ -705,36 +733,44 @@ template <u32 FIRST, int ROWS, int COLUMNS> struct Tile {
   }
 };
 
-using QTile = Tile<0, BLOCK_M, HEAD_DIM>;
-using KTile = Tile<32768, BLOCK_N, HEAD_DIM>;
-using VTile = Tile<57344, BLOCK_N, BLOCK_COLUMNS>;
+// ---- Writer: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
 
-// ---- Writer: a warp's output goes through shared memory, so that it leaves in whole cache lines ----
+// Sixteen columns, as the pairs of an MMA fragment, into 16 swizzled rows.
+DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
+  UNROLL for (int j = 0; j < 4; j++)
+    shared_store_word(buffer + swizzled(lane_row(j % 2), column % 64 / 8 + j / 2) + 2 * lane_column(), pairs.at[j]);
+}
 
-struct Writer {
-  const Params &params;
-  const Block rows;
+// `Target` says where the buffer and each row are, and which elements exist.
+template <class Target> struct StagedWriter {
+  const Target target;
 
-  DEVICE u32 buffer() const { return shared_base() + 0 + (u32)rows.row % BLOCK_M * 128; }
   DEVICE void begin() const { warp_sync(); }
-
-  // Sixteen columns, as the pairs of an MMA fragment.
-  DEVICE void put(int column, Words pairs) const {
-    UNROLL for (int j = 0; j < 4; j++)
-      shared_store_word(buffer() + swizzled(lane_row(j % 2), column % 64 / 8 + j / 2) + 2 * lane_column(), pairs.at[j]);
-  }
+  DEVICE void put(int column, Words pairs) const { stage_pairs(target.buffer(), column, pairs); }
 
   DEVICE void send(int first_column) const {
     const int piece = lane_index() % 8, column = first_column + 8 * piece;
     warp_sync();
     UNROLL for (int down = 0; down < 16; down += 4) {
       const int row = down + lane_index() / 8;
-      const u64 to = query_address(params, params.out, rows, row) + 2 * (first_column_of(rows) + column);
-      const Words values = shared_load(buffer() + swizzled(row, piece));
-      global_store_if(row_exists(params, rows, row) && column < BLOCK_COLUMNS, to, values);
+      const u64 to = target.address(row, column);
+      const Words values = shared_load(target.buffer() + swizzled(row, piece));
+      global_store_if(target.has(row, column), to, values);
     }
   }
 };
+
+struct OutputRows {
+  const Params &params;
+  const Block rows;
+
+  DEVICE u32 buffer() const { return shared_base() + 0 + (u32)rows.row % BLOCK_M * 128; }
+  DEVICE bool has(int row, int column) const { return row_exists(params, rows, row) && column < BLOCK_COLUMNS; }
+  DEVICE u64 address(int row, int column) const {
+    return query_address(params, params.out, rows, row) + 2 * (first_column_of(rows) + column);
+  }
+};
+using Writer = StagedWriter<OutputRows>;
 
 // ---- Epilogue: normalizes a warp's 16 rows and writes them out ----
 
@@ -743,17 +779,17 @@ DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
     store_float(params.lse, lse_index(params, rows, lane_row(half)), lse);
 }
 
-// Returns a number that is finite unless the output overflowed.
-DEVICE float store_output(const Params &params, Block rows, const Output &output, PerRow inverse) {
-  const Writer writer = {params, rows};
+// Scales, rounds and writes a warp's 16 rows. Returns a number that is finite unless they overflowed.
+template <int COLUMNS, class Writer, class Values>
+DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow factor) {
   float probe = 0.f;
-  UNROLL for (int first = 0; first < BLOCK_COLUMNS; first += 64) {
+  UNROLL for (int first = 0; first < COLUMNS; first += 64) {
     writer.begin();
-    UNROLL for (int column = first; column < first + 64 && column < BLOCK_COLUMNS; column += 16) {
+    UNROLL for (int column = first; column < first + 64 && column < COLUMNS; column += 16) {
       Words pairs = {};
-      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < BLOCK_COLUMNS; j++) {
+      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < COLUMNS; j++) {
         const int i = column / 2 + 2 * j;
-        const float low = output.at[i] * inverse.at[half_of(i)], high = output.at[i + 1] * inverse.at[half_of(i)];
+        const float low = values.at[i] * factor.at[half_of(i)], high = values.at[i + 1] * factor.at[half_of(i)];
         pairs.at[j] = pack_pair<FORMAT>(low, high);
         probe = fmaf(low, high, probe);
       }
@@ -774,7 +810,7 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
 
   [[maybe_unused]] float probe = 0.f;
   if (split_count(params) == 1) {
-    probe = store_output(params, rows, output, inverse);
+    probe = store_fragment<BLOCK_COLUMNS>(Writer{params, rows}, output, inverse);
     if (params.lse)
       UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
   }
@@ -785,6 +821,11 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
 }
 
 // ---- Products: S = Q K^T and O += P V. Each piece of K or V is read once, for all of a warp's row tiles ----
+
+constexpr int WARP_ROWS = 32, ROW_TILES = WARP_ROWS / 16;
+using QTile = Tile<0, BLOCK_M, HEAD_DIM>;
+using KTile = Tile<32768, BLOCK_N, HEAD_DIM>;
+using VTile = Tile<57344, BLOCK_N, BLOCK_COLUMNS>;
 
 // d += a b, 16 x 8 x 16.
 DEVICE void multiply(float *d, const u32 *a, u32 b0, u32 b1) {

@@ -14,6 +14,7 @@ struct Addresses { u64 at[16]; };
 struct Words { u32 at[4]; };
 enum Format { FP16, BF16 };
 enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
+struct MMajor { u64 descriptor; };  // an A operand whose rows are contiguous
 
 struct Params {
   TensorMap q_map;
@@ -93,6 +94,16 @@ struct Params {
   int rotary_is_float;
   Addresses merged_outs;
   Addresses merged_lses;
+  Tensor d_out;
+  Tensor d_q;
+  Tensor d_k;
+  Tensor d_v;
+  Tensor d_bias;  // float, and added to
+  u64 d_lse;  // laid out as lse, or 0
+  u64 d_sinks;  // float [heads], or 0
+  u64 query_slots;  // what the backward pass keeps for each block of rows
+  float gradient_scale;  // the caller's scale
+  TensorMap d_out_map;
 };
 
 // ==== PTX layer ====
@@ -404,7 +415,6 @@ DEVICE void take_turn_in_stream() {
 
 constexpr int BLOCK_M = 128;  // query rows in a block
 constexpr int BLOCK_N = 128;  // keys in a tile
-[[maybe_unused]] constexpr int BLOCK_COLUMNS = 128;  // of V and the output
 
 // A thread holds parts of two rows, its halves. The four lanes of a quad hold the same two.
 template <int COLUMNS> struct Fragment {
@@ -416,22 +426,23 @@ DEVICE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }  // counted 
 DEVICE int lane_row(int half) { return lane_index() / 4 + 8 * half; }
 DEVICE int lane_column() { return lane_index() % 4 * 2; }
 
-using Scores = Fragment<BLOCK_N>;
-using Output = Fragment<136>;
-constexpr int SUM_COLUMN = 128;  // the eight columns of Output from here on each hold the row sum
-
-// Exponentiated scores, rounded and paired: four words are the A operand for 16 keys.
-struct Weights {
-  static constexpr int SIZE = BLOCK_N / 4;
+// A fragment, rounded and paired: four words are the A operand for 16 columns.
+template <int COLUMNS> struct Pairs {
+  static constexpr int SIZE = COLUMNS / 4;
   u32 at[SIZE];
 };
-
-constexpr u32 ONES = 0x3f803f80;  // a pair of them
 
 struct PerRow { float at[2]; };
 
 // Byte offset of a 16-byte piece in a tile of 128-byte rows, swizzled as TMA and wgmma do it.
 DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) * 16; }
+
+constexpr int BLOCK_COLUMNS = 128;  // of V and the output, in one block
+using Scores = Fragment<BLOCK_N>;
+using Weights = Pairs<BLOCK_N>;  // exponentiated scores
+using Output = Fragment<136>;
+constexpr int SUM_COLUMN = 128;  // the eight columns of Output from here on each hold the row sum
+constexpr u32 ONES = 0x3f803f80;  // a pair of them
 
 // ---- Sequences: a block's lengths, and where its rows lie in the tensors ----
 
@@ -508,7 +519,7 @@ DEVICE Block sequence_at(const Params &params, int batch) {
 
 DEVICE u32 blocks_in(const Params &params, u32 tokens) { return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M; }
 
-// ---- Mask: which keys a row sees. Both ends of that range only ever move up with the row ----
+// ---- Range: which keys a row sees. Both ends of that range only ever move up with the row ----
 
 // One past the last key of `row`.
 DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
@@ -517,11 +528,27 @@ DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
   return limit;
 }
 
+// Rows past the end follow the last one, so that they too meet a key before the steady tiles.
+DEVICE int key_start(const Params &params, Sequence sequence, int row) {
+  row = min(token_of(params, row), sequence.q_length - 1);
+  int start = 0;
+  return start;
+}
+
+DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
+
+// Whether every row of the block has `count` keys from `first_key` on in its range.
+DEVICE bool is_within_range(const Params &params, Block block, int first_key, int count) {
+  const Sequence sequence = sequence_of(params, block);
+  return key_start(params, sequence, block.row + BLOCK_M - 1) <= first_key &&
+         key_limit(params, sequence, block.row) >= first_key + count;
+}
+
+// ---- Mask: the tiles that a block visits, and the scores that they hide ----
+
 // Tiles are visited from count - 1 down to 0. Those below `steady`, down to `last_steady`, need no mask, and every
 // row has met a key before it reaches them. The others are edge tiles.
 struct KeyTiles { int count, steady, last_steady; };
-
-DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
 
 // Tiles are numbered from the first one that the whole block sees.
 DEVICE int unsplit_first_key(const Params &params, Block rows, int tile) {
@@ -745,17 +772,17 @@ DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
     store_float(params.lse, lse_index(params, rows, lane_row(half)), lse);
 }
 
-// Returns a number that is finite unless the output overflowed.
-DEVICE float store_output(const Params &params, Block rows, const Output &output, PerRow inverse) {
-  const Writer writer = {params, rows};
+// Scales, rounds and writes a warp's 16 rows. Returns a number that is finite unless they overflowed.
+template <int COLUMNS, class Writer, class Values>
+DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow factor) {
   float probe = 0.f;
-  UNROLL for (int first = 0; first < BLOCK_COLUMNS; first += 64) {
+  UNROLL for (int first = 0; first < COLUMNS; first += 64) {
     writer.begin();
-    UNROLL for (int column = first; column < first + 64 && column < BLOCK_COLUMNS; column += 16) {
+    UNROLL for (int column = first; column < first + 64 && column < COLUMNS; column += 16) {
       Words pairs = {};
-      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < BLOCK_COLUMNS; j++) {
+      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < COLUMNS; j++) {
         const int i = column / 2 + 2 * j;
-        const float low = output.at[i] * inverse.at[half_of(i)], high = output.at[i + 1] * inverse.at[half_of(i)];
+        const float low = values.at[i] * factor.at[half_of(i)], high = values.at[i + 1] * factor.at[half_of(i)];
         pairs.at[j] = pack_pair<FORMAT>(low, high);
         probe = fmaf(low, high, probe);
       }
@@ -776,7 +803,7 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
 
   [[maybe_unused]] float probe = 0.f;
   if (split_count(params) == 1) {
-    probe = store_output(params, rows, output, inverse);
+    probe = store_fragment<BLOCK_COLUMNS>(Writer{params, rows}, output, inverse);
     if (params.lse)
       UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
   }

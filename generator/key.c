@@ -13,14 +13,15 @@ static const char *const DTYPE_SPELLINGS[FT_DTYPE_COUNT][4] = {
 
 static const char *const SHAPE_NAMES[FT_SHAPE_COUNT] = {"long", "short", "decode"};
 
-static const char *const PASS_NAMES[FT_PASS_COUNT] = {"forward", "merge"};
+static const char *const PASS_NAMES[FT_PASS_COUNT] = {"forward", "backward", "merge"};
 
 const char *ft_dtype_name(int dtype) { return DTYPE_SPELLINGS[dtype][0]; }
 
 ft_key_text ft_format_key(const ft_key *key) {
   static const char *const FEATURES[FT_FEATURE_COUNT] = {
-      " window=1", " chunk=1",   " softcap=1", " alibi=1",      " sinks=1", " ragged=1",    " cache=1",
-      " paged=1",  " dropout=1", " mask=1",    " block_mask=1", " bias=1",  " float_bias=1"};
+      " window=1",     " chunk=1", " softcap=1",    " alibi=1",         " sinks=1",
+      " ragged=1",     " cache=1", " paged=1",      " dropout=1",       " mask=1",
+      " block_mask=1", " bias=1",  " float_bias=1", " bias_gradient=1", " deterministic=1"};
   static const char *const INSTRUMENTS[] = {"", " instrument=timed", " instrument=bare"};
   ft_key_text result;  // with room for every part at its longest
   char *end = result.text;
@@ -35,6 +36,8 @@ ft_key_text ft_format_key(const ft_key *key) {
 }
 
 ft_key ft_essential_key(ft_key key) {
+  if (key.pass == FT_FORWARD) key.features[FT_BIAS_GRADIENT] = key.features[FT_DETERMINISTIC] = 0;
+  if (key.pass == FT_BACKWARD) key.features[FT_SINKS] = 0, key.shape = FT_SHAPE_LONG;
   if (key.pass != FT_MERGE) return key;
   return (ft_key){
       .arch = key.arch, .pass = FT_MERGE, .dtype = key.dtype, .head_dim = key.value_dim, .value_dim = key.value_dim};
@@ -70,7 +73,7 @@ bool ft_parse_dtype(const char *text, int *dtype, ft_error *error) {
 bool ft_parse_pass(const char *text, int *pass, ft_error *error) {
   for (*pass = 0; *pass < FT_PASS_COUNT; ++*pass)
     if (strcasecmp(text, PASS_NAMES[*pass]) == 0) return true;
-  return FT_FAIL(error, FT_INVALID, "'%s' is not a pass: use forward or merge", text);
+  return FT_FAIL(error, FT_INVALID, "'%s' is not a pass: use forward, backward or merge", text);
 }
 
 bool ft_parse_shape(const char *text, int *shape, ft_error *error) {

@@ -12,7 +12,7 @@ typedef enum { FT_SHAPE_LONG, FT_SHAPE_SHORT, FT_SHAPE_DECODE, FT_SHAPE_COUNT } 
 // Variants that count their own cycles, for `flasht profile`. A bare one has no softmax in its steady loop.
 typedef enum { FT_UNTIMED, FT_TIMED, FT_TIMED_BARE } ft_instrument;
 
-typedef enum { FT_FORWARD, FT_MERGE, FT_PASS_COUNT } ft_pass;
+typedef enum { FT_FORWARD, FT_BACKWARD, FT_MERGE, FT_PASS_COUNT } ft_pass;
 
 // In the order of a key's text, so a new one goes last.
 typedef enum {
@@ -29,6 +29,8 @@ typedef enum {
   FT_BLOCK_MASKED,
   FT_BIASED,
   FT_FLOAT_BIAS,
+  FT_BIAS_GRADIENT,
+  FT_DETERMINISTIC,
   FT_FEATURE_COUNT,
 } ft_feature;
 

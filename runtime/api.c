@@ -113,14 +113,26 @@ static flasht_status end_call(const call *current, bool ready, ft_params *params
   return finish(ok, error);
 }
 
-flasht_status flasht_forward(const flasht_problem *problem, void *workspace, size_t workspace_bytes, void *stream) {
+static flasht_status run_pass(const flasht_problem *problem, int pass, void *workspace, size_t workspace_bytes,
+                              void *stream) {
   ft_error error;
   call current = {0};
   ft_params params;
-  if (!ft_resolve_for_pass(problem, FLASHT_FORWARD, &current.problem, &error)) return finish(false, &error);
-  if (ft_is_empty(&current.problem, FT_OUT) && ft_is_empty(&current.problem, FT_NEW_K)) return FLASHT_OK;
+  if (!ft_resolve_for_pass(problem, pass, &current.problem, &error)) return finish(false, &error);
+  const flasht_problem *resolved = &current.problem;
+  const bool writes_nothing =
+      ft_is_empty(resolved, FT_OUT) && ft_is_empty(resolved, FT_NEW_K) && ft_is_empty(resolved, FT_D_K);
+  if (writes_nothing && !(pass == FLASHT_BACKWARD && resolved->d_sinks)) return FLASHT_OK;
   return end_call(&current, begin_call(&current, workspace, workspace_bytes, stream, &params, &error), &params, stream,
                   &error);
+}
+
+flasht_status flasht_forward(const flasht_problem *problem, void *workspace, size_t workspace_bytes, void *stream) {
+  return run_pass(problem, FLASHT_FORWARD, workspace, workspace_bytes, stream);
+}
+
+flasht_status flasht_backward(const flasht_problem *problem, void *workspace, size_t workspace_bytes, void *stream) {
+  return run_pass(problem, FLASHT_BACKWARD, workspace, workspace_bytes, stream);
 }
 
 static bool check_part(const call *current, const char *name, const void *part, const void *whole, uintptr_t alignment,

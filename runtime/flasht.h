@@ -41,7 +41,7 @@ typedef enum flasht_status {
 
 enum flasht_dtype { FLASHT_FP16 = 1, FLASHT_BF16 = 2, FLASHT_FP32 = 3 /* for a bias or rotary tables */ };
 
-enum flasht_pass { FLASHT_FORWARD = 0, FLASHT_MERGE = 1 };
+enum flasht_pass { FLASHT_FORWARD = 0, FLASHT_BACKWARD = 1, FLASHT_MERGE = 2 };
 
 enum { FLASHT_MAX_SPLITS = 256, FLASHT_MAX_PARTS = 16 };
 
@@ -142,6 +142,14 @@ typedef struct flasht_problem {
   int64_t rotary_length;               /* default: kv_length */
   int32_t rotary_dtype;                /* the problem's dtype (default 0) or FLASHT_FP32 */
   int32_t rotary_interleaved;          /* pairs are neighbours if not 0, and otherwise rotary_dim / 2 apart */
+
+  /* For flasht_backward, which also reads out and lse. Each gradient has the shape and dtype of what it belongs to. */
+  flasht_tensor d_out;
+  const float *d_lse;          /* optional */
+  flasht_tensor d_q, d_k, d_v; /* results; must not overlap themselves or anything else */
+  flasht_tensor d_bias;        /* optional: float32, and added to, so zero it first; a stride of 0 sums over its axis */
+  float *d_sinks;              /* optional result */
+  int64_t deterministic;       /* if not 0, the gradients repeat bit for bit; d_bias may then not overlap itself */
 } flasht_problem;
 
 /* Its strings last as long as the process. */
@@ -171,6 +179,11 @@ FLASHT_API flasht_status flasht_prepare(const flasht_problem *problem, flasht_ke
  * `workspace` is device memory aligned to 16 bytes, holding anything; calls that may overlap in time need their own. */
 FLASHT_API flasht_status flasht_forward(const flasht_problem *problem, void *workspace, size_t workspace_bytes,
                                         void *stream);
+
+/* Queues the gradients of a problem that flasht_forward has run with lse set, as flasht_forward does. It takes head
+ * dimensions up to 256, and no cache. Prepare it with pass = FLASHT_BACKWARD; its schedule has fields of its own. */
+FLASHT_API flasht_status flasht_backward(const flasht_problem *problem, void *workspace, size_t workspace_bytes,
+                                         void *stream);
 
 /* Joins the results of attention over `count` separate sets of keys (1 to FLASHT_MAX_PARTS) into the problem's out and
  * lse. Only those two, the dtype, the device and the sizes of out matter in it. `outs` and `lses` are host arrays of

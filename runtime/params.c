@@ -100,6 +100,18 @@ static void set_rotary(const flasht_problem *problem, void *turned_q, ft_params 
   params->rotary_is_float = problem->rotary_dtype == FLASHT_FP32;
 }
 
+static void set_gradients(const flasht_problem *problem, const ft_work *work, ft_params *params) {
+  params->d_out = view_of(problem, FT_D_OUT);
+  params->d_q = view_of(problem, FT_D_Q);
+  params->d_k = view_of(problem, FT_D_K);
+  params->d_v = view_of(problem, FT_D_V);
+  params->d_bias = view_of(problem, FT_D_BIAS);
+  params->d_lse = (uintptr_t)problem->d_lse;
+  params->d_sinks = (uintptr_t)problem->d_sinks;
+  params->query_slots = params->workspace + work->offsets[FT_QUERY_SLOTS];
+  params->gradient_scale = (float)problem->scale;
+}
+
 void ft_fill_params(const flasht_problem *problem, const ft_work *work, void *workspace, ft_params *params) {
   *params = (ft_params){.q = view_of(problem, FT_Q),
                         .k = view_of(problem, FT_K),
@@ -119,13 +131,14 @@ void ft_fill_params(const flasht_problem *problem, const ft_work *work, void *wo
                         .kv_offsets = (uintptr_t)problem->cu_seqlens_k,
                         .q_used = (uintptr_t)problem->seqused_q,
                         .kv_used = (uintptr_t)problem->seqused_k,
-                        .group_size = problem->heads > 0 ? (int32_t)(problem->heads / problem->kv_heads) : 1,
+                        .group_size = problem->kv_heads > 0 ? (int32_t)(problem->heads / problem->kv_heads) : 0,
                         .splits = (int32_t)work->splits,
                         .partial_out = (uintptr_t)workspace + work->offsets[FT_PARTIAL_OUT],
                         .partial_lse = (uintptr_t)workspace + work->offsets[FT_PARTIAL_LSE]};
   set_mask(problem, params);
   set_scales(problem, params);
   if (ft_has_masks(problem) || problem->bias.data) set_explicit_masks(problem, work, params);
+  if (problem->pass == FLASHT_BACKWARD) set_gradients(problem, work, params);
   if (problem->dropout > 0) set_dropout(problem, params);
   if (ft_has_cache(problem)) set_cache(problem, params);
   if (problem->rotary_cos)

@@ -8,6 +8,7 @@
 enum {
   MAX_HEAD_DIM = 576,
   MAX_VALUE_DIM = 512,
+  MAX_BACKWARD_DIM = 256,
   DECODE_ROWS = 64,
   SHORT_KEYS = 4096,
   LARGEST_STRUCT = 1 << 16,
@@ -42,6 +43,11 @@ void flasht_problem_init_sized(flasht_problem *problem, size_t size) {
                                    .cache_entries = FLASHT_AUTO,
                                    .new_k = dense,
                                    .new_v = dense,
+                                   .d_out = dense,
+                                   .d_q = dense,
+                                   .d_k = dense,
+                                   .d_v = dense,
+                                   .d_bias = dense,
                                    .rotary_dim = FLASHT_AUTO,
                                    .rotary_length = FLASHT_AUTO};
   if (!problem) return;
@@ -200,6 +206,17 @@ static bool resolve_cache(flasht_problem *problem, ft_error *error) {
   return resolve_rotary(problem, appends, error);
 }
 
+static bool check_backward(const flasht_problem *problem, ft_error *error) {
+  if (problem->pass != FLASHT_BACKWARD) return true;
+  if (ft_has_cache(problem))
+    return FT_FAIL(error, FT_UNSUPPORTED, "a KV cache has no backward pass: use plain k and v");
+  if (problem->head_dim > MAX_BACKWARD_DIM || problem->value_dim > MAX_BACKWARD_DIM)
+    return FT_FAIL(error, FT_UNSUPPORTED, "the backward pass takes head dimensions up to %d", MAX_BACKWARD_DIM);
+  if (problem->d_bias.data && !problem->bias.data)
+    return FT_FAIL(error, FT_INVALID, "d_bias is set, and there is no bias");
+  return !problem->d_sinks || problem->sinks || FT_FAIL(error, FT_INVALID, "d_sinks is set, and there are no sinks");
+}
+
 // A merge sees only the output, and takes a ragged one as a single long sequence.
 static void keep_only_the_output(flasht_problem *problem) {
   const flasht_problem whole = *problem;
@@ -220,7 +237,8 @@ static bool resolve_copy(flasht_problem *problem, ft_error *error) {
     return FT_FAIL(error, FT_UNSUPPORTED, "pass is %d: set it to one of enum flasht_pass", problem->pass);
   if (problem->pass == FLASHT_MERGE) keep_only_the_output(problem);
   return check_raggedness(problem, error) && resolve_sizes(problem, error) && resolve_options(problem, error) &&
-         check_modifiers(problem, error) && resolve_cache(problem, error) && ft_resolve_tensors(problem, error);
+         check_modifiers(problem, error) && resolve_cache(problem, error) && check_backward(problem, error) &&
+         ft_resolve_tensors(problem, error);
 }
 
 bool ft_resolve_problem(const flasht_problem *given, flasht_problem *problem, ft_error *error) {
@@ -258,6 +276,8 @@ ft_key ft_key_of(const flasht_problem *problem, int arch) {
                             [FT_MASKED] = problem->mask.data != NULL,
                             [FT_BLOCK_MASKED] = problem->block_mask.data != NULL,
                             [FT_BIASED] = problem->bias.data != NULL,
-                            [FT_FLOAT_BIAS] = problem->bias.data && problem->bias_dtype == FLASHT_FP32},
+                            [FT_FLOAT_BIAS] = problem->bias.data && problem->bias_dtype == FLASHT_FP32,
+                            [FT_BIAS_GRADIENT] = problem->d_bias.data != NULL,
+                            [FT_DETERMINISTIC] = problem->deterministic != 0},
                .shape = (int)shape_of(problem)});
 }

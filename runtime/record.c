@@ -56,14 +56,15 @@ static int take_choice(line *from, const char *name, const char *const *choices,
 static void read_launch(line *from, ft_launch *launch) {
   static const char *const GRIDS[] = {
       [FT_GRID_PERSISTENT] = "persistent", [FT_GRID_ONE_IF_QUEUED] = "one_if_queued", [FT_GRID_PER_BLOCK] = "per_block",
-      [FT_GRID_PER_SM] = "per_sm",         [FT_GRID_PER_LIST] = "per_list",           [FT_GRID_PER_ROWS] = "per_rows"};
+      [FT_GRID_PER_SM] = "per_sm",         [FT_GRID_PER_LIST] = "per_list",           [FT_GRID_PER_ROWS] = "per_rows",
+      [FT_GRID_PER_SLOT] = "per_slot",     [FT_GRID_PER_KEY_TILE] = "per_key_tile"};
   static const char *const CONDITIONS[] = {
       [FT_ALWAYS] = "", [FT_WHEN_APPENDING] = "appending", [FT_WHEN_SPLITTING] = "splitting"};
   const int length = snprintf(launch->entry, sizeof launch->entry, "%s", take_text(from, "entry"));
   from->valid &= length > 0 && (size_t)length < sizeof launch->entry;
   launch->grid = (ft_grid_rule)take_choice(from, "grid", GRIDS, FT_COUNT(GRIDS));
   launch->when = (ft_condition)take_choice(from, "when", CONDITIONS, FT_COUNT(CONDITIONS));
-  const bool counts_rows = launch->grid != FT_GRID_PER_SM && launch->grid != FT_GRID_PER_LIST;
+  const bool counts_rows = launch->grid <= FT_GRID_PER_BLOCK || launch->grid == FT_GRID_PER_ROWS;
   launch->block_m = take_number(from, "block_m", counts_rows ? 16 : 0, 1024);
   launch->threads = take_number(from, "threads", 1, 1024);
   launch->shared_bytes = take_number(from, "shared", 0, 1 << 20);
@@ -80,7 +81,8 @@ static void read_tiling(line *from, ft_tiling *tiling) {
 
 static bool read_line(line *from, ft_record *record) {
   static const char *const WORKSPACE_RULES[] = {"fixed", "per_sequence"};
-  static const char *const MAPPED[FT_MAPPED_COUNT] = {[FT_Q] = "q", [FT_K] = "k", [FT_V] = "v", [FT_OUT] = "out"};
+  static const char *const MAPPED[FT_MAPPED_COUNT] = {
+      [FT_Q] = "q", [FT_K] = "k", [FT_V] = "v", [FT_OUT] = "out", [FT_D_OUT] = "d_out"};
   if (strcmp(from->kind, "params") == 0) {
     take_number(from, "bytes", 1, FT_PARAMS_BYTES);
   } else if (strcmp(from->kind, "map") == 0) {
@@ -90,6 +92,8 @@ static bool read_line(line *from, ft_record *record) {
     take_number(from, "swizzle", 128, 128);
   } else if (strcmp(from->kind, "tiling") == 0) {
     read_tiling(from, &record->tiling);
+  } else if (strcmp(from->kind, "slots") == 0) {
+    record->slot_bytes = take_number(from, "bytes", 1, INT32_MAX);
   } else if (strcmp(from->kind, "workspace") == 0) {
     if (take_choice(from, "rule", WORKSPACE_RULES, FT_COUNT(WORKSPACE_RULES)) == 1)
       record->workspace_per_sequence = take_number(from, "each", 1, INT32_MAX);
@@ -104,7 +108,7 @@ static bool read_line(line *from, ft_record *record) {
 }
 
 bool ft_parse_record(const char *text, ft_record *record, ft_error *error) {
-  *record = (ft_record){.tiling = {.slices = 1, .resident = 1}};
+  *record = (ft_record){.tiling = {.rows = 16, .keys = 16, .slices = 1, .resident = 1}};
   while (*(text += strspn(text, "\n"))) {
     const size_t length = strcspn(text, "\n");
     line next;

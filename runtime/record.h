@@ -16,6 +16,8 @@ typedef enum {
   FT_GRID_PER_SM,         // one CTA for each SM
   FT_GRID_PER_LIST,       // one CTA for each list of tiles
   FT_GRID_PER_ROWS,       // one CTA for each block_m rows of the output, all heads counted
+  FT_GRID_PER_SLOT,       // one CTA for each block, and at least one
+  FT_GRID_PER_KEY_TILE,   // one CTA for each tile of each KV head
 } ft_grid_rule;
 
 typedef enum { FT_ALWAYS, FT_WHEN_APPENDING, FT_WHEN_SPLITTING } ft_condition;
@@ -28,14 +30,14 @@ typedef struct {
   uint32_t overlap;  // the kernel waits for its predecessor by itself, so it may start early
 } ft_launch;
 
-enum { FT_MAPPED_COUNT = FT_OUT + 1 };
+enum { FT_MAPPED_COUNT = FT_D_OUT + 1 };
 
 typedef struct {
   uint32_t columns, rows;  // 0 if the tensor has no map
 } ft_box;
 
 typedef struct {
-  uint32_t rows, keys;  // of a block and a tile; 0 if the record does not say
+  uint32_t rows, keys;  // of a block and a tile
   uint32_t packed;      // a block holds a KV head's query heads, and the keys can be split
   uint32_t slices;      // blocks that share out the same rows' columns
   uint32_t resident;    // CTAs that fit on an SM together
@@ -44,6 +46,7 @@ typedef struct {
 typedef struct {
   ft_tiling tiling;
   uint32_t workspace_bytes, workspace_per_sequence;
+  uint32_t slot_bytes;  // of the workspace, for each block
   ft_box boxes[FT_MAPPED_COUNT];
   ft_launch launches[FT_MAX_LAUNCHES];
   int launch_count;

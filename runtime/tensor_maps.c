@@ -51,8 +51,9 @@ static bool encode_cache(const flasht_problem *problem, ft_tensor_id id, ft_box 
 }
 
 bool ft_encode_maps(const flasht_problem *problem, const ft_record *record, ft_params *params, ft_error *error) {
-  ft_tensor_map *const maps[FT_MAPPED_COUNT] = {&params->q_map, &params->k_map, &params->v_map, &params->out_map};
-  const ft_tensor_view views[FT_MAPPED_COUNT] = {params->q, params->k, params->v, params->out};
+  ft_tensor_map *const maps[FT_MAPPED_COUNT] = {&params->q_map, &params->k_map, &params->v_map, &params->out_map,
+                                                &params->d_out_map};
+  const ft_tensor_view views[FT_MAPPED_COUNT] = {params->q, params->k, params->v, params->out, params->d_out};
   for (ft_tensor_id id = 0; (int)id < FT_MAPPED_COUNT; id++) {
     const ft_box box = record->boxes[id];
     // A map cannot be empty, and kernels never load from an empty tensor.

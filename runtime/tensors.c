@@ -11,10 +11,19 @@ static const struct {
   size_t offset;
   bool written;
 } TENSORS[FT_TENSOR_COUNT] = {
-    [FT_Q] = {FIELD(q), false},         [FT_K] = {FIELD(k), false},
-    [FT_V] = {FIELD(v), false},         [FT_OUT] = {FIELD(out), true},
-    [FT_NEW_K] = {FIELD(new_k), false}, [FT_NEW_V] = {FIELD(new_v), false},
-    [FT_MASK] = {FIELD(mask), false},   [FT_BLOCK_MASK] = {FIELD(block_mask), false},
+    [FT_Q] = {FIELD(q), false},
+    [FT_K] = {FIELD(k), false},
+    [FT_V] = {FIELD(v), false},
+    [FT_OUT] = {FIELD(out), true},
+    [FT_D_OUT] = {FIELD(d_out), false},
+    [FT_D_Q] = {FIELD(d_q), true},
+    [FT_D_K] = {FIELD(d_k), true},
+    [FT_D_V] = {FIELD(d_v), true},
+    [FT_D_BIAS] = {FIELD(d_bias), true},
+    [FT_NEW_K] = {FIELD(new_k), false},
+    [FT_NEW_V] = {FIELD(new_v), false},
+    [FT_MASK] = {FIELD(mask), false},
+    [FT_BLOCK_MASK] = {FIELD(block_mask), false},
     [FT_BIAS] = {FIELD(bias), false},
 };
 
@@ -36,11 +45,17 @@ const flasht_tensor *ft_tensor_of(const flasht_problem *problem, ft_tensor_id id
 
 int64_t ft_element_bytes(const flasht_problem *problem, ft_tensor_id id) {
   if (id == FT_MASK || id == FT_BLOCK_MASK) return 1;
-  return id == FT_BIAS && problem->bias_dtype == FLASHT_FP32 ? 4 : FT_ELEMENT_BYTES;
+  return id == FT_D_BIAS || (id == FT_BIAS && problem->bias_dtype == FLASHT_FP32) ? 4 : FT_ELEMENT_BYTES;
+}
+
+// What a gradient belongs to, or else the tensor itself.
+static ft_tensor_id primal_of(ft_tensor_id id) {
+  static const ft_tensor_id PRIMALS[] = {FT_OUT, FT_Q, FT_K, FT_V};
+  return id >= FT_D_OUT && id <= FT_D_V ? PRIMALS[id - FT_D_OUT] : id;
 }
 
 bool ft_has_ragged_rows(const flasht_problem *problem, ft_tensor_id id) {
-  switch (id) {
+  switch (primal_of(id)) {
     case FT_Q:
     case FT_OUT: return ft_is_ragged(problem);
     case FT_K:
@@ -60,7 +75,9 @@ static ft_extent extent_over_keys(const flasht_problem *problem, ft_tensor_id id
 }
 
 ft_extent ft_extent_of(const flasht_problem *problem, ft_tensor_id id) {
+  if (problem->pass != FLASHT_BACKWARD && (primal_of(id) != id || id == FT_D_BIAS)) return (ft_extent){0};
   if ((int)id >= FT_HEAD_TENSOR_COUNT) return extent_over_keys(problem, id);
+  id = primal_of(id);
   if (problem->pass == FLASHT_MERGE && id != FT_OUT) return (ft_extent){0};
   const bool of_queries = id == FT_Q || id == FT_OUT, of_values = id == FT_V || id == FT_OUT || id == FT_NEW_V;
   ft_extent extent = {problem->batch, of_queries ? problem->q_length : problem->kv_length,
@@ -90,7 +107,7 @@ ft_arrays ft_arrays_of(const flasht_problem *problem) {
                       ARRAY(cu_seqlens_k, 4), ARRAY(seqused_q, 4), ARRAY(seqused_k, 4), ARRAY(dropout_seed_pointer, 8),
                       ARRAY(dropout_offset_pointer, 8), ARRAY(cache_seqlens, 4), ARRAY(cache_batch_idx, 4),
                       ARRAY(cache_leftpad, 4), ARRAY(page_table, 4), ARRAY(rotary_cos, rotary_bytes),
-                      ARRAY(rotary_sin, rotary_bytes)}};
+                      ARRAY(rotary_sin, rotary_bytes), ARRAY(d_lse, 4), ARRAY(d_sinks, 4)}};
 #undef ARRAY
 }
 
@@ -112,11 +129,7 @@ static bool is_free_of_overlap(const axis axes[3], int64_t columns) {
 }
 
 static bool check_writable(const flasht_problem *problem, ft_tensor_id id, const axis axes[3], ft_error *error) {
-  const void *data = ft_tensor_of(problem, id)->data;
-  for (ft_tensor_id other = 0; data && TENSORS[id].written && other < FT_TENSOR_COUNT; other++)
-    if (other != id && ft_tensor_of(problem, other)->data == data && !ft_is_empty(problem, other))
-      return FT_FAIL(error, FT_INVALID, "%s is the same memory as %s: give it its own", TENSORS[id].name,
-                     TENSORS[other].name);
+  if (id == FT_D_BIAS && !problem->deterministic) return true;
   const bool appended_to = (id == FT_K || id == FT_V) && !ft_is_empty(problem, FT_NEW_K);
   return !(TENSORS[id].written || appended_to) || is_free_of_overlap(axes, ft_extent_of(problem, id).columns) ||
          FT_FAIL(error, FT_INVALID, "%s's strides make it overlap itself: give each row its own memory",
@@ -165,9 +178,22 @@ bool ft_resolve_tensors(flasht_problem *problem, ft_error *error) {
   return true;
 }
 
+static bool check_apart(const flasht_problem *problem, ft_tensor_id result, ft_error *error) {
+  const void *data = ft_tensor_of(problem, result)->data;
+  for (ft_tensor_id other = 0; data && other < FT_TENSOR_COUNT; other++)
+    if (other != result && ft_tensor_of(problem, other)->data == data && !ft_is_empty(problem, other) &&
+        !ft_is_empty(problem, result))
+      return FT_FAIL(error, FT_INVALID, "%s is the same memory as %s: give it its own", TENSORS[result].name,
+                     TENSORS[other].name);
+  return true;
+}
+
 bool ft_require_pointers(const flasht_problem *problem, ft_error *error) {
+  for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
+    if (TENSORS[id].written && !check_apart(problem, id, error)) return false;
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
     if (!ft_tensor_of(problem, id)->data && !ft_is_empty(problem, id))
       return FT_FAIL(error, FT_INVALID, "%s.data is NULL: point it at device memory", TENSORS[id].name);
-  return true;
+  return problem->pass != FLASHT_BACKWARD || problem->lse || ft_is_empty(problem, FT_OUT) ||
+         FT_FAIL(error, FT_INVALID, "lse is NULL: the backward pass needs what the forward pass wrote there");
 }

@@ -11,11 +11,16 @@ typedef enum {
   FT_K,
   FT_V,
   FT_OUT,
+  FT_D_OUT,
+  FT_D_Q,
+  FT_D_K,
+  FT_D_V,
   FT_NEW_K,
   FT_NEW_V,
   FT_MASK,
   FT_BLOCK_MASK,
   FT_BIAS,
+  FT_D_BIAS,
   FT_TENSOR_COUNT,
 } ft_tensor_id;
 
@@ -49,7 +54,7 @@ bool ft_resolve_tensors(flasht_problem *problem, ft_error *error);
 bool ft_require_pointers(const flasht_problem *problem, ft_error *error);
 
 // The optional dense arrays. `data` is NULL where one is not given.
-enum { FT_ARRAY_COUNT = 15 };
+enum { FT_ARRAY_COUNT = 17 };
 typedef struct {
   struct {
     const char *name;

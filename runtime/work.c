@@ -20,6 +20,12 @@ static int64_t block_count(const ft_tiling *tiling, const flasht_problem *proble
   return per_head * block_heads(tiling, problem) * tiling->slices;
 }
 
+static int64_t key_tile_count(const ft_tiling *tiling, const flasht_problem *problem) {
+  const int64_t per_head = ft_is_ragged(problem) ? problem->total_k / tiling->keys + problem->batch
+                                                 : ft_divide_up(problem->kv_length, tiling->keys) * problem->batch;
+  return ft_at_most(per_head, INT64_C(1) << 32) * problem->kv_heads;
+}
+
 static int64_t output_rows(const flasht_problem *problem) {
   const ft_extent out = ft_extent_of(problem, FT_OUT);
   return out.batch * out.rows * out.heads;
@@ -51,7 +57,7 @@ static int64_t choose_splits(const ft_tiling *tiling, const flasht_problem *prob
 
 // Returns how many there are.
 static double share_lists(const ft_tiling *tiling, const flasht_problem *problem, ft_work *work) {
-  if (!ft_has_masks(problem) || tiling->rows == 0) return 0;
+  if (!ft_has_masks(problem)) return 0;
   const bool by_batch =
       ft_is_ragged(problem) || ft_has_cache(problem) || problem->mask.batch_stride || problem->block_mask.batch_stride;
   const bool by_head = problem->mask.head_stride || problem->block_mask.head_stride;
@@ -69,6 +75,9 @@ static double lay_out_workspace(const ft_record *record, const flasht_problem *p
       [FT_PARTIAL_OUT] = 4 * partials * (double)problem->value_dim,
       [FT_PARTIAL_LSE] = 4 * partials,
       [FT_TILE_LISTS] = lists > 0 ? 4 * lists * (double)(2 + ft_divide_up(problem->kv_length, record->tiling.keys)) : 0,
+      [FT_QUERY_SLOTS] = record->slot_bytes
+                             ? (double)block_count(&record->tiling, problem, record->tiling.rows) * record->slot_bytes
+                             : 0,
   };
   double end = (double)(record->workspace_bytes + record->workspace_per_sequence * problem->batch);
   for (int region = 0; region < FT_REGION_COUNT; region++) {
@@ -86,7 +95,7 @@ static double grid_size(const ft_launch *launch, const ft_tiling *tiling, const 
       (problem->batch == 0 || (ft_is_empty(problem, FT_NEW_K) && !problem->rotary_cos)))
     return 0;
   if (launch->when == FT_WHEN_SPLITTING && work->splits == 1) return 0;
-  if (launch->when != FT_WHEN_APPENDING && ft_is_empty(problem, FT_OUT)) return 0;
+  if (launch->when != FT_WHEN_APPENDING && problem->pass != FLASHT_BACKWARD && ft_is_empty(problem, FT_OUT)) return 0;
   const double blocks =
       launch->block_m ? (double)block_count(tiling, problem, launch->block_m) * (double)work->splits : 0;
   switch (launch->grid) {
@@ -94,6 +103,8 @@ static double grid_size(const ft_launch *launch, const ft_tiling *tiling, const 
     case FT_GRID_ONE_IF_QUEUED: return blocks > sm_count;
     case FT_GRID_PER_SM: return sm_count;
     case FT_GRID_PER_BLOCK: return blocks;
+    case FT_GRID_PER_SLOT: return fmax((double)block_count(tiling, problem, tiling->rows), 1);
+    case FT_GRID_PER_KEY_TILE: return (double)key_tile_count(tiling, problem);
     case FT_GRID_PER_LIST: return lists;
     case FT_GRID_PER_ROWS: return ceil((double)output_rows(problem) / launch->block_m);
   }

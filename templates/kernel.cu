@@ -13,6 +13,7 @@ struct Addresses { u64 at[16]; };
 struct Words { u32 at[4]; };
 enum Format { FP16, BF16 };
 enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
+struct MMajor { u64 descriptor; };  // an A operand whose rows are contiguous
 
 struct Params {
 @for _, field in ipairs(params.fields) do

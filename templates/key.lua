@@ -23,13 +23,15 @@ local keys = {}
 ---@field block_mask boolean
 ---@field bias boolean
 ---@field float_bias boolean the bias is float32, and not of the key's dtype
+---@field bias_gradient boolean
+---@field deterministic boolean dQ is added up in a fixed order
 ---@field shape "decode"|"short"|"long" a preference only: every kernel is right at every length
 ---@field instrument "timed"|"bare"|nil counts cycles; "bare" also leaves out the steady softmax, and so is wrong
 
 local MAX_HEAD_DIM, MAX_VALUE_DIM = 576, 512
 local FEATURES = {
   "causal", "window", "chunk", "softcap", "alibi", "sinks", "ragged", "cache", "paged", "dropout", "mask", "block_mask",
-  "bias", "float_bias",
+  "bias", "float_bias", "bias_gradient", "deterministic",
 }
 
 ---@param text string

@@ -97,6 +97,16 @@ local DECLARED = {
   { "rotary_is_float", "int" },
   { "merged_outs", "addresses" },
   { "merged_lses", "addresses" },
+  { "d_out", "tensor" },
+  { "d_q", "tensor" },
+  { "d_k", "tensor" },
+  { "d_v", "tensor" },
+  { "d_bias", "tensor", "float, and added to" },
+  { "d_lse", "address", "laid out as lse, or 0" },
+  { "d_sinks", "address", "float [heads], or 0" },
+  { "query_slots", "address", "what the backward pass keeps for each block of rows" },
+  { "gradient_scale", "float", "the caller's scale" },
+  { "d_out_map", "map" },
 }
 
 ---@class Param

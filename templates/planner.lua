@@ -53,7 +53,7 @@ end
 ---@return Schedule
 local function read_overrides(family, text)
   local fields = table.move(family.fields, 1, #family.fields, 1, {})
-  fields[#fields + 1] = PRESET
+  fields[#fields + 1] = next(family.presets) and PRESET or nil
   local overrides = schedules.parse(fields, text)
   overrides = schedules.merge(family.presets[overrides.softmax] or {}, overrides)
   overrides.softmax = nil
@@ -72,10 +72,10 @@ function planner.plan(key_text, override_text)
   end
   local name = key.pass == "merge" and "merge" or family_name(key, chip, override_text)
   ---@type Family
-  local family = require(name .. ".family")
+  local family = key.pass == "backward" and require("backward.families")[name] or require(name .. ".family")
   local overrides = read_overrides(family, override_text)
   local candidates = family.candidates(key, overrides, chip)
-  local row = tuning.find(key, name)
+  local row = key.pass == "forward" and tuning.find(key, name) or nil
   if row then
     table.insert(candidates, 1, schedules.merge(candidates[1], schedules.parse(family.fields, row)))
   end

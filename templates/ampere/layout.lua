@@ -33,9 +33,7 @@ end
 ---@param layout AmpereLayout
 ---@param schedule Schedule
 local function plan_registers(layout, schedule)
-  -- Each of an SM's four quarters has 16,384 registers for the warps that it runs.
-  local warps_in_a_quarter = common.divide_up(layout.threads // 32 * schedule.ctas, 4)
-  local budget = Budget.new("registers per thread", math.min(255, 512 // warps_in_a_quarter // 8 * 8))
+  local budget = Budget.new("registers per thread", common.registers_per_thread(layout.threads, schedule.ctas))
   budget:take("scores", layout.row_tiles * schedule.block_n // 2)
   budget:take("output", layout.row_tiles * layout.output_columns // 2)
   budget:take("Q", layout.row_tiles * 4 * layout.q_register_steps)
@@ -52,8 +50,7 @@ end
 ---@param schedule Schedule
 ---@param chip Chip
 local function plan_shared_memory(layout, schedule, chip)
-  local limit = (chip.shared_bytes + chip.reserved_bytes) // schedule.ctas - chip.reserved_bytes
-  local budget = Budget.new("bytes of shared memory", limit)
+  local budget = Budget.new("bytes of shared memory", common.shared_bytes_per_cta(chip, schedule.ctas))
   local chunk_bytes = schedule.stages * schedule.block_n * common.ROW_BYTES
   layout.at = {}
   layout.at.q = budget:take("Q, then the output", layout.head_chunks * schedule.block_m * common.ROW_BYTES)

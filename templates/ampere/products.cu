@@ -1,15 +1,12 @@
 @local held = layout.q_register_steps
 // ---- Products: S = Q K^T and O += P V. Each piece of K or V is read once, for all of a warp's row tiles ----
 
-// d += a b, 16 x 8 x 16.
-DEVICE void multiply(float *d, const u32 *a, u32 b0, u32 b1) {
-@if schedule.mma_k == 16 then
-  mma<FORMAT>(d, a, b0, b1);
-@else
-  mma_shallow<FORMAT>(d, a, b0);
-  mma_shallow<FORMAT>(d, a + 2, b1);
-@end
-}
+constexpr int WARP_ROWS = ${schedule.warp_rows}, ROW_TILES = WARP_ROWS / 16;
+using QTile = Tile<${layout.at.q}, BLOCK_M, HEAD_DIM>;
+using KTile = Tile<${layout.at.k}, BLOCK_N, HEAD_DIM>;
+using VTile = Tile<${layout.at.v}, BLOCK_N, BLOCK_COLUMNS>;
+
+${include("ampere/multiply.cu")}
 
 struct Query {
   const int warp_row;

@@ -1,6 +1,6 @@
 // ---- Tiles in shared memory: chunks of ROWS rows by 64 columns, which all threads fill together ----
 
-constexpr int THREADS = ${layout.threads}, WARP_ROWS = ${schedule.warp_rows}, ROW_TILES = WARP_ROWS / 16;
+constexpr int THREADS = ${layout.threads};
 
 ${include("common/copies.cu")}
 
@@ -12,8 +12,8 @@ DEVICE void await_tiles() {
   barrier_sync(0, THREADS);
 }
 
-template <u32 FIRST, int ROWS, int COLUMNS> struct Tile {
-  static constexpr int CHUNKS = (COLUMNS + 63) / 64, PADDED_COLUMNS = (COLUMNS + 15) / 16 * 16;
+template <u32 FIRST, int ROWS, int COLUMNS, int CHUNKS = (COLUMNS + 63) / 64> struct Tile {
+  static constexpr int PADDED_COLUMNS = (COLUMNS + 15) / 16 * 16;
   static constexpr u32 CHUNK_BYTES = ROWS * 128;
   u32 stage = 0;
   u64 source = 0;  // of this thread's first piece of the next tile
@@ -67,7 +67,3 @@ template <u32 FIRST, int ROWS, int COLUMNS> struct Tile {
   }
 @end
 };
-
-using QTile = Tile<${layout.at.q}, BLOCK_M, HEAD_DIM>;
-using KTile = Tile<${layout.at.k}, BLOCK_N, HEAD_DIM>;
-using VTile = Tile<${layout.at.v}, BLOCK_N, BLOCK_COLUMNS>;

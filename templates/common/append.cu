@@ -29,7 +29,7 @@ DEVICE void append_key(const Params &params, u64 token, int head) {
   const int batch = ragged ? search(params.kv_offsets, params.batch, token) : token / params.new_length;
   const Place from = {ragged ? 0 : batch, head, int(token % params.new_length)};
   const Span span = new_span(params, batch);
-  if (from.row < span.start || from.row >= span.start + span.length) return;
+  if (!span.holds(from.row)) return;
   const Block block = sequence_at(params, batch);
   const int position = cached_length(params, batch) + from.row - span.start;
   const Place to = cache_place(params, key_place(params, block, head, position - block.kv_start), 0);

@@ -11,16 +11,32 @@ DEVICE Words philox(Words counter, u32 key_low, u32 key_high) {
 
 DEVICE u64 load_wide(u64 address) { return global_load_word(address) | u64(global_load_word(address + 4)) << 32; }
 
-// Clears the halves of `weights` that are dropped. One draw serves a lane's eight scores in a square of 16 by 16.
+// One draw has 16 bits for each of eight scores, those that one lane holds of a square of 16 rows by 16 keys.
+// Its words are in the order of an A operand.
+struct Dropout {
+  u64 seed, offset;
+  u32 head, threshold;
+
+  DEVICE Dropout(const Params &params, Block rows)
+      : seed(params.dropout_seed_address ? load_wide(params.dropout_seed_address) : params.dropout_seed),
+        offset(params.dropout_offset + (params.dropout_offset_address ? load_wide(params.dropout_offset_address) : 0)),
+        head(rows.batch * params.heads + rows.head), threshold(params.dropout_threshold) {}
+
+  DEVICE Words draw(u32 top_row, u32 first_key, u32 lane) const {
+    const Words counter = {{first_key / 4 + lane % 4, top_row / 2 + lane / 4, head, ~u32(offset)}};
+    return philox(counter, u32(seed), u32((seed ^ offset) >> 32));
+  }
+  DEVICE bool keeps(u32 word, u32 which) const { return (word >> 16 * which & 0xffff) >= threshold; }
+};
+@if key.pass == "forward" then
+
 DEVICE void drop_weights(const Params &params, Weights &weights, Block rows, int tile) {
-  const u64 seed = params.dropout_seed_address ? load_wide(params.dropout_seed_address) : params.dropout_seed;
-  const u64 offset = params.dropout_offset + (params.dropout_offset_address ? load_wide(params.dropout_offset_address) : 0);
-  const u32 threshold = params.dropout_threshold;
-  Words counter = {{(u32)first_key_of(params, rows, tile) / 4 + lane_index() % 4, (u32)rows.row / 2 + lane_index() / 4,
-                    u32(rows.batch * params.heads + rows.head), ~u32(offset)}};
-  UNROLL for (int first = 0; first < Weights::SIZE; first += 4, counter.at[0] += 4) {
-    const Words bits = philox(counter, u32(seed), u32((seed ^ offset) >> 32));
+  const Dropout dropout(params, rows);
+  const int first_key = first_key_of(params, rows, tile);
+  UNROLL for (int first = 0; first < Weights::SIZE; first += 4) {
+    const Words bits = dropout.draw(rows.row, first_key + 4 * first, lane_index());
     UNROLL for (int j = 0; j < 4; j++)
-      weights.at[first + j] &= (bits.at[j] % 0x10000 >= threshold ? 0xffff : 0) | (bits.at[j] >> 16 >= threshold ? 0xffff0000 : 0);
+      weights.at[first + j] &= (dropout.keeps(bits.at[j], 0) ? 0xffff : 0) | (dropout.keeps(bits.at[j], 1) ? 0xffff0000 : 0);
   }
 }
+@end

@@ -36,28 +36,7 @@ DEVICE float add_sink(float sink, float &lse) {
 }
 
 @end
-// Returns a number that is finite unless the output overflowed.
-DEVICE float store_output(const Params &params, Block rows, const Output &output, PerRow inverse) {
-  const Writer writer = {params, rows};
-  float probe = 0.f;
-  UNROLL for (int first = 0; first < BLOCK_COLUMNS; first += 64) {
-    writer.begin();
-    UNROLL for (int column = first; column < first + 64 && column < BLOCK_COLUMNS; column += 16) {
-      Words pairs = {};
-      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < BLOCK_COLUMNS; j++) {
-        const int i = column / 2 + 2 * j;
-        const float low = output.at[i] * inverse.at[half_of(i)], high = output.at[i + 1] * inverse.at[half_of(i)];
-        pairs.at[j] = pack_pair<FORMAT>(low, high);
-@if probe then
-        probe = fmaf(low, high, probe);
-@end
-      }
-      writer.put(column, pairs);
-    }
-    writer.send(first);
-  }
-  return probe;
-}
+${include("common/store.cu")}
 
 @if layout.may_fail then
 // Returns whether this lane's results can be trusted.
@@ -77,7 +56,7 @@ DEVICE ${result} store_rows(const Params &params, Block rows, const Softmax &sof
 
   [[maybe_unused]] float probe = 0.f;
   if (split_count(params) == 1) {
-    probe = store_output(params, rows, output, inverse);
+    probe = store_fragment<BLOCK_COLUMNS>(Writer{params, rows}, output, inverse);
     if (params.lse)
       UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, ${lse});
   }

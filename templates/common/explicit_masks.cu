@@ -1,6 +1,3 @@
-@local masks = {}
-@masks[#masks + 1] = key.mask and "Mask{params.mask, 1, 1}" or nil
-@masks[#masks + 1] = key.block_mask and "Mask{params.block_mask, (u32)params.block_mask_rows, (u32)params.block_mask_keys}" or nil
 // What a mask does to a tile.
 struct Verdict { bool keeps_some, hides_some; };
 
@@ -11,19 +8,7 @@ struct Mask {
 
   DEVICE u64 row_of(Block query) const { return row_address(bytes, {query.batch, query.head, int(query.row / cell_rows)}, 0); }
 
-  // Sets a bit for each of this lane's columns that is hidden from a row.
-  DEVICE void mark(const Params &params, Block rows, int first_key, u64 (&hidden)[2]) const {
-    const u64 row[2] = {row_of(nearest_query(params, rows, lane_row(0))), row_of(nearest_query(params, rows, lane_row(1)))};
-    const int last_key = sequence_of(params, rows).kv_length - 1;
-    ROLLED for (int step = 0; step < BLOCK_N / 16; step++) {
-      u32 bits[2] = {};
-      UNROLL for (int i = 0; i < 8; i++) {
-        const u32 key = min(first_key + 16 * step + lane_column() + column_of(i), last_key);
-        bits[half_of(i)] |= (global_load_byte(row[half_of(i)] + key / cell_keys) == 0) << (i / 4 * 2 + i % 2);
-      }
-      UNROLL for (int half = 0; half < 2; half++) hidden[half] |= u64(bits[half]) << 4 * step;
-    }
-  }
+  DEVICE bool hides(u64 row, u32 key) const { return global_load_byte(row + key / cell_keys) == 0; }
 
   static DEVICE void scan(u64 from, u32 count, Verdict &verdict) {
     if (count >= 16 && from % 16 == 0) {
@@ -56,14 +41,14 @@ struct Mask {
   }
 };
 
-DEVICE void apply_masks(const Params &params, Scores &scores, Block rows, int first_key) {
-  u64 hidden[2] = {};
-@for _, mask in ipairs(masks) do
-  ${mask}.mark(params, rows, first_key, hidden);
+@if key.mask then
+DEVICE Mask score_mask(const Params &params) { return {params.mask, 1, 1}; }
 @end
-  UNROLL for (int i = 0; i < Scores::SIZE; i++)
-    if (hidden[half_of(i)] >> (i / 4 * 2 + i % 2) & 1) scores.at[i] = -infinity();
+@if key.block_mask then
+DEVICE Mask block_mask(const Params &params) {
+  return {params.block_mask, (u32)params.block_mask_rows, (u32)params.block_mask_keys};
 }
+@end
 
 constexpr u32 TEAM = ${key.mask and 32 or 1};  // lanes that judge a tile together
 
@@ -72,11 +57,10 @@ DEVICE Verdict judge_tile(const Params &params, Block block, int first_key) {
   const Sequence sequence = sequence_of(params, block);
   const int last_row = min(block.row + BLOCK_M, row_count(params, block)) - 1;
   const int last_key = min(first_key + BLOCK_N, key_limit(params, sequence, last_row)) - 1;
-  Verdict all = {last_key >= ${(key.window or key.chunk) and "max(first_key, key_start(params, sequence, block.row))" or "first_key"}, false};
-@for index = #masks, 1, -1 do
+  Verdict all = {last_key >= max(first_key, key_start(params, sequence, block.row)), false};
+@for _, mask in ipairs(layout.masks) do
   if (all.keeps_some) {
-    const Verdict one = ${masks[index]}
-                            .judge<TEAM>(params, block, first_key, last_key);
+    const Verdict one = ${mask}(params).judge<TEAM>(params, block, first_key, last_key);
     all = {one.keeps_some, all.hides_some || one.hides_some};
   }
 @end

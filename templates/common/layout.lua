@@ -20,6 +20,7 @@ common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 ---@field slices integer blocks that share out V's columns
 ---@field packed boolean a block holds a KV head's query heads, and perhaps only a split of the keys
 ---@field listed boolean blocks take their tiles from lists
+---@field masks string[] the functions that give the explicit masks, the coarser first
 ---@field modified boolean scores pass through modifiers
 ---@field bounded boolean a mask or bias limits how long a sequence can be
 ---@field block_groups string[][] Block's fields, by purpose
@@ -31,6 +32,21 @@ common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 ---@return integer
 function common.divide_up(value, divisor)
   return (value + divisor - 1) // divisor
+end
+
+---Each of an SM's four quarters has 16,384 registers for the warps that it runs.
+---@param threads integer
+---@param ctas integer
+---@return integer
+function common.registers_per_thread(threads, ctas)
+  return math.min(255, 512 // common.divide_up(threads // 32 * ctas, 4) // 8 * 8)
+end
+
+---@param chip Chip
+---@param ctas integer
+---@return integer
+function common.shared_bytes_per_cta(chip, ctas)
+  return (chip.shared_bytes + chip.reserved_bytes) // ctas - chip.reserved_bytes
 end
 
 ---Q's columns, padded to whole 16-column steps.
@@ -51,14 +67,15 @@ end
 ---@param key Key
 ---@param layout TiledLayout
 local function plan_block(key, layout)
+  local forward = key.pass == "forward"
   layout.block_groups, layout.block_fields = {}, {}
   for _, group in ipairs({
     { "batch", "head", "row" },
     key.ragged and { "q_start", "q_length" },
     (key.ragged or key.cache) and { "kv_start", "kv_length" },
     key.cache and not key.paged and { "cache_row" },
-    layout.slices > 1 and { "column", comment = "the first of V's and the output's" },
-    layout.listed and { "whole_tiles", "listed_tiles" },
+    layout.slices > 1 and forward and { "column", comment = "the first of V's and the output's" },
+    layout.listed and forward and { "whole_tiles", "listed_tiles" },
     layout.packed and { "split", "first_tile", "tile_count", comment = "its share of the keys" },
   }) do
     if group then
@@ -66,6 +83,21 @@ local function plan_block(key, layout)
       table.move(group, 1, #group, #layout.block_fields + 1, layout.block_fields)
     end
   end
+end
+
+---What the key's features mean for either pass.
+---@param key Key
+---@param layout table
+---@return TiledLayout
+function common.add_features(key, layout)
+  layout.masks = { key.block_mask and "block_mask" or nil }
+  layout.masks[#layout.masks + 1] = key.mask and "score_mask" or nil
+  layout.listed = #layout.masks > 0
+  layout.modified = key.softcap or key.alibi or key.bias
+  layout.bounded = layout.listed or key.bias
+  layout.helper_threads = records.HELPER_THREADS
+  plan_block(key, layout)
+  return layout
 end
 
 ---@param key Key
@@ -94,16 +126,11 @@ function common.begin(key, schedule)
     value_columns = common.value_columns(key),
     value_chunks = common.divide_up(common.value_columns(key), common.CHUNK_COLUMNS),
     slices = common.divide_up(key.value_dim, common.value_columns(key)),
-    helper_threads = records.HELPER_THREADS,
     merged_rows = records.MERGED_ROWS,
     may_fail = schedule.max == "frozen" or schedule.max == "surrogate",
     packed = schedule.decode == "on",
-    listed = key.mask or key.block_mask,
-    modified = key.softcap or key.alibi or key.bias,
-    bounded = key.mask or key.block_mask or key.bias,
   }
-  plan_block(key, layout)
-  return layout
+  return common.add_features(key, layout)
 end
 
 ---The choices that no family makes differently.

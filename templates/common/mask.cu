@@ -1,53 +1,16 @@
 @local bounded_below = key.window or key.chunk
-// ---- Mask: which keys a row sees. Both ends of that range only ever move up with the row ----
-@if key.chunk then
-
-// A row that lies before key 0 is in no chunk.
-DEVICE int chunk_start(const Params &params, int position) {
-  return position < 0 ? -params.chunk : position - (u32)position % params.chunk;
-}
-@end
-
-// One past the last key of `row`.
-DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
-  int limit = sequence.kv_length;
-@if layout.packed then
-  row = token_of(params, row);
-@end
-@if key.causal then
-  limit = max(min(row + 1 + sequence.diagonal, limit), 0);
-@end
-@if key.chunk then
-  limit = min(chunk_start(params, row + sequence.position) + params.chunk, limit);
-@end
-  return limit;
-}
-@if bounded_below then
-
-// Rows past the end follow the last one, so that they too meet a key before the steady tiles.
-DEVICE int key_start(const Params &params, Sequence sequence, int row) {
-  row = min(token_of(params, row), sequence.q_length - 1);
-  int start = 0;
-@  if key.window then
-  start = max(row + sequence.lower_diagonal, start);
-@  end
-@  if key.chunk then
-  start = max(chunk_start(params, row + sequence.position), start);
-@  end
-  return start;
-}
-@end
+// ---- Mask: the tiles that a block visits, and the scores that they hide ----
 
 // Tiles are visited from count - 1 down to 0. Those below `steady`, down to `last_steady`, need no mask, and every
 // row has met a key before it reaches them. The others are edge tiles.
 struct KeyTiles { int count, steady, last_steady; };
 
-DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
-
 @if layout.listed then
 ${include("common/explicit_masks.cu")}
 
 ${include("common/tile_lists.cu")}
+
+${include("common/listed_tiles.cu")}
 @else
 // Tiles are numbered from the first one that the whole block sees.
 DEVICE int unsplit_first_key(const Params &params, Block rows, int tile) {

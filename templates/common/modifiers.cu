@@ -1,23 +1,17 @@
 // ---- Score modifiers. They take over the caller's scale, and params.scale is what remains after them ----
-@if key.alibi then
-
-DEVICE float slope_of(const Params &params, Block query) {
-  return load_float(params.alibi_slopes, query.batch * params.alibi_batch_stride + query.head);
-}
+@if key.alibi or key.bias then
+${include("common/biases.cu")}
 @end
 @if key.bias then
 
 DEVICE void add_bias(const Params &params, Scores &scores, Block rows, int first_key, float gain) {
-  constexpr int BYTES = ${key.float_bias and 4 or 2};
   const int keys = sequence_of(params, rows).kv_length - first_key;
   u64 row[2];
-  UNROLL for (int half = 0; half < 2; half++) {
-    const Block query = nearest_query(params, rows, lane_row(half));
-    row[half] = row_address(params.bias, {query.batch, query.head, query.row}, 0) + u64(first_key) * BYTES;
-  }
+  UNROLL for (int half = 0; half < 2; half++)
+    row[half] = row_of_scores(params.bias, nearest_query(params, rows, lane_row(half))) + u64(first_key) * BIAS_BYTES;
   if (keys >= BLOCK_N && !warp_any((row[0] | row[1]) % 4)) {
     UNROLL for (int i = 0; i < Scores::SIZE; i += 2) {
-      const u64 at = row[half_of(i)] + (lane_column() + column_of(i)) * BYTES;
+      const u64 at = row[half_of(i)] + (lane_column() + column_of(i)) * BIAS_BYTES;
 @  if key.float_bias then
       const float pair[2] = {load_float(at, 0), load_float(at, 1)};
 @  else
@@ -28,8 +22,8 @@ DEVICE void add_bias(const Params &params, Scores &scores, Block rows, int first
     }
   } else {
     UNROLL for (int i = 0; i < Scores::SIZE; i++) {
-      const u64 at = row[half_of(i)] + u32(min(lane_column() + column_of(i), keys - 1)) * BYTES;
-      scores.at[i] = fmaf(scores.at[i], gain, ${key.float_bias and "load_float(at, 0)" or "from_half(global_load_half(at))"});
+      const u32 key = min(lane_column() + column_of(i), keys - 1);
+      scores.at[i] = fmaf(scores.at[i], gain, load_bias(row[half_of(i)], key));
     }
   }
 }
@@ -47,13 +41,10 @@ struct Modifiers {
 @end
   }
 
-  DEVICE void cap(const Params &params, Scores &scores) const {
+  DEVICE void apply(const Params &params, Scores &scores, Block rows, int tile) const {
 @if key.softcap then
     UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] = fast_tanh(scores.at[i] * params.softcap_gain);
 @end
-  }
-
-  DEVICE void shift(const Params &params, Scores &scores, Block rows, int tile) const {
 @if one_slope then
     const int position = rows.row + lane_row(0) + sequence_of(params, rows).position;
     const float distance = position - first_key_of(params, rows, tile) - lane_column();
@@ -72,10 +63,5 @@ struct Modifiers {
 @if key.bias then
     add_bias(params, scores, rows, first_key_of(params, rows, tile), ${key.alibi and "1.f" or "params.bias_gain"});
 @end
-  }
-
-  DEVICE void apply(const Params &params, Scores &scores, Block rows, int tile) const {
-    cap(params, scores);
-    shift(params, scores, rows, tile);
   }
 };

@@ -1,4 +1,4 @@
-@for _, part in ipairs({ "basics", "fragments", "sequences", "mask", "blocks" }) do
+@for _, part in ipairs({ "basics", "fragments", "accumulators", "sequences", "range", "mask", "blocks" }) do
 ${include("common/" .. part .. ".cu")}
 
 @end

@@ -44,6 +44,33 @@ function Record:merge(entry, condition)
   return self:helper(entry, ("per_rows block_m=%d%s"):format(self.MERGED_ROWS, condition or ""))
 end
 
+---@param tensor string
+---@param rows integer
+---@return Record
+function Record:map(tensor, rows)
+  return self:add("map tensor=%s columns=64 rows=%d swizzle=128", tensor, rows)
+end
+
+---A ragged batch's counts of blocks follow the first 32 bytes.
+---@param key Key
+---@param bytes integer
+---@return Record
+function Record:workspace(key, bytes)
+  if key.ragged then
+    return self:add("workspace rule=per_sequence bytes=36 each=4")
+  end
+  return bytes > 0 and self:add("workspace rule=fixed bytes=%d", bytes) or self
+end
+
+---@param schedule Schedule
+---@param packed boolean
+---@param slices integer
+---@return Record
+function Record:tiling(schedule, packed, slices)
+  return self:add("tiling rows=%d keys=%d packed=%d slices=%d resident=%d",
+    schedule.block_m, schedule.block_n, packed and 1 or 0, slices, schedule.ctas or 1)
+end
+
 ---The workspace and the tiling, with which every forward record begins.
 ---@param key Key
 ---@param schedule Schedule
@@ -51,15 +78,8 @@ end
 ---@param workspace_bytes integer
 ---@return Record
 function Record.begin_forward(key, schedule, layout, workspace_bytes)
-  local record = Record.new(layout.overlap)
-  workspace_bytes = key.instrument and 32 or workspace_bytes
-  if key.ragged then
-    record:add("workspace rule=per_sequence bytes=36 each=4")
-  elseif workspace_bytes > 0 then
-    record:add("workspace rule=fixed bytes=%d", workspace_bytes)
-  end
-  return record:add("tiling rows=%d keys=%d packed=%d slices=%d resident=%d",
-    schedule.block_m, schedule.block_n, layout.packed and 1 or 0, layout.slices, schedule.ctas or 1)
+  local record = Record.new(layout.overlap):workspace(key, key.instrument and 32 or workspace_bytes)
+  return record:tiling(schedule, layout.packed, layout.slices)
 end
 
 ---The main kernel, between the small ones that its features need.

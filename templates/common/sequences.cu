@@ -20,7 +20,7 @@ DEVICE Block warp_uniform(Block block) {
   return block;
 }
 
-DEVICE int first_column_of(Block block) { return ${layout.slices > 1 and "block.column" or 0}; }
+DEVICE int first_column_of(Block block) { return ${layout.slices > 1 and key.pass == "forward" and "block.column" or 0}; }
 
 @if layout.packed then
 // A block's head is a KV head, and its rows go through that head's query heads, token by token.
@@ -121,8 +121,8 @@ DEVICE Block sequence_at(const Params &params, int batch) {
 @if key.cache then
   find_in_cache(params, block);
 @elseif key.ragged then
-  const Span keys = span_of(params.kv_offsets, params.kv_used, batch, params.kv_length);
-  block.kv_start = keys.start, block.kv_length = ${layout.bounded and "min(keys.length, params.longest_kv)" or "keys.length"};
+  const Span keys = key_span(params, batch);
+  block.kv_start = keys.start, block.kv_length = keys.length;
 @end
   return block;
 }

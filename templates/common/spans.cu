@@ -1,4 +1,8 @@
-struct Span { int start, length; };
+struct Span {
+  int start, length;
+
+  DEVICE bool holds(int row) const { return row >= start && row < start + length; }
+};
 
 DEVICE int clamped(int value, int least, int most) { return min(max(value, least), most); }
 
@@ -21,5 +25,12 @@ DEVICE u32 search(u64 numbers, u32 count, int value) {
 DEVICE Span query_span(const Params &params, u32 sequence) {
   const Span span = span_of(params.q_offsets, params.q_used, sequence, params.q_length);
   return ${layout.bounded and "{span.start, min(span.length, params.longest_q)}" or "span"};
+}
+@end
+@if not key.cache then
+
+DEVICE Span key_span(const Params &params, u32 sequence) {
+  const Span span = span_of(params.kv_offsets, params.kv_used, sequence, params.kv_length);
+  return ${layout.bounded and "{span.start, min(span.length, params.longest_kv)}" or "span"};
 }
 @end

@@ -1,6 +1,12 @@
+@if key.pass == "forward" then
 // Under an explicit mask, each block has a list of the tiles that it visits. After the two counts come the tiles that
 // are wholly visible, and from the list's end backwards the others. An entry is a tile's first key, and this flag.
 constexpr u32 PARTLY_MASKED = 1;
+@else
+// Under an explicit mask, each block has an entry for every tile, after two counts: these flags, and how many tiles
+// before it are visited.
+constexpr u32 PARTLY_MASKED = 1, VISITED = 2, EARLIER_VISIT = 4;
+@end
 
 DEVICE u32 list_words(const Params &params) { return 2 + tiles_holding(params.longest_kv); }
 
@@ -8,32 +14,6 @@ DEVICE u64 list_of(const Params &params, Block rows) {
   const u32 head = min(rows.batch, params.list_batch - 1) * params.list_heads + min(rows.head, params.list_heads - 1);
   const u64 list = u64(head) * blocks_in(params, params.longest_q) + (u32)rows.row / BLOCK_M;
   return params.tile_lists + 4 * list * list_words(params);
-}
-
-DEVICE void read_tile_counts(const Params &params, Block &block) {
-  block.whole_tiles = load_int(list_of(params, block), 0);
-  block.listed_tiles = load_int(list_of(params, block), 1);
-}
-
-DEVICE u32 list_entry(const Params &params, Block rows, int tile) {
-  return load_int(list_of(params, rows), tile < rows.whole_tiles ? 2 + tile : list_words(params) - 1 - (tile - rows.whole_tiles));
-}
-
-DEVICE int unsplit_first_key(const Params &params, Block rows, int tile) { return list_entry(params, rows, tile) & ~PARTLY_MASKED; }
-DEVICE bool is_partly_masked(const Params &params, Block rows, int tile) { return list_entry(params, rows, tile) & PARTLY_MASKED; }
-
-// The first whole tile visited is an edge tile too, since it is the first where every row is sure to meet a key.
-DEVICE KeyTiles unsplit_tiles(const Params &params, Block rows, int) {
-  if (!row_exists(params, rows, 0)) return {};
-  return {rows.listed_tiles, params.scale < 0 ? 0 : max(rows.whole_tiles - 1, 0), 0};
-}
-
-DEVICE bool is_within_range(const Params &params, Block block, int first_key) {
-  const Sequence sequence = sequence_of(params, block);
-@if key.window or key.chunk then
-  if (key_start(params, sequence, block.row + BLOCK_M - 1) > first_key) return false;
-@end
-  return key_limit(params, sequence, block.row) >= first_key + BLOCK_N;
 }
 
 // A CTA writes one list, and a team judges one tile at a time.
@@ -50,7 +30,7 @@ KERNEL(${layout.helper_threads}, 1) void flasht_list_tiles(ARGUMENT(Params) para
   ROLLED for (int keys = 0; keys < sequence_of(params, block).kv_length; keys += TEAMS * BLOCK_N) {
     const int first_key = keys + team * BLOCK_N;
     const Verdict verdict = judge_tile(params, block, first_key);
-    const bool whole = !verdict.hides_some && is_within_range(params, block, first_key);
+    const bool whole = !verdict.hides_some && is_within_range(params, block, first_key, BLOCK_N);
     if (writes) shared_store_word(shared_base() + 4 * team, !verdict.keeps_some ? 0 : whole ? ONE_WHOLE : ONE_EDGE);
     cta_sync();
     u32 before = 0, total = 0;
@@ -58,8 +38,16 @@ KERNEL(${layout.helper_threads}, 1) void flasht_list_tiles(ARGUMENT(Params) para
       before = other == team ? total : before;
       total += shared_load_word(shared_base() + 4 * other);
     }
-    const u32 word = whole ? 2 + whole_tiles + before % ONE_EDGE : list_words(params) - 1 - edge_tiles - before / ONE_EDGE;
-    if (writes && verdict.keeps_some) global_store_word(list + 4 * word, first_key | verdict.hides_some * PARTLY_MASKED);
+    const u32 whole_before = whole_tiles + before % ONE_EDGE, edges_before = edge_tiles + before / ONE_EDGE;
+    const u32 flag = verdict.hides_some * PARTLY_MASKED;
+@if key.pass == "forward" then
+    const u32 word = whole ? 2 + whole_before : list_words(params) - 1 - edges_before;
+    if (writes && verdict.keeps_some) global_store_word(list + 4 * word, first_key | flag);
+@else
+    const u32 entry = (whole_before + edges_before) * EARLIER_VISIT | verdict.keeps_some * VISITED | flag;
+    if (writes && first_key < sequence_of(params, block).kv_length)
+      global_store_word(list + 4 * (2 + first_key / BLOCK_N), entry);
+@end
     whole_tiles += total % ONE_EDGE, edge_tiles += total / ONE_EDGE;
     cta_sync();
   }

@@ -1,26 +1,44 @@
-// ---- Writer: a warp's output goes through shared memory, so that it leaves in whole cache lines ----
+// ---- Writer: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
 
-struct Writer {
-  const Params &params;
-  const Block rows;
+// Sixteen columns, as the pairs of an MMA fragment, into 16 swizzled rows.
+DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
+@if schedule.family == "hopper" then
+  store_matrices(buffer + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
+@else
+  UNROLL for (int j = 0; j < 4; j++)
+    shared_store_word(buffer + swizzled(lane_row(j % 2), column % 64 / 8 + j / 2) + 2 * lane_column(), pairs.at[j]);
+@end
+}
 
-  DEVICE u32 buffer() const { return shared_base() + ${layout.at.staging} + (u32)rows.row % BLOCK_M * 128; }
+// `Target` says where the buffer and each row are, and which elements exist.
+template <class Target> struct StagedWriter {
+  const Target target;
+
   DEVICE void begin() const { warp_sync(); }
-
-  // Sixteen columns, as the pairs of an MMA fragment.
-  DEVICE void put(int column, Words pairs) const {
-    UNROLL for (int j = 0; j < 4; j++)
-      shared_store_word(buffer() + swizzled(lane_row(j % 2), column % 64 / 8 + j / 2) + 2 * lane_column(), pairs.at[j]);
-  }
+  DEVICE void put(int column, Words pairs) const { stage_pairs(target.buffer(), column, pairs); }
 
   DEVICE void send(int first_column) const {
     const int piece = lane_index() % 8, column = first_column + 8 * piece;
     warp_sync();
     UNROLL for (int down = 0; down < 16; down += 4) {
       const int row = down + lane_index() / 8;
-      const u64 to = query_address(params, params.out, rows, row) + 2 * (first_column_of(rows) + column);
-      const Words values = shared_load(buffer() + swizzled(row, piece));
-      global_store_if(row_exists(params, rows, row) && column < BLOCK_COLUMNS, to, values);
+      const u64 to = target.address(row, column);
+      const Words values = shared_load(target.buffer() + swizzled(row, piece));
+      global_store_if(target.has(row, column), to, values);
     }
   }
 };
+@if key.pass == "forward" then
+
+struct OutputRows {
+  const Params &params;
+  const Block rows;
+
+  DEVICE u32 buffer() const { return shared_base() + ${layout.at.staging} + (u32)rows.row % BLOCK_M * 128; }
+  DEVICE bool has(int row, int column) const { return row_exists(params, rows, row) && column < BLOCK_COLUMNS; }
+  DEVICE u64 address(int row, int column) const {
+    return query_address(params, params.out, rows, row) + 2 * (first_column_of(rows) + column);
+  }
+};
+using Writer = StagedWriter<OutputRows>;
+@end

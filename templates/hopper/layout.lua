@@ -112,12 +112,9 @@ end
 ---@return string[]
 local function launch_record(layout, key, schedule)
   local record = records.begin_forward(key, schedule, layout, schedule.deal == "dynamic" and 16 or 0)
-  local maps = { { "k", schedule.block_n }, { "v", schedule.block_n } }
+  record:map("k", schedule.block_n):map("v", schedule.block_n)
   if not layout.packed then
-    maps = { { "q", schedule.block_m }, maps[1], maps[2], { "out", 16 } }
-  end
-  for _, map in ipairs(maps) do
-    record:add("map tensor=%s columns=%d rows=%d swizzle=%d", map[1], CHUNK_COLUMNS, map[2], ROW_BYTES)
+    record:map("q", schedule.block_m):map("out", 16)
   end
   if schedule.deal == "dynamic" and not key.ragged then
     record:launch("entry=flasht_prepare grid=one_if_queued block_m=%d threads=32", schedule.block_m)

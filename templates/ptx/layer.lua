@@ -4,13 +4,14 @@ local engine = require("engine")
 ---@class Wgmma
 ---@field format string
 ---@field columns integer
----@field a "registers"|"shared"
+---@field a "registers"|"shared"|"transposed"
 ---@field b "K_MAJOR"|"N_MAJOR"
 ---@field fresh boolean? overwrites the accumulators, so that their old values are dead
 
 ---@class Ptx
 ---@field shapes Wgmma[] in order of first use
 ---@field turing boolean sm_75 spells some primitives differently
+---@field vector_adds boolean atomics can add four floats at once
 ---@field seen table<string, boolean>
 local Ptx = {}
 Ptx.__index = Ptx
@@ -20,7 +21,8 @@ Ptx.FILES = { "ptx/threads.cu", "ptx/memory.cu", "ptx/numbers.cu", "ptx/async.cu
 ---@param chip Chip
 ---@return Ptx
 function Ptx.new(chip)
-  return setmetatable({ turing = chip.capability < 80, shapes = {}, seen = {} }, Ptx)
+  local capability = chip.capability
+  return setmetatable({ turing = capability < 80, vector_adds = capability >= 90, shapes = {}, seen = {} }, Ptx)
 end
 
 ---@param shape Wgmma

@@ -83,3 +83,21 @@ DEVICE u32 global_fetch_add(u64 address, u32 amount) {
 DEVICE void global_add_wide(u64 address, u64 amount) {
   asm volatile("red.global.add.u64 [%0], %1;" ::"l"(address), "l"(amount) : "memory");
 }
+
+DEVICE void global_add_float(u64 address, float amount) {
+  asm volatile("red.global.add.f32 [%0], %1;" ::"l"(address), "f"(amount) : "memory");
+}
+
+DEVICE void global_add_four(u64 address, const float *amounts) {
+  asm volatile("red.global.add.v4.f32 [%4], {%0, %1, %2, %3};"
+               ::${ptx.operands('"f"(amounts[%d])', 4, 4, "")}, "l"(address) : "memory");
+}
+
+// Whoever then sees the new count also sees what this thread had written, or seen written.
+DEVICE void global_count_up(u64 address) { asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(address) : "memory"); }
+
+DEVICE void global_await_count(u64 address, u32 least) {
+  u32 count;
+  do asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(address) : "memory");
+  while (count < least);
+}

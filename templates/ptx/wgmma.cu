@@ -18,7 +18,9 @@ DEVICE void wgmma${fresh and "_fresh" or ""}(float *d, A a, u64 b${last_paramete
 @    if fresh == (shape.fresh == true) then
 @      local count, element = shape.columns // 2, shape.format == "fp16" and "f16" or shape.format
 @      local a = { type = "u64 ", inputs = '"l"(a)', slots = "%" .. count, count = 1, major = "0, " }
-@      if shape.a == "registers" then
+@      if shape.a == "transposed" then
+@        a.type, a.inputs, a.major = "MMajor ", '"l"(a.descriptor)', "1, "
+@      elseif shape.a == "registers" then
 @        a = { type = "const u32 *", inputs = ptx.operands('"r"(a[%d])', 4, 4, ""), count = 4, major = "" }
 @        a.slots = ("{%%%d, %%%d, %%%d, %%%d}"):format(count, count + 1, count + 2, count + 3)
 @      end

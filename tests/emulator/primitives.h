@@ -40,6 +40,8 @@ void emu_fence_async_proxy(void);
 // The checked host address of an aligned access to global memory.
 void *emu_global(uint64_t address, uint32_t bytes);
 
+void emu_await_count(uint64_t address, uint32_t least);
+
 void emu_copy_async(uint32_t to, uint64_t from, bool exists);
 void emu_await_copies(void);
 
@@ -52,7 +54,7 @@ typedef struct {
   const uint32_t *a_registers;  // or NULL
   uint64_t a_descriptor, b_descriptor;
   int columns;
-  bool bf16, b_is_n_major, accumulate;
+  bool bf16, b_is_n_major, accumulate, a_is_m_major;
 } emu_wgmma_operands;
 
 void emu_wgmma_fence(void);

@@ -129,6 +129,16 @@ inline void global_store_if(bool wanted, u64 address, Words words) {
 inline u32 global_fetch_add(u64 address, u32 amount) {
   return (*(u32 *)emu_global(address, sizeof amount) += amount) - amount;
 }
+inline void global_add_float(u64 address, float amount) {
+  float &sum = *(float *)emu_global(address, sizeof amount);
+  sum = flush_subnormal(flush_subnormal(sum) + flush_subnormal(amount));
+}
+inline void global_add_four(u64 address, const float *amounts) {
+  float *sums = (float *)emu_global(address, 16);
+  for (int i = 0; i < 4; i++) sums[i] = flush_subnormal(flush_subnormal(sums[i]) + flush_subnormal(amounts[i]));
+}
+inline void global_count_up(u64 address) { ++*(u32 *)emu_global(address, sizeof(u32)); }
+inline void global_await_count(u64 address, u32 least) { emu_await_count(address, least); }
 
 // templates/ptx/async.cu
 
@@ -181,12 +191,17 @@ inline void wgmma_wait() {
 }
 template <Format FORMAT, int N, Major B>
 inline void wgmma(float *d, const u32 *a, u64 b, bool accumulate) {
-  const emu_wgmma_operands operands = {d, a, 0, b, N, FORMAT == BF16, B == N_MAJOR, accumulate};
+  const emu_wgmma_operands operands = {d, a, 0, b, N, FORMAT == BF16, B == N_MAJOR, accumulate, false};
   emu_wgmma(&operands);
 }
 template <Format FORMAT, int N, Major B>
 inline void wgmma(float *d, u64 a, u64 b, bool accumulate) {
-  const emu_wgmma_operands operands = {d, nullptr, a, b, N, FORMAT == BF16, B == N_MAJOR, accumulate};
+  const emu_wgmma_operands operands = {d, nullptr, a, b, N, FORMAT == BF16, B == N_MAJOR, accumulate, false};
+  emu_wgmma(&operands);
+}
+template <Format FORMAT, int N, Major B>
+inline void wgmma(float *d, MMajor a, u64 b, bool accumulate) {
+  const emu_wgmma_operands operands = {d, nullptr, a.descriptor, b, N, FORMAT == BF16, B == N_MAJOR, accumulate, true};
   emu_wgmma(&operands);
 }
 template <Format FORMAT, int N, Major B, class A>

@@ -60,6 +60,15 @@ void emu_set_registers(uint32_t count) {
   emu_exchange("setmaxnreg", 0);
 }
 
+// Another CTA raises the count, so this thread stays runnable, and only patience tells a deadlock.
+void emu_await_count(uint64_t address, uint32_t least) {
+  const uint32_t *count = emu_global(address, sizeof *count);
+  for (uint32_t tries = 0; *count < least; tries++) {
+    if (tries == 20000000) fault("deadlock: a count in global memory stays at %u, short of %u", *count, least);
+    maybe_yield();
+  }
+}
+
 static mbarrier *find_mbarrier(cta *owner, uint32_t address) {
   for (uint32_t i = 0; i < owner->mbarrier_count; i++)
     if (owner->mbarriers[i].address == address) return &owner->mbarriers[i];

@@ -29,9 +29,13 @@ static uint32_t row_address(operand from, uint32_t row) {
 static void read_a(const pending_wgmma *work, float a[16][DEPTH]) {
   if (!work->operands.a_registers) {
     const operand from = decode_descriptor(work->operands.a_descriptor);
-    for (uint32_t row = 0; row < 16; row++)
-      for (uint32_t k = 0; k < DEPTH; k += 8)
-        read_eight(work, row_address(from, current->index / 32 % 4 * 16 + row) + 2 * k, &a[row][k], 1);
+    const bool m_major = work->operands.a_is_m_major;
+    const uint32_t top = current->index / 32 % 4 * 16;
+    for (uint32_t row = 0; row < 16; row += m_major ? 8 : 1)
+      for (uint32_t k = 0; k < DEPTH; k += m_major ? 1 : 8) {
+        if (m_major) read_eight(work, row_address(from, k) + 2 * (top + row), &a[row][k], DEPTH);
+        else read_eight(work, row_address(from, top + row) + 2 * k, &a[row][k], 1);
+      }
     return;
   }
   for (int lane = 0; lane < 32; lane++)

@@ -19,8 +19,29 @@ TEST(default_schedules) {
   }
 }
 
+TEST(other_kernels) {
+  static const int32_t LENGTHS[] = {150};
+  const int arch = open_architecture();
+  flasht_problem problem = usual_problem(70, 215);
+  problem.dtype = arch < 80 || arch % 2 ? FLASHT_FP16 : FLASHT_BF16;
+  problem.causal = arch % 3;
+  problem.head_dim = INT64_C(64) << arch % 11 % 3;
+  problem.kv_heads = 1;
+  flasht_problem problems[2] = {problem, problem};
+  problems[0].pass = FLASHT_BACKWARD;
+  problems[1].cache_seqlens = LENGTHS;
+  problems[1].page_table = problems[1].mask.data = ANY_VALUES;
+  problems[1].page_size = problems[1].cache_entries = 16;
+  problems[1].q_length = problems[1].new_length = problems[1].splits = 2;
+  for (size_t i = 0; i < FT_COUNT(problems); i++) {
+    workload work = make_workload(problems[i], i);
+    run_and_check(&work, i ? "decode" : "backward");
+    free_workload(&work);
+  }
+}
+
 int main(int count, char **arguments) {
   start_kernel_tests(count, arguments);
-  const struct CMUnitTest tests[] = {cmocka_unit_test(default_schedules)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(default_schedules), cmocka_unit_test(other_kernels)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -57,6 +57,22 @@ KERNEL(256, 1) void probe_threads(ARGUMENT(Params) params) {
   global_store_if(thread % 3 == 0, counter + 1024 + 16 * thread, {{thread, 1, 2, 3}});
 }
 
+// The warps add in the reverse of their order, and rounding would show any other.
+KERNEL(128, 1) void probe_ordered_adds(ARGUMENT(Params) params) {
+  const u32 warp = thread_index() / 32;
+  const u64 sums = params.workspace + 20 * 32 + 16 * lane_index(), sum = params.workspace + 4 * 96 + 4 * lane_index();
+  const u64 count = params.workspace;
+  if (warp == 0) global_store_word(count, 0), global_store_word(sum, 0), global_store_if(true, sums, {});
+  cta_sync();
+  if (lane_index() == 0) global_await_count(count, 3 - warp);
+  warp_sync();
+  float amounts[4];
+  UNROLL for (int i = 0; i < 4; i++) amounts[i] = int(scramble(4 * thread_index() + i)) * 0.37f;
+  global_add_four(sums, amounts), global_add_float(sum, amounts[1]);
+  warp_sync();
+  if (lane_index() == 0) global_count_up(count);
+}
+
 KERNEL(512, 1) void probe_registers(ARGUMENT(Params) params) {
   if (thread_index() < 256) {
     grow_registers<216>();
@@ -168,11 +184,12 @@ KERNEL(128, 1) void probe_wgmma_${format}(ARGUMENT(Params) params) {
   u32 a[4];
   UNROLL for (int i = 0; i < 4; i++) a[i] = integer_pair<${format:upper()}>(4 * thread_index() + i + 1);
 @  for _, shape in ipairs({ { 80, "shared", "K_MAJOR" }, { 24, "registers", "K_MAJOR" }, { 136, "registers", "N_MAJOR" },
-@                           { 8, "registers", "N_MAJOR" }, { 40, "shared", "N_MAJOR" } }) do
+@                           { 8, "registers", "N_MAJOR" }, { 40, "shared", "N_MAJOR" }, { 64, "transposed", "N_MAJOR" } }) do
 @    local function call(fresh)
 @      return ptx:wgmma({ format = format, columns = shape[1], a = shape[2], b = shape[3], fresh = fresh })
 @    end
-@    local a = shape[2] == "shared" and "descriptor(16384 + 96, 0)" or "(const u32 *)a"
+@    local a = ({ shared = "descriptor(16384 + 96, 0)", registers = "(const u32 *)a",
+@                 transposed = "MMajor{descriptor(16384 + 2048, 0)}" })[shape[2]]
 @    local second_b = shape[3] == "K_MAJOR" and "descriptor(2048 + 32, 0)" or "descriptor(2048, 5120)"
   {
     float d[${shape[1] // 2}];

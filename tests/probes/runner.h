@@ -4,7 +4,7 @@
 
 #include "tests/support/kernel_test.h"
 
-enum { LOG_COLUMNS = 256, LOG_ROWS = 320, OUT_ELEMENTS = 2 * 40 * 3 * 72 };
+enum { LOG_COLUMNS = 256, LOG_ROWS = 384, OUT_ELEMENTS = 2 * 40 * 3 * 72 };
 
 typedef struct {
   uint32_t log[LOG_ROWS * LOG_COLUMNS];  // all ones where nothing was written

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "cli/gradient_reference.h"
 #include "generator/files.h"
 
 static int part, parts = 1;
@@ -81,7 +82,12 @@ void boost_key(workload *work, int64_t key, double amount) {
 void run_and_check(workload *work, const char *label) {
   ft_error error;
   accuracy found;
-  if (run_workload(work, &error) && check_accuracy(work, 2e9, &found, &error)) return;
+  gradient_accuracy of_gradients;
+  const bool backward = work->problem.pass == FLASHT_BACKWARD;
+  if (backward) thin_gradients(work, 4e9);
+  if (run_workload(work, &error) &&
+      (backward ? check_gradients(work, &of_gradients, &error) : check_accuracy(work, 2e9, &found, &error)))
+    return;
   const flasht_problem *p = &work->problem;
   const ft_key key = ft_key_of(p, open_architecture());
   FAIL("%s: %s\n  %s, causal %d, batch %" PRId64 ", heads %" PRId64 "/%" PRId64 ", length %" PRId64 " x %" PRId64

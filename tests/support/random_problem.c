@@ -143,7 +143,7 @@ workload draw_workload(const kernel_choice *choice) {
   problem.heads = problem.kv_heads * (1 + below(4 - (int)problem.kv_heads));
   problem.q_length = draw_length(choice->block_m, 2);
   problem.kv_length = below(4) ? draw_length(choice->block_n, 4) : problem.q_length;
-  problem.splits = PICK(int, 0, 1, 2, 5);
+  problem.splits = problem.pass == FLASHT_FORWARD ? PICK(int, 0, 1, 2, 5) : 0;
   draw_feature_values(choice, &problem);
   sequence_lengths queries, keys;
   if (choice->ragged) {

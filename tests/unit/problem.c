@@ -85,6 +85,15 @@ TEST(inconsistent_masks_and_caches) {
 #define APPENDING problem.cache_seqlens = any, problem.new_length = 1, problem.rotary_cos = problem.rotary_sin = any
   ASSERT_CHANGE_REFUSED((APPENDING, problem.rotary_dim = 7), FT_INVALID, "must be even");
   ASSERT_CHANGE_REFUSED((APPENDING, problem.rotary_dim = 66), FT_INVALID, "from 2 to 64");
+#define BACKWARD problem.pass = FLASHT_BACKWARD
+  ASSERT_CHANGE_REFUSED((BACKWARD, problem.cache_seqlens = any), FT_UNSUPPORTED, "no backward pass");
+  ASSERT_CHANGE_REFUSED((BACKWARD, problem.head_dim = 512), FT_UNSUPPORTED, "up to 256");
+  ASSERT_CHANGE_REFUSED((BACKWARD, problem.d_bias.data = any), FT_INVALID, "there is no bias");
+  ASSERT_CHANGE_REFUSED((BACKWARD, problem.d_sinks = any), FT_INVALID, "there are no sinks");
+  ASSERT_CHANGE_REFUSED((BACKWARD, problem.d_k.head_stride = 0), FT_INVALID, "d_k's strides");
+  ASSERT_CHANGE_REFUSED((BACKWARD, problem.bias.data = problem.d_bias.data = any, problem.d_bias.head_stride = 0,
+                         problem.deterministic = 1),
+                        FT_INVALID, "d_bias's strides");
   ASSERT_CHANGE_REFUSED((APPENDING, problem.k.batch_stride = 0), FT_INVALID, "overlap");
 }
 
@@ -97,7 +106,6 @@ TEST(unusable_memory) {
   ASSERT_CHANGE_REFUSED(problem.out.batch_stride = 0, FT_INVALID, "overlap");
   ASSERT_CHANGE_REFUSED(problem.out.head_stride = 56, FT_INVALID, "overlap");
   ASSERT_CHANGE_REFUSED(problem.out.row_stride = 64, FT_INVALID, "overlap");
-  ASSERT_CHANGE_REFUSED(problem.out.data = problem.q.data = memory, FT_INVALID, "same memory as q");
 }
 
 TEST(unused_strides_may_hold_anything) {
@@ -172,6 +180,9 @@ TEST(calls_that_never_reach_the_driver) {
   flasht_problem problem = valid_problem();
   assert_int_equal(flasht_forward(&problem, NULL, 0, NULL), FLASHT_ERROR_INVALID);
   ASSERT_CONTAINS(flasht_last_error(), "q.data is NULL");
+  problem.out.data = problem.q.data = memory;
+  assert_int_equal(flasht_forward(&problem, NULL, 0, NULL), FLASHT_ERROR_INVALID);
+  ASSERT_CONTAINS(flasht_last_error(), "out is the same memory as q");
   problem.q_length = 0;
   assert_int_equal(flasht_forward(&problem, NULL, 0, NULL), FLASHT_OK);
   assert_int_equal(flasht_supported(NULL), FLASHT_ERROR_INVALID);

@@ -1,0 +1,141 @@
+// ---- The kernel before: each row's statistics, and zeros wherever the main kernel adds or never comes ----
+
+${include("ampere/multiply.cu")}
+
+// Rows lane_row(0) and lane_row(1) of 16, with zeros where they do not exist.
+struct RowPair {
+  u64 address[2];
+  bool exists[2];
+
+  // The A operands for 32 columns. Each lane loads eight neighbours, and the quad then transposes its pairs.
+  template <int COLUMNS> DEVICE void load(int first_column, Words (&operands)[2]) const {
+    const int column = first_column + 8 * (lane_index() % 4);
+    UNROLL for (int half = 0; half < 2; half++) {
+      Words pairs = exists[half] && column < COLUMNS ? global_load(address[half] + 2 * column) : Words{};
+      UNROLL for (int lanes = 1; lanes <= 2; lanes++)
+        UNROLL for (int j = 0; j < 4; j++) {
+          if (j & lanes) continue;
+          const bool upper = lane_index() & lanes;
+          const u32 traded = float_to_bits(shuffle_xor(bits_to_float(upper ? pairs.at[j] : pairs.at[j + lanes]), lanes));
+          pairs.at[j] = upper ? traded : pairs.at[j];
+          pairs.at[j + lanes] = upper ? pairs.at[j + lanes] : traded;
+        }
+      UNROLL for (int j = 0; j < 4; j++) operands[j / 2].at[half + j % 2 * 2] = pairs.at[j];
+    }
+  }
+};
+
+DEVICE RowPair rows_from(const Tensor &tensor, Place place, int rows_left) {
+  return {{row_address(tensor, place, lane_row(0)), row_address(tensor, place, lane_row(1))},
+          {lane_row(0) < rows_left, lane_row(1) < rows_left}};
+}
+
+// a b^T, added up as the main kernel does it. Where a row attends to one key alone, dP and delta then cancel exactly.
+template <int COLUMNS> DEVICE Fragment<16> dot_rows(RowPair a, RowPair b) {
+  Fragment<16> dots = {};
+  UNROLL for (int column = 0; column < COLUMNS; column += 32) {
+    Words left[2], right[2];
+    a.load<COLUMNS>(column, left), b.load<COLUMNS>(column, right);
+    UNROLL for (int step = 0; step < 2 && column + 16 * step < COLUMNS; step++)
+      UNROLL for (int half = 0; half < 2; half++)
+        multiply(dots.at + 4 * half, left[step].at, right[step].at[half], right[step].at[half + 2]);
+  }
+  return dots;
+}
+
+// Past this shift, float32 cannot hold an LSE to the precision of a weight.
+constexpr float HUGE_SHIFT = 1024.f;
+
+// Finds 16 rows' top scores and sums anew. It is slow, and only rows with huge scores come here.
+DEVICE void renormalize(const Params &params, Block rows, u64 slot) {
+  const Sequence sequence = sequence_of(params, rows);
+  const RowPair queries = rows_from(params.q, query_place(params, rows), sequence.q_length - rows.row);
+  const int end = key_limit(params, sequence, min(rows.row + 16, sequence.q_length) - 1);
+  float top[4], sum[4] = {};  // for this lane's four query rows
+  UNROLL for (float &value : top) value = -infinity();
+  const auto join = [&](int j, float other_top, float other_sum) {
+    const float higher = fmaxf(top[j], other_top);
+    if (higher == -infinity()) return;
+    sum[j] = sum[j] * fast_exp2((top[j] - higher) * params.scale_log2) + other_sum * fast_exp2((other_top - higher) * params.scale_log2);
+    top[j] = higher;
+  };
+  ROLLED for (int key = key_start(params, sequence, rows.row) / 16 * 16; key < end; key += 16) {
+    const Place keys = key_place(params, rows, kv_head_of(params, rows.head), key);
+    Fragment<16> scores = dot_rows<HEAD_DIM>(rows_from(params.k, keys, sequence.kv_length - key), queries), unused;
+    WarpKeys warp_keys;
+    warp_keys.take(params, rows, key);
+    modify({params, rows, warp_keys}, scores, unused);
+    mask({params, rows, warp_keys}, scores, true);
+    UNROLL for (int i = 0; i < 8; i++) join(i / 4 * 2 + i % 2, scores.at[i], 1.f);
+  }
+  UNROLL for (int j = 0; j < 4; j++) {
+    if (params.sinks && lane_index() < 4) join(j, load_float(params.sinks, rows.head) / fabsf(params.scale), 1.f);
+    UNROLL for (int lanes = 4; lanes < 32; lanes *= 2) join(j, shuffle_xor(top[j], lanes), shuffle_xor(sum[j], lanes));
+    const int row = j / 2 * 8 + lane_column() + j % 2;
+    if (lane_index() >= 4 || !row_exists(params, rows, row) || !(fabsf(top[j]) < infinity())) continue;
+    store_float(slot + statistic_offset(TOP, (rows.row + row) % BLOCK_M), 0, top[j]);
+    store_float(slot + statistic_offset(SHIFT, (rows.row + row) % BLOCK_M), 0, fast_log2(sum[j]));
+  }
+}
+
+// The lane that holds a row's place on the diagonal of dO O^T sees to that row.
+DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
+  const Place place = query_place(params, rows);
+  const int rows_left = row_count(params, rows) - rows.row, warp = thread_index() / 32;
+  const Fragment<16> dots = dot_rows<VALUE_DIM>(rows_from(params.out, place, rows_left), rows_from(params.d_out, place, rows_left));
+  float sink_share = 0.f;
+  bool huge = false;
+  UNROLL for (int half = 0; half < 2; half++) {
+    if (lane_index() / 8 != lane_index() % 4) continue;
+    float delta = lane_row(0) % 2 ? dots.at[6 * half + 1] : dots.at[6 * half], lse = infinity();
+    if (lane_row(half) < rows_left) {
+      lse = load_float(params.lse, lse_index(params, rows, lane_row(half)));
+      if (params.d_lse) delta -= load_float(params.d_lse, lse_index(params, rows, lane_row(half)));
+    }
+    const bool keyless = fabsf(lse) == infinity();
+    if (params.sinks && !keyless) sink_share -= fast_exp2((load_float(params.sinks, rows.head) - lse) * LOG2_E) * delta;
+    huge |= !keyless && fabsf(lse) > HUGE_SHIFT / LOG2_E;
+    const u32 row = 16 * warp + lane_row(half);
+    store_float(slot + statistic_offset(SHIFT, row), 0, keyless ? infinity() : lse * LOG2_E);
+    store_float(slot + statistic_offset(DELTA, row), 0, keyless ? 0.f : delta);
+    store_float(slot + statistic_offset(TOP, row), 0, 0.f);
+  }
+  UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) sink_share += shuffle_xor(sink_share, lanes);
+  if (lane_index() == 0) store_float(slot + SINK_SHARES, warp, sink_share);
+  warp_sync();
+  if (warp_any(huge) && params.scale != 0) renormalize(params, rows, slot);
+}
+@if key.ragged then
+
+template <int COLUMNS> DEVICE void clear_row(const Tensor &tensor, int total, int heads, int row) {
+  ROLLED for (int head = 0; head < heads; head++)
+    UNROLL for (int column = 0; column < COLUMNS; column += 8)
+      global_store_if(true, row_address(tensor, {total, head, row}, 0) + 2 * column, {});
+}
+
+DEVICE void clear_rows_in_no_sequence(const Params &params) {
+  const u64 first = u64(cta_index()) * SLOT_THREADS + thread_index(), step = u64(cta_count()) * SLOT_THREADS;
+  for (u64 row = first; row < params.q_length; row += step)
+    if (params.batch == 0 || !query_span(params, search(params.q_offsets, params.batch, row)).holds(row))
+      clear_row<HEAD_DIM>(params.d_q, params.q_length, params.heads, row);
+  for (u64 row = first; row < params.kv_length; row += step) {
+    if (params.batch > 0 && key_span(params, search(params.kv_offsets, params.batch, row)).holds(row)) continue;
+    clear_row<HEAD_DIM>(params.d_k, params.kv_length, params.kv_heads, row);
+    clear_row<VALUE_DIM>(params.d_v, params.kv_length, params.kv_heads, row);
+  }
+}
+@end
+
+KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
+@if key.deterministic then
+  if (cta_index() == 0 && thread_index() == 0) global_store_word(params.workspace, 0);  // the counter of key tiles
+@end
+@if key.ragged then
+  if (cta_index() == 0) count_blocks<SLOT_THREADS>(params, params.kv_length / BLOCK_N + params.batch);
+  clear_rows_in_no_sequence(params);
+@end
+  if (!has_slot(params)) return;
+  const u64 slot = slot_address(params, cta_index());
+  write_statistics(params, rows_of_warp(params), slot);
+  for (u32 at = TURNS + 16 * thread_index(); at < SLOT_BYTES; at += 16 * SLOT_THREADS) global_store_if(true, slot + at, {});
+}

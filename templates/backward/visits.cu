@@ -1,0 +1,123 @@
+// ---- Visits: a CTA owns a tile of keys, and takes it through every block of rows that sees it ----
+
+struct KeyTile {
+  Block sequence;  // with the KV head
+  int first_key;
+};
+
+@if key.ragged then
+DEVICE u32 blocks_of_sequence(const Params &params, u32 sequence) { return tiles_holding(key_span(params, sequence).length); }
+
+${include("common/counts.cu")}
+
+DEVICE u32 key_tile_count(const Params &params) {
+  return global_load_word(blocks_before(params, params.batch)) * params.kv_heads;
+}
+
+DEVICE KeyTile key_tile_at(const Params &params, u32 index) {
+  Block sequence = sequence_at(params, search(blocks_before(params, 0), params.batch, index / params.kv_heads));
+  index -= global_load_word(blocks_before(params, sequence.batch)) * params.kv_heads;
+  const u32 tiles = tiles_holding(sequence.kv_length);
+  sequence.head = index / tiles;
+  return {sequence, int(index % tiles * BLOCK_N)};
+}
+@else
+DEVICE KeyTile key_tile_at(const Params &params, u32 index) {
+  const u32 tiles = tiles_holding(params.kv_length), head = index / tiles;
+  return {{int(head / params.kv_heads), int(head % params.kv_heads)}, int(index % tiles * BLOCK_N)};
+}
+@end
+
+// Returns false if there is none for this CTA.
+DEVICE bool take_key_tile(const Params &params, KeyTile &tile) {
+@if key.deterministic then
+  // A CTA waits for those with earlier tiles. Taken from a counter, these are sure to be running.
+  if (thread_index() == 0) shared_store_word(shared_base() + ${layout.at.ticket}, global_fetch_add(params.workspace, 1));
+  cta_sync();
+  const u32 index = warp_uniform(shared_load_word(shared_base() + ${layout.at.ticket}));
+@else
+  const u32 index = cta_index();
+@end
+@if key.ragged then
+  if (index >= warp_uniform(key_tile_count(params))) return false;
+@end
+  tile = key_tile_at(params, index);
+  tile = {warp_uniform(tile.sequence), warp_uniform(tile.first_key)};
+  return true;
+}
+
+struct RowRange { int first, end; };
+
+// The rows whose range reaches into these keys. Both its ends only ever move up, so bisection finds them.
+DEVICE RowRange rows_seeing(const Params &params, Block block, int first_key, int last_key) {
+  const Sequence sequence = sequence_of(params, block);
+  if (first_key >= sequence.kv_length) return {};
+  RowRange rows = {0, ${(key.window or key.chunk) and 0 or "sequence.q_length"}};
+@if key.causal or key.window or key.chunk then
+  ROLLED for (int step = sequence.q_length; step > 0; step = step == 1 ? 0 : (step + 1) / 2) {
+    const auto exists = [&](int row) { return row < sequence.q_length; };
+    if (exists(rows.first + step - 1) && key_limit(params, sequence, rows.first + step - 1) <= first_key) rows.first += step;
+@  if key.window or key.chunk then
+    if (exists(rows.end + step - 1) && key_start(params, sequence, rows.end + step - 1) <= last_key) rows.end += step;
+@  end
+  }
+@end
+  return rows.first < sequence.q_length ? rows : RowRange{};
+}
+
+// Blocks go from the last to the first, which keeps neighbouring tiles on the same rows of Q, dO and dQ.
+// Whole warps step through them together.
+struct Visits {
+  Block rows;
+  int first_key, first_row, end_row, heads_left;
+@if layout.listed then
+  u32 entry;
+@end
+
+  DEVICE Visits(const Params &params, KeyTile tile) : rows(tile.sequence), first_key(tile.first_key) {
+    const RowRange range = rows_seeing(params, rows, first_key, first_key + BLOCK_N - 1);
+    first_row = (u32)range.first / BLOCK_M * BLOCK_M, end_row = blocks_in(params, range.end) * BLOCK_M;
+    heads_left = params.group_size;
+    rows.head *= params.group_size, rows.row = end_row;
+  }
+@if layout.listed then
+
+  DEVICE u32 entry_of(const Params &params, Block block) const { return load_int(list_of(params, block), 2 + first_key / BLOCK_N); }
+
+  // Each lane looks at one of the next 32 blocks.
+  DEVICE void skip_hidden_blocks(const Params &params) {
+    ROLLED while (rows.row >= first_row) {
+      const Block mine = rows.down(-BLOCK_M * (int)lane_index());
+      float nearest = mine.row >= first_row && entry_of(params, mine) & VISITED ? -float(lane_index()) : -32.f;
+      UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) nearest = fmaxf(nearest, shuffle_xor(nearest, lanes));
+      const int skipped = warp_uniform(-nearest);
+      rows.row -= skipped * BLOCK_M;
+      if (skipped == 32) continue;
+      entry = warp_uniform(entry_of(params, rows));
+      return;
+    }
+  }
+@end
+
+  DEVICE bool next(const Params &params) {
+    ROLLED for (; heads_left > 0; heads_left--, rows.head++, rows.row = end_row) {
+      rows.row -= BLOCK_M;
+@if layout.listed then
+      skip_hidden_blocks(params);
+@end
+      if (rows.row >= first_row) return true;
+    }
+    return false;
+  }
+
+  DEVICE bool is_partly_masked() const { return ${layout.listed and "entry & PARTLY_MASKED" or "false"}; }
+
+  // How many earlier tiles visit the same rows.
+  DEVICE u32 turn(const Params &params) const {
+@if layout.listed then
+    return entry / EARLIER_VISIT;
+@else
+    return (u32)first_key / BLOCK_N - (u32)key_start(params, sequence_of(params, rows), rows.row) / BLOCK_N;
+@end
+  }
+};

@@ -1,0 +1,78 @@
+// One party's position in a ring. Each stage has a barrier for "full" and one for "free".
+template <int STAGES, u32 BARRIERS> struct Ring {
+  u32 stage = 0, lap = 0;
+
+  DEVICE u32 full() const { return shared_base() + BARRIERS + 8 * stage; }
+  DEVICE u32 free() const { return full() + 8 * STAGES; }
+  DEVICE void await_full() const { mbarrier_wait(full(), lap); }
+  DEVICE void await_free() const { mbarrier_wait(free(), lap ^ 1); }
+  DEVICE void advance() {
+    if (++stage == STAGES) stage = 0, lap ^= 1;
+  }
+  // Every consumer warp releases every stage.
+  DEVICE void release() {
+    mbarrier_arrive_if(lane_index() == 0, free());
+    advance();
+  }
+  DEVICE void init() {
+    UNROLL for (int i = 0; i < STAGES; i++, advance()) mbarrier_init(full(), 1), mbarrier_init(free(), CONSUMER_WARPS);
+  }
+};
+
+@if key.cache then
+struct Steps { int entry, row; };
+
+@end
+// A ring of tiles, each made of chunks of ROWS rows by 64 columns.
+template <int STAGES, u32 BARRIERS, u32 FIRST, int ROWS, int CHUNKS, bool INTERLEAVED = false>
+struct TileRing : Ring<STAGES, BARRIERS> {
+  static constexpr u32 CHUNK_BYTES = ROWS * 128;
+  static constexpr u32 CHUNK_GAP = INTERLEAVED ? STAGES * CHUNK_BYTES : CHUNK_BYTES;
+
+  DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * (INTERLEAVED ? 1 : CHUNKS) * CHUNK_BYTES; }
+  DEVICE void load(const TensorMap &map, Place from, int column = 0) {
+    this->await_free();
+    mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
+    UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
+      tma_load(tile() + chunk * CHUNK_GAP, this->full(), map, column + 64 * chunk, from.row, from.head, from.batch);
+    this->advance();
+  }
+@if key.cache then
+
+  // A cache's map has pieces of rows that may end at any key (runtime/tensor_maps.c), so TMA fills the rest with zeros.
+  DEVICE void load_piece(const TensorMap &map, Steps steps, int piece_rows, Place from, int left, int down, int column) const {
+    const int count = from.batch < 0 ? 0 : min(left - down, piece_rows);
+    const int end = count > 0 ? from.batch * steps.entry + (from.row + count) * steps.row : 0;
+    UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
+      tma_load(tile() + chunk * CHUNK_GAP + down * 128, this->full(), map, column + 64 * chunk, piece_rows - count, from.head, end);
+  }
+
+  DEVICE void load(const Params &params, const TensorMap &map, Steps steps, Keys keys, int column = 0) {
+@  if key.paged then
+    // Each lane takes a piece, and looks its page up before the wait.
+    int down = lane_index() * params.piece_rows;
+    Place from = cache_place(params, keys, min(down, ROWS - 1));
+    this->await_free();
+    warp_sync();
+    if (lane_index() == 0) mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
+    warp_sync();
+    while (down < ROWS) {
+      load_piece(map, steps, params.piece_rows, from, keys.left, down, column);
+      down += 32 * params.piece_rows;
+      if (down < ROWS) from = cache_place(params, keys, down);
+    }
+@  else
+    this->await_free();
+    mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
+    load_piece(map, steps, ROWS, cache_place(params, keys, 0), keys.left, 0, column);
+@  end
+    this->advance();
+  }
+
+@end
+  DEVICE void skip() {
+    this->await_full();
+    warp_sync();
+    this->release();
+  }
+};

@@ -1,0 +1,227 @@
+// The backward pass on inputs that have broken other libraries. backward_properties.c mixes features at random.
+#include <math.h>
+
+#include "generator/hash.h"
+#include "tests/support/kernel_test.h"
+
+static flasht_problem backward_problem(int64_t q_length, int64_t kv_length) {
+  flasht_problem problem = usual_problem(q_length, kv_length);
+  problem.pass = FLASHT_BACKWARD;
+  return problem;
+}
+
+static flasht_problem ragged_problem(int batch, const int32_t *q_offsets, const int32_t *kv_offsets) {
+  flasht_problem problem = backward_problem(200, 200);
+  problem.batch = batch;
+  problem.cu_seqlens_q = q_offsets;
+  problem.cu_seqlens_k = kv_offsets;
+  problem.total_q = q_offsets[batch];
+  problem.total_k = kv_offsets[batch];
+  return problem;
+}
+
+static double value_at(const workload *work, ft_tensor_id id, int64_t row) {
+  return half_decode(work->problem.dtype, workload_row(work, id, 0, 0, row)[3]);
+}
+
+static void check_problem(flasht_problem problem, const char *label) {
+  workload work = make_workload(problem, 0);
+  run_and_check(&work, label);
+  free_workload(&work);
+}
+
+TEST(one_key) {
+  flasht_problem problem = backward_problem(76, 1);
+  problem.dtype = FLASHT_FP16;
+  problem.head_dim = 32;
+  workload work = make_workload(problem, 0);
+  for (ft_tensor_id id = FT_Q; id <= FT_V; id++) scale_values(&work, id, 3);
+  set_values(&work, FT_D_OUT, EVERY, EVERY, 1);
+  run_and_check(&work, "one key");
+  assert_true(value_at(&work, FT_D_V, 0) == 76 && fabs(value_at(&work, FT_D_Q, 5)) < 1e-5 &&
+              fabs(value_at(&work, FT_D_K, 0)) < 1e-5);
+  free_workload(&work);
+}
+
+TEST(a_negative_alibi_slope_and_a_partial_tile) {
+  flasht_problem problem = backward_problem(1025, 1025);
+  problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
+  problem.heads = 1;
+  problem.alibi_slopes = ANY_VALUES;
+  workload work = make_workload(problem, 0);
+  work.alibi_slopes[0] = -1;
+  run_and_check(&work, "slope -1");
+  free_workload(&work);
+}
+
+TEST(softcap_has_its_derivative) {
+  flasht_problem problem = backward_problem(257, 257);
+  problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
+  problem.heads = 1;
+  problem.head_dim = 256;
+  problem.softcap = 50;
+  workload work = make_workload(problem, 0);
+  scale_values(&work, FT_Q, 8);
+  scale_values(&work, FT_K, 8);
+  run_and_check(&work, "softcap");
+  free_workload(&work);
+}
+
+TEST(peaked_and_one_hot_rows) {
+  static const double BOOSTS[] = {8, 30, 200};
+  for (size_t i = 0; i < 2 * FT_COUNT(BOOSTS); i++) {
+    flasht_problem problem = backward_problem(70, 600);
+    problem.dtype = i % 2 ? FLASHT_FP16 : FLASHT_BF16;
+    workload work = make_workload(problem, i);
+    boost_key(&work, 300, BOOSTS[i / 2]);
+    run_and_check(&work, "one key stands out");
+    scale_values(&work, FT_Q, 6);
+    run_and_check(&work, "peaked");
+    free_workload(&work);
+  }
+}
+
+// Every key scores the same, so each has a quarter of the weight, which the LSE is too coarse to tell.
+TEST(huge_and_very_negative_logits) {
+  static const double SIZES[] = {32, -32, 133120, -133120};
+  for (size_t i = 0; i < FT_COUNT(SIZES); i++) {
+    workload work = make_workload(backward_problem(20, 4), i);
+    set_values(&work, FT_Q, EVERY, EVERY, fabs(SIZES[i]));
+    set_values(&work, FT_K, EVERY, EVERY, SIZES[i]);
+    set_values(&work, FT_V, EVERY, EVERY, 2);
+    set_values(&work, FT_D_OUT, EVERY, EVERY, 1);
+    run_and_check(&work, "equal scores");
+    assert_true(value_at(&work, FT_D_V, 2) == 5 && value_at(&work, FT_D_Q, 7) == 0);
+    free_workload(&work);
+  }
+}
+
+TEST(rows_without_keys) {
+  flasht_problem problem = backward_problem(5, 2);
+  problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
+  for (; problem.kv_length >= 0; problem.kv_length -= 2) {
+    workload work = make_workload(problem, 0);
+    run_and_check(&work, "no keys");
+    assert_true(value_at(&work, FT_D_Q, 2) == 0);
+    free_workload(&work);
+  }
+  problem.q_length = 0;
+  problem.kv_length = 9;
+  problem.sinks = problem.d_sinks = ANY_VALUES;
+  check_problem(problem, "no queries");
+}
+
+TEST(padding_and_rows_in_no_sequence) {
+  static const int32_t OFFSETS[] = {0, 3, 7, 9}, USED[] = {2, 3, 1};
+  flasht_problem problem = ragged_problem(3, OFFSETS, OFFSETS);
+  problem.seqused_q = problem.seqused_k = USED;
+  problem.total_q = problem.total_k = 12;
+  workload work = make_workload(problem, 0);
+  static const int PADDING[] = {2, 6, 8, 10, 11};
+  for (size_t i = 0; i < FT_COUNT(PADDING); i++)
+    for (ft_tensor_id id = FT_Q; id <= FT_D_OUT; id++) set_values(&work, id, PADDING[i], EVERY, i % 2 ? 100 : NAN);
+  run_and_check(&work, "padded");
+  for (size_t i = 0; i < FT_COUNT(PADDING); i++)
+    for (ft_tensor_id id = FT_D_Q; id <= FT_D_V; id++) assert_true(value_at(&work, id, PADDING[i]) == 0);
+  free_workload(&work);
+}
+
+TEST(empty_sequences) {
+  static const int32_t QUERIES[] = {0, 0, 130, 137, 137}, KEYS[] = {0, 200, 330, 330, 395};
+  flasht_problem problem = ragged_problem(4, QUERIES, KEYS);
+  problem.heads = 4;
+  problem.kv_heads = 1;
+  workload work = make_workload(problem, 0);
+  run_and_check(&work, "empty sequences");
+  assert_true(value_at(&work, FT_D_Q, 133) == 0 && value_at(&work, FT_D_K, 100) == 0 &&
+              value_at(&work, FT_D_V, 394) == 0);
+  free_workload(&work);
+}
+
+TEST(many_short_sequences) {
+  const int batch = on_emulator() ? 70 : 65536;
+  int32_t *offsets = test_calloc((size_t)batch + 1, sizeof *offsets);
+  for (int i = 0; i < batch; i++) offsets[i + 1] = offsets[i] + 4;
+  flasht_problem ragged = ragged_problem(batch, offsets, offsets), dense = backward_problem(4, 4);
+  ragged.heads = dense.heads = 1;
+  ragged.q_length = ragged.kv_length = 4;
+  dense.batch = batch;
+  check_problem(ragged, "ragged");
+  check_problem(dense, "dense");
+  test_free(offsets);
+}
+
+TEST(any_strides_of_d_out) {
+  flasht_problem problem = backward_problem(70, 70);
+  problem.batch = 2;
+  problem.d_out.batch_stride = problem.d_out.head_stride = 0;
+  check_problem(problem, "broadcast");
+  problem.d_out.row_stride = 0;
+  check_problem(problem, "one row for all");
+}
+
+// Each launch on the emulator runs in another order.
+TEST(deterministic_mode_repeats) {
+  const int length = on_emulator() ? 400 : 2048, repeats = on_emulator() ? 4 : 50;
+  flasht_problem problem = backward_problem(length, length);
+  problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
+  problem.heads = on_emulator() ? 2 : 8;
+  problem.kv_heads = on_emulator() ? 1 : 2;
+  problem.deterministic = 1;
+  problem.device = on_emulator() ? 2 : 0;
+  workload work = make_workload(problem, 0);
+  ft_error error;
+  uint64_t first = 0;
+  for (int i = 0; i < repeats; i++) {
+    ASSERT_OK(run_workload(&work, &error));
+    // The workspace holds dQ before its rounding, which would hide most differences.
+    void *sums = test_malloc(work.workspace_bytes);
+    assert_int_equal(gpu.cuMemcpyDtoH(sums, work.workspace, work.workspace_bytes), 0);
+    uint64_t digest = ft_hash(sums, work.workspace_bytes, 0);
+    test_free(sums);
+    for (ft_tensor_id id = FT_D_Q; id <= FT_D_V; id++) digest = ft_hash(work.host[id], 2 * work.elements[id], digest);
+    if (i == 0) first = digest;
+    assert_int_equal(digest, first);
+  }
+  run_and_check(&work, "deterministic");
+  free_workload(&work);
+}
+
+// The emulator and memcheck see any access outside the tensors, and the emulator any hang.
+TEST(bad_offsets_stay_in_bounds) {
+  static const int32_t GOOD[] = {0, 100, 200, 250, 300};
+  static const int32_t BAD[][5] = {{300, 200, 100, 50, 0},
+                                   {0, 300, 0, 300, 0},
+                                   {-70, 100, 1000, 200, 301},
+                                   {INT32_MIN, INT32_MAX, INT32_MIN, INT32_MAX, -1}};
+  ft_error error;
+  for (size_t i = 0; i < 2 * FT_COUNT(BAD); i++) {
+    flasht_problem problem = ragged_problem(4, GOOD, GOOD);
+    problem.heads = problem.deterministic = 1;
+    workload work = make_workload(problem, i);
+    memcpy(work.offsets[0], BAD[i / 2], sizeof GOOD);
+    memcpy(work.offsets[1], BAD[(i + 1) / 2 % FT_COUNT(BAD)], sizeof GOOD);
+    ASSERT_OK(run_workload(&work, &error));
+    free_workload(&work);
+  }
+}
+
+int main(int count, char **arguments) {
+  start_kernel_tests(count, arguments);
+  require_architecture(FIRST_WITH_BF16, ANY_LATER);
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(one_key),
+      cmocka_unit_test(a_negative_alibi_slope_and_a_partial_tile),
+      cmocka_unit_test(softcap_has_its_derivative),
+      cmocka_unit_test(peaked_and_one_hot_rows),
+      cmocka_unit_test(huge_and_very_negative_logits),
+      cmocka_unit_test(rows_without_keys),
+      cmocka_unit_test(padding_and_rows_in_no_sequence),
+      cmocka_unit_test(empty_sequences),
+      cmocka_unit_test(many_short_sequences),
+      cmocka_unit_test(any_strides_of_d_out),
+      cmocka_unit_test(deterministic_mode_repeats),
+      cmocka_unit_test(bad_offsets_stay_in_bounds),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
