@@ -30,7 +30,8 @@ include(cmake/Dependencies.cmake)
 
 # Everything in the library. The program and the tests link it whole, to reach what it does not export.
 add_library(flasht_core STATIC
-  generator/error.c generator/files.c generator/hash.c generator/key.c generator/overrides.c generator/pack_read.c
+  generator/error.c generator/files.c generator/hash.c generator/kernel_list.c generator/key.c generator/overrides.c
+  generator/pack_read.c
   runtime/api.c runtime/device.c runtime/driver.c runtime/kernel.c runtime/launch.c runtime/lookup.c runtime/packs.c
   runtime/params.c runtime/problem.c runtime/record.c runtime/settings.c runtime/tensor_maps.c runtime/tensors.c
   runtime/work.c)

@@ -1,4 +1,4 @@
-"""Times a window and the score modifiers beside compiled FlexAttention, and a ragged batch beside a dense one."""
+"""Times masks and score modifiers beside compiled FlexAttention, and a ragged batch beside a dense one."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,14 +12,14 @@ import flasht
 from timing import Cell, Run, tflops
 
 CELL = Cell("bf16", 128, True, 16384)
-WINDOW, SOFTCAP = 1024, 50.0
+WINDOW, SOFTCAP, DOCUMENT = 1024, 50.0, 1024
+Keeps = Callable[[Tensor, Tensor], Tensor]
 
 
-def flex(inputs: list[Tensor], left: int, modifier: Callable[..., Tensor] | None) -> Run:
-    def keeps(batch: Tensor, head: Tensor, row: Tensor, key: Tensor) -> Tensor:
-        return (key <= row) & (key >= row - left) if left < CELL.length else key <= row
-
-    mask = create_block_mask(keeps, None, None, CELL.length, CELL.length, device="cuda")
+def flex(inputs: list[Tensor], keeps: Keeps, modifier: Callable[..., Tensor] | None) -> Run:
+    mask = create_block_mask(
+        lambda batch, head, row, key: keeps(row, key), None, None, CELL.length, CELL.length, "cuda"
+    )
     compiled: Any = torch.compile(flex_attention, dynamic=False)
     q, k, v = (tensor.transpose(1, 2) for tensor in inputs)
     return lambda: compiled(q, k, v, score_mod=modifier, block_mask=mask).transpose(1, 2)
@@ -28,16 +28,27 @@ def flex(inputs: list[Tensor], left: int, modifier: Callable[..., Tensor] | None
 def compare_features(schedule: str) -> None:
     q, k, v = inputs = CELL.inputs()
     slopes = torch.exp2(-8 * torch.arange(1, CELL.heads + 1, device="cuda") / CELL.heads)
-    cases: dict[str, tuple[dict[str, Any], int, Callable[..., Tensor] | None]] = {
-        f"window {WINDOW}": ({"window": (WINDOW - 1, 0)}, WINDOW - 1, None),
-        f"softcap {SOFTCAP:.0f}": ({"softcap": SOFTCAP}, CELL.length, lambda s, *_: SOFTCAP * torch.tanh(s / SOFTCAP)),
-        "ALiBi": ({"alibi_slopes": slopes}, CELL.length, lambda s, _, head, row, key: s - slopes[head] * (row - key)),
+    positions = torch.arange(CELL.length, device="cuda")
+    documents = positions[::128] // DOCUMENT
+
+    def causal(row: Tensor, key: Tensor) -> Tensor:
+        return key <= row
+
+    cases: dict[str, tuple[dict[str, Any], Keeps, Callable[..., Tensor] | None]] = {
+        f"window {WINDOW}": ({"window": (WINDOW - 1, 0)}, lambda row, key: (key <= row) & (key > row - WINDOW), None),
+        f"softcap {SOFTCAP:.0f}": ({"softcap": SOFTCAP}, causal, lambda s, *_: SOFTCAP * torch.tanh(s / SOFTCAP)),
+        "ALiBi": ({"alibi_slopes": slopes}, causal, lambda s, _, head, row, key: s - slopes[head] * (row - key)),
+        f"{CELL.length // DOCUMENT} documents": (
+            {"block_mask": documents[:, None] == documents},
+            lambda row, key: (key <= row) & (key // DOCUMENT == row // DOCUMENT),
+            None,
+        ),
     }
     print("| Feature | FlashT | FlexAttention | Ratio |\n" + "| --- " * 4 + "|")
-    for name, (options, left, modifier) in cases.items():
-        scores = sum(min(row, left) + 1 for row in range(CELL.length))
+    for name, (options, keeps, modifier) in cases.items():
+        scores = int(keeps(positions[:, None], positions).sum())
         runs: dict[str, Run] = {
-            "flex": flex(inputs, left, modifier),
+            "flex": flex(inputs, keeps, modifier),
             "ours": partial(flasht.attention, q, k, v, True, schedule=schedule, **options),
         }
         rate = tflops(runs, 4 * scores * CELL.heads * CELL.head_dim)

@@ -1,9 +1,12 @@
 """How contenders are timed: in alternation, in one process, each replaying a CUDA graph."""
 
+import csv
+import functools
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -11,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 Run = Callable[[], torch.Tensor]
 TOKENS, HIDDEN = 16384, 2048
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+PEERS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention-2": SDPBackend.FLASH_ATTENTION}
 
 
 @dataclass(frozen=True)
@@ -51,14 +55,22 @@ def pytorch_attention(backend: SDPBackend, inputs: list[torch.Tensor], causal: b
 
     def run() -> torch.Tensor:
         with sdpa_kernel(backend):
-            return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal).transpose(1, 2)
+            return torch.nn.functional.scaled_dot_product_attention(
+                q, k, v, is_causal=causal, enable_gqa=q.shape[1] != k.shape[1]
+            ).transpose(1, 2)
 
     return run
 
 
+@functools.cache
+def capture_stream() -> torch.cuda.Stream:
+    """A backward pass runs on the stream of its forward pass, which must therefore be this one too."""
+    return torch.cuda.Stream()
+
+
 def _capture(run: Run, calls: int) -> torch.cuda.CUDAGraph:
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
+    with torch.cuda.stream(capture_stream()):
         graph.capture_begin()
         for _ in range(calls):
             run()
@@ -83,16 +95,35 @@ def require_agreement(runs: dict[str, Run]) -> None:
             raise SystemExit(f"{name} disagrees with {next(iter(runs))}")
 
 
-def tflops(runs: dict[str, Run], flops: float, pace: Pace = BURST) -> dict[str, float]:
-    """Each contender's median rate."""
+def seconds(runs: dict[str, Run], estimate: float, pace: Pace = BURST) -> dict[str, float]:
+    """Each contender's median time for a call. `estimate` only sizes the graphs."""
     require_agreement(runs)
-    calls = max(2, int(pace.graph_seconds * 6e14 / flops))
+    calls = max(2, int(pace.graph_seconds / estimate))
     graphs = {name: _capture(run, calls) for name, run in runs.items()}
-    seconds: dict[str, list[float]] = {name: [] for name in runs}
+    times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(pace.rounds):
         for name, graph in graphs.items():
             time.sleep(pace.rest_seconds)
-            seconds[name].append(_replay_seconds(graph))
+            times[name].append(_replay_seconds(graph))
     del graphs, graph
     torch.cuda.empty_cache()
-    return {name: flops * calls / statistics.median(times) / 1e12 for name, times in seconds.items()}
+    return {name: statistics.median(replays) / calls for name, replays in times.items()}
+
+
+def tflops(runs: dict[str, Run], flops: float, pace: Pace = BURST) -> dict[str, float]:
+    return {name: flops / elapsed / 1e12 for name, elapsed in seconds(runs, flops / 6e14, pace).items()}
+
+
+def summarize(label: str, ratios: list[float]) -> None:
+    mean = statistics.geometric_mean(ratios)
+    print(f"FlashT / {label}: geometric mean {mean:.3f}, lowest {min(ratios):.3f}, highest {max(ratios):.3f}")
+
+
+def best_peer_over_cudnn(direction: str) -> dict[Cell, float]:
+    """The faster of cuDNN and FlashAttention-3, from another run on an H100."""
+    with Path(__file__).with_name("peers.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["pass"] == direction]
+    return {
+        Cell("bf16", int(row["head_dim"]), row["causal"] == "1", int(row["length"])): float(row["best_peer_over_cudnn"])
+        for row in rows
+    }

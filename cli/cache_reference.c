@@ -23,9 +23,9 @@ void read_query(const query *at, double *values) {
   const uint16_t *row = workload_row(at->work, FT_Q, at->sequence.q_batch, at->head, at->sequence.q_start + at->row);
   const bool by_position = problem->causal || problem->window_left >= 0 || problem->window_right >= 0 || problem->chunk;
   for (int64_t i = 0; i < problem->head_dim; i++)
-    values[i] =
-        half_decode(problem->dtype,
-                    half_encode(problem->dtype, turned(at->work, row, i, at->sequence.cached + by_position * at->row)));
+    values[i] = half_decode(
+        problem->dtype,
+        half_encode(problem->dtype, turned(at->work, row, i, at->sequence.rotary_start + by_position * at->row)));
 }
 
 // Adds to `changed` the elements that differ from before the call.
@@ -39,7 +39,7 @@ static bool check_new_row(const workload *work, ft_tensor_id id, const sequence_
   const uint16_t *before = work->host[id] + offset, *after = work->appended[id] + offset;
   for (int64_t i = 0; i < ft_extent_of(problem, id).columns; i++) {
     const double wanted =
-        id == FT_K ? turned(work, given, i, sequence->cached + row) : half_decode(problem->dtype, given[i]);
+        id == FT_K ? turned(work, given, i, sequence->rotary_start + row) : half_decode(problem->dtype, given[i]);
     if (!(fabs(half_decode(problem->dtype, after[i]) - wanted) <= half_spacing(problem->dtype, wanted) / 2 + 1e-6))
       return FT_FAIL(error, FT_INVALID, "row %" PRId64 " of %s for sequence %" PRId64 " is wrong in the cache", row,
                      ft_tensor_name(from), sequence->number);

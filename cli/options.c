@@ -40,6 +40,7 @@ typedef enum {
   PLAN,
   CUBIN,
   PARAMS_HEADER,
+  LIST,
   OUTPUT,
   JOBS,
   BATCH,
@@ -91,6 +92,7 @@ static const struct {
     [PLAN] = {"plan", "", KERNEL, 0, "only print the schedule, with its register and shared-memory budget"},
     [CUBIN] = {"cubin", "", EMIT, 0, "compile it, and write the machine code to -o FILE"},
     [PARAMS_HEADER] = {"params-header", "", EMIT, 0, "print the C header of the kernel parameters"},
+    [LIST] = {"list", " FILE", PACK, 0, "build the kernels that it names; --arch moves them to other GPUs"},
     [OUTPUT] = {"output", " FILE", EMIT | PACK, 'o', "where to write"},
     [JOBS] = {"jobs", " N", PACK, 'j', "compilers to run at once (default: one for each core)"},
     [BATCH] = {"batch", " N", RUN, 0, "(default 2)"},
@@ -255,6 +257,7 @@ static bool apply(option_id id, const char *value, options *result, ft_error *er
     case ALIBI: result->alibi = true; break;
     case SINKS: result->sinks = true; break;
     case RAGGED: result->ragged = true; break;
+    case LIST: result->list = value; break;
     case OUTPUT: result->output = value; break;
     case PLAN: result->plan = true; break;
     case CUBIN: result->cubin = true; break;
@@ -286,6 +289,7 @@ static bool parse_option(command_id command, char ***cursor, const char *name, o
   if (OPTIONS[id].value[0] == ' ' && !value && !(value = *++*cursor))
     return FT_FAIL(error, FT_INVALID, "%s needs a value:%s", word, OPTIONS[id].value);
   if (!OPTIONS[id].value[0] && value) return FT_FAIL(error, FT_INVALID, "--%s takes no value", OPTIONS[id].name);
+  if (id > ARCH && id <= SET) result->describes_a_kernel = true;
   return apply(id, value ? value : "", result, error) ||
          FT_FAIL(error, FT_INVALID, "--%s: %s", OPTIONS[id].name, error->message);
 }
@@ -322,6 +326,9 @@ bool parse_options(command_id command, int count, char **arguments, options *res
                      arguments[0]);
     }
   }
+  if (result->list && result->describes_a_kernel)
+    return FT_FAIL(error, FT_INVALID,
+                   "--list names the kernels, and only --arch can change them: edit the file instead");
   return command == PACK || check_single_kernel(result, error);
 }
 

@@ -20,7 +20,8 @@ typedef struct {
   bool top_left, alibi, sinks, ragged, mask, block_mask, bias, float_bias, cache, append, rotary;
   bool bias_gradient, deterministic, plan, cubin, params_header, help;
   ft_overrides overrides;
-  const char *output, *file;
+  const char *output, *file, *list;
+  bool describes_a_kernel;  // beyond its architecture
   int64_t jobs, batch, heads, kv_heads, q_length, kv_length, seed, window[2], chunk, page_size, splits;
   double scale, softcap, dropout;
 } options;

@@ -7,10 +7,11 @@
 
 #include "cli/commands.h"
 #include "cli/compile_pool.h"
+#include "generator/kernel_list.h"
 
 typedef struct {
   size_t count, distinct_count;
-  ft_key *keys;
+  ft_kernel_list requests;
   ft_build *builds;
   ft_build **distinct;  // keys whose source is the same are compiled once
   ft_entry *entries;
@@ -25,7 +26,7 @@ static int next_digit(size_t *index, const int_list *list) {
   return value;
 }
 
-static bool list_keys(const options *given, pack_job *job, ft_error *error) {
+static bool request_combinations(const options *given, ft_kernel_list *requests, ft_error *error) {
   enum { SAME_AS_HEAD_DIM = -1 };
   const ft_key defaults = first_key(given);
   const int_list archs = or_default(given->archs, (int_list){{defaults.arch}, 1});
@@ -39,16 +40,10 @@ static bool list_keys(const options *given, pack_job *job, ft_error *error) {
   const int count =
       passes.count * archs.count * dtypes.count * head_dims.count * value_dims.count * masks.count * shapes.count;
 
-  *job = (pack_job){.count = (size_t)count};
-  job->keys = calloc(job->count, sizeof *job->keys);
-  job->builds = calloc(job->count, sizeof *job->builds);
-  job->distinct = calloc(job->count, sizeof(ft_build *));
-  job->entries = calloc(job->count, sizeof *job->entries);
-  job->cubins = calloc(job->count, sizeof *job->cubins);
-  if (!job->keys || !job->builds || !job->distinct || !job->entries || !job->cubins) return FT_OUT_OF_MEMORY(error);
-  for (size_t i = 0; i < job->count; i++) {
+  for (size_t i = 0; i < (size_t)count; i++) {
     size_t index = i;
-    ft_key *key = &job->keys[i];
+    ft_request request = {.overrides = given->overrides};
+    ft_key *key = &request.key;
     *key = defaults;
     key->shape = next_digit(&index, &shapes);
     key->causal = next_digit(&index, &masks);
@@ -59,26 +54,51 @@ static bool list_keys(const options *given, pack_job *job, ft_error *error) {
     key->pass = next_digit(&index, &passes);
     if (key->value_dim == SAME_AS_HEAD_DIM) key->value_dim = key->head_dim;
     *key = ft_essential_key(*key);
+    if (!ft_add_request(requests, &request, error)) return false;
   }
   return true;
 }
 
-// Sorted, so that the order of the options leaves no trace in the pack.
-static int by_key_text(const void *a, const void *b) { return strcmp(ft_format_key(a).text, ft_format_key(b).text); }
+static bool request_listed(const options *given, ft_kernel_list *requests, ft_error *error) {
+  for (int i = 0; i == 0 || i < given->archs.count; i++) {
+    const size_t first = requests->count;
+    if (!ft_read_kernel_list(given->list, requests, error)) return false;
+    for (size_t at = first; given->archs.count && at < requests->count; at++)
+      requests->at[at].key.arch = given->archs.values[i];
+  }
+  return requests->count > 0 ||
+         FT_FAIL(error, FT_INVALID, "%s names no kernel: run a workload with FLASHT_RECORD set to it", given->list);
+}
 
-static void sort_without_repeats(pack_job *job) {
-  qsort(job->keys, job->count, sizeof *job->keys, by_key_text);
-  size_t kept = 0;
-  for (size_t i = 0; i < job->count; i++)
-    if (kept == 0 || by_key_text(&job->keys[i], &job->keys[kept - 1]) != 0) job->keys[kept++] = job->keys[i];
-  job->count = kept;
+static int in_pack_order(const void *first, const void *second) {
+  const ft_request *a = first, *b = second;
+  const int by_key = strcmp(ft_format_key(&a->key).text, ft_format_key(&b->key).text);
+  return by_key ? by_key : strcmp(a->overrides.text, b->overrides.text);
+}
+
+// Sorted, so that the order of the options or the lines leaves no trace in the pack.
+static bool begin_job(const options *given, pack_job *job, ft_error *error) {
+  if (!(given->list ? request_listed : request_combinations)(given, &job->requests, error)) return false;
+  ft_request *requests = job->requests.at;
+  if (!requests) return FT_FAIL(error, FT_INVALID, "there is no kernel to build");
+  qsort(requests, job->requests.count, sizeof *requests, in_pack_order);
+  job->count = 1;
+  for (size_t i = 1; i < job->requests.count; i++)
+    if (in_pack_order(&requests[i], &requests[job->count - 1]) != 0) requests[job->count++] = requests[i];
+  job->builds = calloc(job->count, sizeof *job->builds);
+  job->distinct = calloc(job->count, sizeof(ft_build *));
+  job->entries = calloc(job->count, sizeof *job->entries);
+  job->cubins = calloc(job->count, sizeof *job->cubins);
+  return (job->builds && job->distinct && job->entries && job->cubins) || FT_OUT_OF_MEMORY(error);
 }
 
 static bool plan_all(const options *given, pack_job *job, ft_error *error) {
-  sort_without_repeats(job);
   for (size_t i = 0; i < job->count; i++) {
     ft_build *build = &job->builds[i];
-    if (!ft_begin_build(&job->keys[i], given->overrides.text, build, error)) return false;
+    const ft_request *request = &job->requests.at[i];
+    if (!ft_begin_build(&request->key, request->overrides.text, build, error))
+      return request->line &&
+             FT_FAIL(error, error->kind, "%s, line %d: %s", given->list, request->line, error->message);
     uint32_t twin = 0;
     while (twin < job->distinct_count && strcmp(job->distinct[twin]->source.text, build->source.text) != 0) twin++;
     if (twin == job->distinct_count) job->distinct[job->distinct_count++] = build;
@@ -87,10 +107,11 @@ static bool plan_all(const options *given, pack_job *job, ft_error *error) {
   return true;
 }
 
-static bool print_plans(const options *given, const pack_job *job, ft_error *error) {
+static bool print_plans(const pack_job *job, ft_error *error) {
   for (size_t i = 0; i < job->count; i++) {
     ft_rendering plan;
-    if (!ft_render(FT_RENDER_PLAN, job->builds[i].key.text, given->overrides.text, &plan, error)) return false;
+    if (!ft_render(FT_RENDER_PLAN, job->builds[i].key.text, job->requests.at[i].overrides.text, &plan, error))
+      return false;
     printf("%s%s", i ? "\n" : "", plan.text);
     ft_free_rendering(&plan);
   }
@@ -124,17 +145,17 @@ static bool write_pack(const char *path, pack_job *job, ft_error *error) {
 }
 
 bool command_pack(const options *given, ft_error *error) {
-  pack_job job;
-  bool ok = list_keys(given, &job, error) && plan_all(given, &job, error);
+  pack_job job = {0};
+  bool ok = begin_job(given, &job, error) && plan_all(given, &job, error);
   if (given->plan) {
-    ok = ok && print_plans(given, &job, error);
+    ok = ok && print_plans(&job, error);
   } else {
     ok = ok && check_output(given->output, error) &&
          compile_in_parallel(job.distinct, job.distinct_count, (size_t)given->jobs, error) &&
          write_pack(given->output, &job, error);
   }
   for (size_t i = 0; job.builds && i < job.count; i++) ft_end_build(&job.builds[i]);
-  free(job.keys);
+  free(job.requests.at);
   free(job.builds);
   free(job.distinct);
   free(job.entries);

@@ -110,6 +110,7 @@ static bool adopt_arrays(workload *work, ft_error *error) {
       {&work->page_table, &problem->page_table, 4 * pages},
       {&work->rotary[0], &problem->rotary_cos, rotary_bytes},
       {&work->rotary[1], &problem->rotary_sin, rotary_bytes},
+      {&work->rotary_seqlens, &problem->rotary_seqlens, 4 * batch},
       {&work->d_lse, &problem->d_lse, 4 * (int64_t)work->rows},
       {&work->d_sinks, &problem->d_sinks, 4 * problem->heads},
   };
@@ -151,6 +152,7 @@ static void view_cache(const workload *work, sequence_view *view) {
   const int64_t capacity = work->problem.kv_length, number = view->number;
   const int32_t *offsets = work->offsets[1];
   view->cached = work->cache_seqlens ? ft_at_most(work->cache_seqlens[number], capacity) : capacity;
+  view->rotary_start = work->rotary_seqlens ? work->rotary_seqlens[number] : view->cached;
   view->new_start = offsets ? offsets[number] : 0;
   view->new_length =
       ft_at_most(offsets ? offsets[number + 1] - offsets[number] : work->problem.new_length, capacity - view->cached);

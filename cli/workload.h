@@ -16,7 +16,7 @@ typedef struct {
   uint16_t *appended[FT_V + 1];      // K and V as a call with new keys left them
   float *lse, *alibi_slopes, *sinks, *d_lse, *d_sinks;
   int32_t *offsets[2], *used[2];  // of queries, then keys
-  int32_t *cache_seqlens, *cache_batch_idx, *cache_leftpad, *page_table;
+  int32_t *cache_seqlens, *cache_batch_idx, *cache_leftpad, *page_table, *rotary_seqlens;
   uint64_t *dropout_seed, *dropout_offset;
   void *rotary[2];                     // cosines, then sines
   small_array arrays[FT_ARRAY_COUNT];  // owns all of those
@@ -47,6 +47,7 @@ void write_number(const workload *work, int64_t dtype, void *array, int64_t inde
 typedef struct {
   flasht_problem problem;
   int64_t number, q_batch, q_start, kv_start;
+  int64_t rotary_start;
   int64_t cached, new_start, new_length;  // slots in use before the call, and the keys that then fit
 } sequence_view;
 sequence_view view_sequence(const workload *work, int64_t sequence);

@@ -1,8 +1,8 @@
 if(SKBUILD)
-  # A wheel holds the library and those that it needs, side by side in the package.
-  set_target_properties(flasht PROPERTIES INSTALL_RPATH "$ORIGIN")
-  set_target_properties(flasht_program PROPERTIES EXCLUDE_FROM_ALL ON)
-  install(TARGETS flasht DESTINATION flasht)
+  # A wheel holds the library, the program and the libraries that they need, side by side in the package.
+  set_target_properties(flasht flasht_program PROPERTIES INSTALL_RPATH "$ORIGIN")
+  install(TARGETS flasht flasht_program DESTINATION flasht)
+  install(FILES runtime/flasht.h DESTINATION flasht)
   foreach(library IN ITEMS ${LUA_LIBRARY} ${ZSTD_LIBRARY})
     file(REAL_PATH ${library} file)
     execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${file} OUTPUT_VARIABLE headers ERROR_QUIET)

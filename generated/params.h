@@ -90,6 +90,7 @@ typedef struct {
   ft_tensor_view unturned_q;  // q is then its turned copy
   uint64_t rotary_cos;
   uint64_t rotary_sin;
+  uint64_t rotary_lengths;  // int [batch]: the first new key's position
   int32_t rotary_dim;  // or 0
   int32_t rotary_length;
   int32_t rotary_interleaved;
@@ -181,21 +182,22 @@ _Static_assert(offsetof(ft_params, new_v) == 1080, "kernels read new_v here");
 _Static_assert(offsetof(ft_params, unturned_q) == 1112, "kernels read unturned_q here");
 _Static_assert(offsetof(ft_params, rotary_cos) == 1144, "kernels read rotary_cos here");
 _Static_assert(offsetof(ft_params, rotary_sin) == 1152, "kernels read rotary_sin here");
-_Static_assert(offsetof(ft_params, rotary_dim) == 1160, "kernels read rotary_dim here");
-_Static_assert(offsetof(ft_params, rotary_length) == 1164, "kernels read rotary_length here");
-_Static_assert(offsetof(ft_params, rotary_interleaved) == 1168, "kernels read rotary_interleaved here");
-_Static_assert(offsetof(ft_params, rotary_is_float) == 1172, "kernels read rotary_is_float here");
-_Static_assert(offsetof(ft_params, merged_outs) == 1176, "kernels read merged_outs here");
-_Static_assert(offsetof(ft_params, merged_lses) == 1304, "kernels read merged_lses here");
-_Static_assert(offsetof(ft_params, d_out) == 1432, "kernels read d_out here");
-_Static_assert(offsetof(ft_params, d_q) == 1464, "kernels read d_q here");
-_Static_assert(offsetof(ft_params, d_k) == 1496, "kernels read d_k here");
-_Static_assert(offsetof(ft_params, d_v) == 1528, "kernels read d_v here");
-_Static_assert(offsetof(ft_params, d_bias) == 1560, "kernels read d_bias here");
-_Static_assert(offsetof(ft_params, d_lse) == 1592, "kernels read d_lse here");
-_Static_assert(offsetof(ft_params, d_sinks) == 1600, "kernels read d_sinks here");
-_Static_assert(offsetof(ft_params, query_slots) == 1608, "kernels read query_slots here");
-_Static_assert(offsetof(ft_params, gradient_scale) == 1616, "kernels read gradient_scale here");
+_Static_assert(offsetof(ft_params, rotary_lengths) == 1160, "kernels read rotary_lengths here");
+_Static_assert(offsetof(ft_params, rotary_dim) == 1168, "kernels read rotary_dim here");
+_Static_assert(offsetof(ft_params, rotary_length) == 1172, "kernels read rotary_length here");
+_Static_assert(offsetof(ft_params, rotary_interleaved) == 1176, "kernels read rotary_interleaved here");
+_Static_assert(offsetof(ft_params, rotary_is_float) == 1180, "kernels read rotary_is_float here");
+_Static_assert(offsetof(ft_params, merged_outs) == 1184, "kernels read merged_outs here");
+_Static_assert(offsetof(ft_params, merged_lses) == 1312, "kernels read merged_lses here");
+_Static_assert(offsetof(ft_params, d_out) == 1440, "kernels read d_out here");
+_Static_assert(offsetof(ft_params, d_q) == 1472, "kernels read d_q here");
+_Static_assert(offsetof(ft_params, d_k) == 1504, "kernels read d_k here");
+_Static_assert(offsetof(ft_params, d_v) == 1536, "kernels read d_v here");
+_Static_assert(offsetof(ft_params, d_bias) == 1568, "kernels read d_bias here");
+_Static_assert(offsetof(ft_params, d_lse) == 1600, "kernels read d_lse here");
+_Static_assert(offsetof(ft_params, d_sinks) == 1608, "kernels read d_sinks here");
+_Static_assert(offsetof(ft_params, query_slots) == 1616, "kernels read query_slots here");
+_Static_assert(offsetof(ft_params, gradient_scale) == 1624, "kernels read gradient_scale here");
 _Static_assert(offsetof(ft_params, d_out_map) == 1664, "kernels read d_out_map here");
 
 #endif

@@ -88,6 +88,7 @@ struct Params {
   Tensor unturned_q;  // q is then its turned copy
   u64 rotary_cos;
   u64 rotary_sin;
+  u64 rotary_lengths;  // int [batch]: the first new key's position
   int rotary_dim;  // or 0
   int rotary_length;
   int rotary_interleaved;
@@ -395,7 +396,9 @@ DEVICE float infinity() { return bits_to_float(0x7f800000); }
 DEVICE float from_half(u32 bits) { return sum_of_pair<FORMAT>(bits & 0xffff); }
 DEVICE int load_int(u64 array, i64 index) { return global_load_word(array + 4 * index); }
 DEVICE float load_float(u64 array, i64 index) { return bits_to_float(global_load_word(array + 4 * index)); }
-DEVICE void store_float(u64 array, i64 index, float value) { global_store_word(array + 4 * index, float_to_bits(value)); }
+DEVICE void store_float(u64 array, i64 index, float value) {
+  global_store_word(array + 4 * index, float_to_bits(value));
+}
 
 // Indices into a Tensor, and coordinates for its tensor map.
 struct Place { int batch, head, row; };
@@ -464,7 +467,9 @@ DEVICE Block warp_uniform(Block block) {
   return block;
 }
 
-DEVICE int first_column_of(Block block) { return 0; }
+DEVICE int first_column_of(Block block) {
+  return 0;
+}
 
 DEVICE u32 rows_per_token(const Params &) { return 1; }
 DEVICE int block_heads(const Params &params) { return params.heads; }
@@ -488,7 +493,9 @@ DEVICE Sequence sequence_of(const Params &params, Block) {
 DEVICE int row_count(const Params &params, Block block) {
   return sequence_of(params, block).q_length * rows_per_token(params);
 }
-DEVICE bool row_exists(const Params &params, Block block, int down) { return block.row + down < row_count(params, block); }
+DEVICE bool row_exists(const Params &params, Block block, int down) {
+  return block.row + down < row_count(params, block);
+}
 
 // Rows past the end stand for the last one, where something must be read for them.
 DEVICE Block nearest_query(const Params &params, Block rows, int down) {
@@ -517,7 +524,9 @@ DEVICE Block sequence_at(const Params &params, int batch) {
   return block;
 }
 
-DEVICE u32 blocks_in(const Params &params, u32 tokens) { return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M; }
+DEVICE u32 blocks_in(const Params &params, u32 tokens) {
+  return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M;
+}
 
 // ---- Range: which keys a row sees. Both ends of that range only ever move up with the row ----
 
@@ -761,7 +770,8 @@ struct Writer {
     fence_async_proxy();
     warp_sync();
     const Place to = query_place(params, rows);
-    if (elect_one()) tma_store(params.out_map, buffer(), first_column_of(rows) + first_column, to.row, to.head, to.batch);
+    if (elect_one())
+      tma_store(params.out_map, buffer(), first_column_of(rows) + first_column, to.row, to.head, to.batch);
   }
 };
 
@@ -798,7 +808,8 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
   PerRow sum, inverse;
   UNROLL for (int half = 0; half < 2; half++) {
     sum.at[half] = softmax.row_sum(output, half);
-    inverse.at[half] = sum.at[half] == 0.f ? 0.f : fast_reciprocal(sum.at[half]);
+    inverse.at[half] =
+        sum.at[half] == 0.f ? 0.f : fast_reciprocal(sum.at[half]);
   }
 
   [[maybe_unused]] float probe = 0.f;
@@ -886,7 +897,8 @@ struct TicketRing : Ring<TICKET_SLOTS, 213264> {
     return ticket;
   }
   DEVICE void post(Ticket ticket) {
-    shared_store(slot() + 0, {{(u32)ticket.block.batch, (u32)ticket.block.head, (u32)ticket.block.row, (u32)ticket.order}});
+    shared_store(slot() + 0,
+                 {{(u32)ticket.block.batch, (u32)ticket.block.head, (u32)ticket.block.row, (u32)ticket.order}});
     mbarrier_arrive_if(true, full());
     advance();
   }
@@ -1054,7 +1066,8 @@ DEVICE void store_rows_without_keys(const Params &params, Block rows) {
   constexpr int PIECES = BLOCK_COLUMNS / 8;
   ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32)
     global_store_if(row_exists(params, rows, i / PIECES),
-                    query_address(params, params.out, rows, i / PIECES) + 2 * first_column_of(rows) + i % PIECES * 16, {});
+                    query_address(params, params.out, rows, i / PIECES) + 2 * first_column_of(rows) + i % PIECES * 16,
+                        {});
   if (params.lse)
     UNROLL for (int half = 0; half < 2; half++)
       store_lse(params, rows, half, -infinity());

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "generator/overrides.h"
+
 static const char *const DTYPE_SPELLINGS[FT_DTYPE_COUNT][4] = {
     [FT_FP16] = {"fp16", "float16", "half", "f16"},
     [FT_BF16] = {"bf16", "bfloat16", "bfloat", "bfp16"},
@@ -15,13 +17,13 @@ static const char *const SHAPE_NAMES[FT_SHAPE_COUNT] = {"long", "short", "decode
 
 static const char *const PASS_NAMES[FT_PASS_COUNT] = {"forward", "backward", "merge"};
 
+static const char *const FEATURE_NAMES[FT_FEATURE_COUNT] = {
+    "window",  "chunk", "softcap",    "alibi", "sinks",      "ragged",        "cache",        "paged",
+    "dropout", "mask",  "block_mask", "bias",  "float_bias", "bias_gradient", "deterministic"};
+
 const char *ft_dtype_name(int dtype) { return DTYPE_SPELLINGS[dtype][0]; }
 
 ft_key_text ft_format_key(const ft_key *key) {
-  static const char *const FEATURES[FT_FEATURE_COUNT] = {
-      " window=1",     " chunk=1", " softcap=1",    " alibi=1",         " sinks=1",
-      " ragged=1",     " cache=1", " paged=1",      " dropout=1",       " mask=1",
-      " block_mask=1", " bias=1",  " float_bias=1", " bias_gradient=1", " deterministic=1"};
   static const char *const INSTRUMENTS[] = {"", " instrument=timed", " instrument=bare"};
   ft_key_text result;  // with room for every part at its longest
   char *end = result.text;
@@ -29,7 +31,8 @@ ft_key_text ft_format_key(const ft_key *key) {
   if (key->value_dim != key->head_dim) end += sprintf(end, " value_dim=%d", key->value_dim);
   if (key->pass != FT_FORWARD) end = stpcpy(stpcpy(end, " pass="), PASS_NAMES[key->pass]);
   if (key->causal) end = stpcpy(end, " causal=1");
-  for (int i = 0; i < FT_FEATURE_COUNT; i++) end = stpcpy(end, key->features[i] ? FEATURES[i] : "");
+  for (int i = 0; i < FT_FEATURE_COUNT; i++)
+    if (key->features[i]) end += sprintf(end, " %s=1", FEATURE_NAMES[i]);
   if (key->shape != FT_SHAPE_LONG) end = stpcpy(stpcpy(end, " shape="), SHAPE_NAMES[key->shape]);
   stpcpy(end, INSTRUMENTS[key->instrument]);
   return result;
@@ -80,4 +83,56 @@ bool ft_parse_shape(const char *text, int *shape, ft_error *error) {
   for (*shape = 0; *shape < FT_SHAPE_COUNT; ++*shape)
     if (strcasecmp(text, SHAPE_NAMES[*shape]) == 0) return true;
   return FT_FAIL(error, FT_INVALID, "'%s' is not a shape class: use long, short or decode", text);
+}
+
+static bool parse_dimension(const char *text, int *dimension, ft_error *error) {
+  char *end = NULL;
+  const long number = strtol(text, &end, 10);
+  *dimension = (int)number;
+  return (*end == '\0' && number > 0 && number < 100000) ||
+         FT_FAIL(error, FT_INVALID, "'%s' is not a head dimension", text);
+}
+
+static bool parse_switch(const char *text, int *on, ft_error *error) {
+  static const char *const WORDS[] = {"0", "1", "false", "true", "off", "on", "no", "yes"};
+  for (int i = 0; i < (int)FT_COUNT(WORDS); i++) {
+    *on = i % 2;
+    if (strcmp(text, WORDS[i]) == 0) return true;
+  }
+  return FT_FAIL(error, FT_INVALID, "'%s' is neither 0 nor 1: a key says whether a feature is on, and not its value",
+                 text);
+}
+
+static bool parse_field(const char *name, const char *value, ft_key *key, ft_error *error) {
+  const struct {
+    const char *name;
+    bool (*parse)(const char *, int *, ft_error *);
+    int *field;
+  } fields[] = {{"arch", ft_parse_arch, &key->arch},           {"dtype", ft_parse_dtype, &key->dtype},
+                {"head_dim", parse_dimension, &key->head_dim}, {"value_dim", parse_dimension, &key->value_dim},
+                {"pass", ft_parse_pass, &key->pass},           {"causal", parse_switch, &key->causal},
+                {"shape", ft_parse_shape, &key->shape}};
+  for (size_t i = 0; i < FT_COUNT(fields); i++)
+    if (strcmp(name, fields[i].name) == 0) return fields[i].parse(value, fields[i].field, error);
+  for (int i = 0; i < FT_FEATURE_COUNT; i++)
+    if (strcmp(name, FEATURE_NAMES[i]) == 0) return parse_switch(value, &key->features[i], error);
+  return FT_FAIL(error, FT_INVALID, "'%s' is no part of a key; schedule overrides go after a ';'", name);
+}
+
+bool ft_parse_key(const char *text, ft_key *key, ft_error *error) {
+  ft_overrides pairs;
+  if (!ft_parse_overrides(text, &pairs, error)) return false;
+  *key = (ft_key){.dtype = -1};
+  char *rest = NULL;
+  for (char *value = strtok_r(pairs.text, " ", &rest); value; value = strtok_r(NULL, " ", &rest)) {
+    const char *name = strsep(&value, "=");
+    if (!parse_field(name, value, key, error)) return false;
+  }
+  if (!key->arch || key->dtype < 0 || !key->head_dim)
+    return FT_FAIL(error, FT_INVALID, "a key needs arch, dtype and head_dim");
+  if (!key->value_dim) key->value_dim = key->head_dim;
+  key->features[FT_CACHE] |= key->features[FT_PAGED];
+  key->features[FT_BIASED] |= key->features[FT_FLOAT_BIAS] | key->features[FT_BIAS_GRADIENT];
+  *key = ft_essential_key(*key);
+  return true;
 }

@@ -61,6 +61,7 @@ const char *ft_dtype_name(int dtype);
 // These take the spellings that people type, in either case.
 bool ft_parse_arch(const char *text, int *arch, ft_error *error);
 bool ft_parse_dtype(const char *text, int *dtype, ft_error *error);
+bool ft_parse_key(const char *text, ft_key *key, ft_error *error);
 bool ft_parse_pass(const char *text, int *pass, ft_error *error);
 bool ft_parse_shape(const char *text, int *shape, ft_error *error);
 

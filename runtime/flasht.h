@@ -138,6 +138,7 @@ typedef struct flasht_problem {
   /* New key t is turned for position cache_seqlens + t, and stored so. Queries are turned likewise under a causal mask,
    * window or chunk, and otherwise all for position cache_seqlens. */
   const void *rotary_cos, *rotary_sin; /* optional, on the device: dense [rotary_length][rotary_dim / 2] */
+  const int32_t *rotary_seqlens;       /* optional, on the device: positions to use in place of cache_seqlens */
   int64_t rotary_dim;                  /* the columns that turn, an even number; default: head_dim */
   int64_t rotary_length;               /* default: kv_length */
   int32_t rotary_dtype;                /* the problem's dtype (default 0) or FLASHT_FP32 */

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "generator/hash.h"
-#include "generator/overrides.h"
+#include "generator/kernel_list.h"
 #include "runtime/jit.h"
 #include "runtime/packs.h"
 #include "runtime/settings.h"
@@ -91,6 +91,12 @@ static bool run_search(search *wanted, const ft_key *key, const char *schedule, 
                  wanted->templates ? " from the templates in FLASHT_TEMPLATES" : "", error->message);
 }
 
+static bool record(const ft_key *key, const search *wanted, ft_error *error) {
+  const char *path = ft_get_settings(error)->record;
+  return !*path || key->instrument || ft_record_kernel(path, key, wanted->overrides.text, error) ||
+         FT_FAIL(error, error->kind, "FLASHT_RECORD: %s", error->message);
+}
+
 static const ft_kernel *load(const ft_device *device, const ft_key *key, const char *schedule, ft_error *error) {
   const size_t schedule_bytes = strlen(schedule) + 1;
   loaded *fresh = calloc(1, sizeof *fresh + schedule_bytes);
@@ -107,7 +113,7 @@ static const ft_kernel *load(const ft_device *device, const ft_key *key, const c
   fresh->key = *key;
   memcpy(fresh->schedule, schedule, schedule_bytes);
   *bucket = fresh;
-  return &fresh->kernel;
+  return record(key, &wanted, error) ? &fresh->kernel : NULL;
 }
 
 const ft_kernel *ft_find_kernel(const ft_device *device, const ft_key *key, const char *schedule, ft_error *error) {

@@ -94,6 +94,7 @@ static void set_rotary(const flasht_problem *problem, void *turned_q, ft_params 
   params->q = view_at(problem, FT_Q, &(flasht_tensor){turned_q, extent.rows * row_stride, row_stride, extent.columns});
   params->rotary_cos = (uintptr_t)problem->rotary_cos;
   params->rotary_sin = (uintptr_t)problem->rotary_sin;
+  params->rotary_lengths = (uintptr_t)(problem->rotary_seqlens ? problem->rotary_seqlens : problem->cache_seqlens);
   params->rotary_dim = (int32_t)problem->rotary_dim;
   params->rotary_length = (int32_t)problem->rotary_length;
   params->rotary_interleaved = problem->rotary_interleaved != 0;

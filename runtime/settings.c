@@ -34,6 +34,8 @@ static void read_settings(void) {
   if (jit && !settings.jit && !is_one_of(jit, OFF))
     ft_set_error(&settings_error, FT_INVALID, "FLASHT_JIT is '%s': set it to 0 or 1", jit);
   if (log && !is_one_of(log, OFF)) settings.log = strcmp(log, "2") == 0 ? FT_LOG_CALLS : FT_LOG_LOADS;
+  const char *record = ft_environment("FLASHT_RECORD");
+  snprintf(settings.record, sizeof settings.record, "%s", record ? record : "");
   find_cache_directory(settings.cache_directory);
 }
 

@@ -12,6 +12,7 @@ typedef struct {
   bool jit;
   ft_log_level log;
   char cache_directory[PATH_MAX];  // empty if there is nowhere to put one
+  char record[PATH_MAX];           // the list of kernels used, or empty
 } ft_settings;
 
 const ft_settings *ft_get_settings(ft_error *error);

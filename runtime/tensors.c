@@ -107,7 +107,7 @@ ft_arrays ft_arrays_of(const flasht_problem *problem) {
                       ARRAY(cu_seqlens_k, 4), ARRAY(seqused_q, 4), ARRAY(seqused_k, 4), ARRAY(dropout_seed_pointer, 8),
                       ARRAY(dropout_offset_pointer, 8), ARRAY(cache_seqlens, 4), ARRAY(cache_batch_idx, 4),
                       ARRAY(cache_leftpad, 4), ARRAY(page_table, 4), ARRAY(rotary_cos, rotary_bytes),
-                      ARRAY(rotary_sin, rotary_bytes), ARRAY(d_lse, 4), ARRAY(d_sinks, 4)}};
+                      ARRAY(rotary_sin, rotary_bytes), ARRAY(rotary_seqlens, 4), ARRAY(d_lse, 4), ARRAY(d_sinks, 4)}};
 #undef ARRAY
 }
 

@@ -1,5 +1,6 @@
 @local body = include(plan.family.template)
-// FlashT attention, ${key.pass}: ${key.dtype}, head dimension ${key.head_dim}, value dimension ${key.value_dim}${features}.
+@local dimensions = ("head dimension %d, value dimension %d"):format(key.head_dim, key.value_dim)
+// FlashT attention, ${key.pass}: ${key.dtype}, ${dimensions}${features}.
 // Generated; edit the templates instead. Compile as C++17 for ${plan.chip.target}.
 // ${(schedule_text:gsub(("%S+ "):rep(6), "%0\n// "):gsub(" \n", "\n"))}
 

@@ -91,6 +91,7 @@ local DECLARED = {
   { "unturned_q", "tensor", "q is then its turned copy" },
   { "rotary_cos", "address" },
   { "rotary_sin", "address" },
+  { "rotary_lengths", "address", "int [batch]: the first new key's position" },
   { "rotary_dim", "int", "or 0" },
   { "rotary_length", "int" },
   { "rotary_interleaved", "int" },

@@ -73,7 +73,7 @@ function planner.plan(key_text, override_text)
   local name = key.pass == "merge" and "merge" or family_name(key, chip, override_text)
   ---@type Family
   local family = key.pass == "backward" and require("backward.families")[name] or require(name .. ".family")
-  local overrides = read_overrides(family, override_text)
+  local overrides = read_overrides(family, #family.fields > 0 and override_text or "")
   local candidates = family.candidates(key, overrides, chip)
   local row = key.pass == "forward" and tuning.find(key, name) or nil
   if row then

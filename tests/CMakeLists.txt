@@ -29,7 +29,7 @@ function(flasht_test_program directory name)
   target_link_libraries(${directory}_${name} PRIVATE test_support ${ARGN})
 endfunction()
 
-foreach(name half pack problem texts)
+foreach(name half layouts pack problem texts)
   flasht_test_program(unit ${name})
   flasht_test(unit.${name} COMMAND unit_${name} LABELS c)
 endforeach()
@@ -94,10 +94,14 @@ set_tests_properties(gpu.primitives PROPERTIES FIXTURES_REQUIRED probes_record)
 set(python_environment FLASHT_TEST_BUILD=${PROJECT_BINARY_DIR} FLASHT_LIBRARY=$<TARGET_FILE:flasht>
   PYTHONPATH=${PROJECT_SOURCE_DIR}/python)
 set(pytest ${Python3_EXECUTABLE} -m pytest -q -p no:cacheprovider)
-foreach(name program lookup generated install machine_code)
+foreach(name program lookup kernel_list generated install machine_code)
   flasht_test(python.${name} COMMAND ${pytest} tests/python/test_${name}.py LABELS python ENVIRONMENT ${python_environment})
 endforeach()
-flasht_test(emulated.python COMMAND ${pytest} tests/python/test_attention.py
-  LABELS python emulated ENVIRONMENT ${python_environment} ${emulated_environment} FLASHT_HOST_TENSORS=1)
-flasht_test(gpu.python COMMAND ${pytest} tests/python/test_attention.py tests/python/test_gpu.py
-  LABELS python gpu ENVIRONMENT ${python_environment} ${gpu_environment} FLASHT_TEST_GPU=1)
+foreach(name attention cache training interfaces transformers)
+  flasht_test(emulated.python.${name} COMMAND ${pytest} tests/python/test_${name}.py
+    LABELS python emulated ENVIRONMENT ${python_environment} ${emulated_environment} FLASHT_HOST_TENSORS=1)
+endforeach()
+foreach(name attention cache training interfaces transformers gpu)
+  flasht_test(gpu.python.${name} COMMAND ${pytest} tests/python/test_${name}.py
+    LABELS python gpu ENVIRONMENT ${python_environment} ${gpu_environment} FLASHT_TEST_GPU=1)
+endforeach()

@@ -17,9 +17,12 @@ SUITES = (
     ("ragged", ""),
     ("masks", ""),
     ("cache", ""),
+    ("backward", ""),
+    ("backward", "family=ampere"),
     ("softmax", ""),
     ("tensorized", ""),
     ("properties", ""),
+    ("backward_properties", ""),
 )
 
 # name: (file, text, replacement)
@@ -66,6 +69,10 @@ MUTATIONS = {
     "sink-in-every-split": ("common/epilogue.cu", "if (rows.split > 0) return -infinity();", ""),
     "hidden-tiles-listed": ("common/explicit_masks.cu", "all = {one.keeps_some,", "all = {true,"),
     "rotary-turns-backwards": ("common/append.cu", "second ? other : -other", "second ? -other : other"),
+    "dq-added-out-of-turn": ("backward/results.cu", "held_turn, visits.turn(params)", "held_turn, 0"),
+    "softcap-derivative-dropped": ("backward/scores.cu", "gradients.at[i] *= slopes.at[i];", ""),
+    "huge-lse-trusted": ("backward/prepare.cu", "warp_any(huge)", "warp_any(false)"),
+    "ds-has-one-buffer": ("backward/hopper.cu", "parity ^= 1;", ""),
     "counter-not-zeroed": ("hopper/forward.cu", "global_store_word(params.workspace, 0)", "(void)0"),
 }
 

@@ -1,7 +1,54 @@
 """Exact attention on NVIDIA GPUs, from generated kernels."""
 
-from flasht._attention import attention
+import importlib
+from typing import TYPE_CHECKING
+
 from flasht._library import FlashTError, InvalidError, UnsupportedError, add_pack, version
 
+if TYPE_CHECKING:
+    from flasht._aliases import install_as_flash_attn
+    from flasht._attention import attention, cached_attention
+    from flasht._merge import merge
+    from flasht._sdpa import register_with_pytorch, scaled_dot_product_attention
+    from flasht._transformers import register_with_transformers
+
 __version__ = version()
-__all__ = ["FlashTError", "InvalidError", "UnsupportedError", "__version__", "add_pack", "attention"]
+__all__ = [
+    "FlashTError",
+    "InvalidError",
+    "UnsupportedError",
+    "__version__",
+    "add_pack",
+    "attention",
+    "cached_attention",
+    "install_as_flash_attn",
+    "merge",
+    "register_with_pytorch",
+    "register_with_transformers",
+    "scaled_dot_product_attention",
+]
+
+# Loaded at first use, so that the `flasht` command does not wait for PyTorch.
+_MODULES = {
+    "attention": "_attention",
+    "cached_attention": "_attention",
+    "install_as_flash_attn": "_aliases",
+    "merge": "_merge",
+    "register_with_pytorch": "_sdpa",
+    "register_with_transformers": "_transformers",
+    "scaled_dot_product_attention": "_sdpa",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name in ("flash_attn", "flash_attn_3"):
+            return importlib.import_module(f"flasht.{name}")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'flasht' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"flasht.{_MODULES[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return __all__

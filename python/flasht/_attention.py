@@ -1,44 +1,67 @@
-"""Attention on PyTorch tensors."""
+"""The native API."""
 
-from typing import Any, Literal, overload
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
-import torch
-from torch import Tensor
+from flasht import _dlpack
+from flasht._library import InvalidError
+from flasht._options import Causal, Options, Schedule, alignment, length_hint, pair, schedule_text, sides, whole
 
-from flasht import _call
-from flasht._call import Causal, Schedule
-from flasht._library import InvalidError, Problem
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from flasht._keywords import AttentionKeywords, CacheKeywords
+
+Array = TypeVar("Array")  # torch.Tensor, or a DLPack array's type
+
+_TENSOR: tuple[type, ...] = ()
+if find_spec("torch"):
+    import torch
+
+    from flasht import _torch
+
+    _TENSOR = (torch.Tensor,)
+
+_WINDOW, _BLOCK = "(left, right), with -1 for an unbounded side", "(rows, keys)"
+
+
+def _attend(given: dict[str, Any], options: Options, cached: bool, return_lse: bool) -> Any:
+    arrays = {name: array for name, array in given.items() if array is not None or len(name) == 1}
+    attend = _torch.attend if isinstance(given["q"], _TENSOR) else _dlpack.attend
+    results: Sequence[Any] = attend(arrays, options, cached, return_lse)
+    return (results[0], results[1]) if return_lse else results[0]
 
 
 @overload
 def attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
+    q: Array,
+    k: Array,
+    v: Array,
     causal: Causal = ...,
     scale: float | None = ...,
     return_lse: Literal[False] = ...,
-    **options: Any,
-) -> Tensor: ...
+    **options: "Unpack[AttentionKeywords]",
+) -> Array: ...
 
 
 @overload
 def attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
+    q: Array,
+    k: Array,
+    v: Array,
     causal: Causal = ...,
     scale: float | None = ...,
     *,
     return_lse: Literal[True],
-    **options: Any,
-) -> tuple[Tensor, Tensor]: ...
+    **options: "Unpack[AttentionKeywords]",
+) -> tuple[Array, Array]: ...
 
 
-def attention(  # type: ignore[misc]  # the overloads leave the keywords to this signature
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
     causal: Causal = False,
     scale: float | None = None,
     return_lse: bool = False,
@@ -46,18 +69,27 @@ def attention(  # type: ignore[misc]  # the overloads leave the keywords to this
     window: tuple[int, int] = (-1, -1),
     chunk: int = 0,
     softcap: float = 0.0,
-    alibi_slopes: Tensor | None = None,
-    sinks: Tensor | None = None,
-    cu_seqlens: Tensor | tuple[Tensor, Tensor] | None = None,
-    seqused: Tensor | tuple[Tensor | None, Tensor | None] | None = None,
+    alibi_slopes: Array | None = None,
+    sinks: Array | None = None,
+    bias: Array | None = None,
+    mask: Array | None = None,
+    block_mask: Array | None = None,
+    block_mask_size: tuple[int, int] = (128, 128),
+    dropout: float = 0.0,
+    cu_seqlens: Array | tuple[Array, Array] | None = None,
+    seqused: Array | tuple[Array | None, Array | None] | None = None,
+    max_seqlen: int | tuple[int, int] | None = None,
+    splits: int = 0,
+    deterministic: bool = False,
     schedule: Schedule = None,
-) -> Tensor | tuple[Tensor, Tensor]:
-    """softmax(scale q k^T) v, on the current stream.
+    backward_schedule: Schedule = None,
+) -> Array | tuple[Array, Array]:
+    """softmax(scale q k^T) v, on the current stream. Gradients reach q, k, v, bias and sinks, from both results.
 
     Args:
-        q: [batch, q_length, heads, dim], float16 or bfloat16. dim is a multiple of 8, up to 256.
+        q: [batch, q_length, heads, dim], float16 or bfloat16. dim is up to 576, or 256 for gradients.
         k: [batch, kv_length, kv_heads, dim], where kv_heads divides heads.
-        v: [batch, kv_length, kv_heads, value_dim].
+        v: [batch, kv_length, kv_heads, value_dim]. value_dim is up to 512, or 256 for gradients.
         causal: True aligns the mask bottom right, as FlashAttention does; "top_left" is PyTorch's is_causal.
         scale: any finite number; dim ** -0.5 by default.
         return_lse: also return each row's log-sum-exp, float32 [batch, heads, q_length].
@@ -66,45 +98,152 @@ def attention(  # type: ignore[misc]  # the overloads leave the keywords to this
         softcap: if not 0, each scaled score s becomes softcap * tanh(s / softcap).
         alibi_slopes: [heads] or [batch, heads]; slope * distance is subtracted from each score.
         sinks: [heads] logits that join the softmax's denominator and have no value.
+        bias: added to the scores; broadcasts to [batch, heads, q_length, kv_length].
+        mask: True keeps a score; broadcasts likewise. Tiles that it hides altogether cost nothing.
+        block_mask: the same, with one element for each block of scores.
+        block_mask_size: the (rows, keys) of such a block.
+        dropout: the share of weights to drop, by PyTorch's random generator.
         cu_seqlens: [batch + 1] offsets that make the batch ragged, or a pair of them for queries and keys. Inputs and
             results then have no batch axis, and rows in no sequence give 0.
         seqused: [batch] rows that each sequence of a ragged batch uses, or a pair for queries and keys.
+        max_seqlen: a ragged batch's longest length, or a pair of them. It helps to choose a kernel.
+        splits: how many blocks share a sequence's keys when decoding. Fix it for results that do not depend on the
+            batch; 0 fills the GPU.
+        deterministic: make gradients repeat bit for bit, as torch.use_deterministic_algorithms also does.
         schedule: overrides, such as {"block_size": "128x64", "max": "lazy"}, or the same as name=value text.
+        backward_schedule: likewise, for the backward pass.
 
     Returns:
         [batch, q_length, heads, value_dim], or that and the log-sum-exp. A row that sees no key gives 0 and -inf.
     """
-    problem = _call.describe(causal, scale, window, chunk, softcap, schedule)
+    arrays = {"q": q, "k": k, "v": v, "alibi_slopes": alibi_slopes, "sinks": sinks}
+    arrays |= {"bias": bias, "mask": mask, "block_mask": block_mask}
     if cu_seqlens is not None:
-        _call.check_inputs(q, k, v, ("length", "heads", "dim"))
-        lengths = _describe_ragged(problem, q, k, cu_seqlens, seqused)
+        arrays["cu_seqlens_q"], arrays["cu_seqlens_k"] = pair("cu_seqlens", cu_seqlens)
+        arrays["seqused_q"], arrays["seqused_k"] = pair("seqused", seqused)
     elif seqused is not None:
         raise InvalidError("seqused needs a ragged batch: pass cu_seqlens too")
-    else:
-        _call.check_inputs(q, k, v, ("batch", "length", "heads", "dim"))
-        problem.batch, problem.q_length, problem.kv_length = *q.shape[:2], k.shape[1]
-        lengths = {}
-    return _call.forward(problem, (q, k, v), lengths, alibi_slopes, sinks, return_lse)
+    longest_q, longest_kv = pair("max_seqlen", max_seqlen)
+    options = Options(
+        alignment(causal),
+        None if scale is None else float(scale),
+        *sides("window", window, _WINDOW),
+        whole(chunk),
+        float(softcap),
+        float(dropout),
+        length_hint(longest_q),
+        length_hint(longest_kv),
+        *sides("block_mask_size", block_mask_size, _BLOCK),
+        whole(splits),
+        False,
+        bool(deterministic),
+        schedule_text(schedule),
+        schedule_text(backward_schedule),
+    )
+    return _attend(arrays, options, False, return_lse)
 
 
-def _pair(name: str, value: Any) -> tuple[Any, Any]:
-    if not isinstance(value, tuple | list):
-        return value, value
-    if len(value) != 2 or not all(side is None or isinstance(side, Tensor) for side in value):
-        raise TypeError(f"{name} must be a torch.Tensor, or a pair of them for queries and keys")
-    return value[0], value[1]
+@overload
+def cached_attention(
+    q: Array,
+    k_cache: Array,
+    v_cache: Array,
+    cache_seqlens: Array,
+    *,
+    return_lse: Literal[False] = ...,
+    **options: "Unpack[CacheKeywords]",
+) -> Array: ...
 
 
-def _describe_ragged(problem: Problem, q: Tensor, k: Tensor, cu_seqlens: object, seqused: object) -> _call.Arrays:
-    offsets, used = _pair("cu_seqlens", cu_seqlens), _pair("seqused", seqused)
-    for side in offsets:
-        _call.require_tensor("cu_seqlens", side)
-    batch = problem.batch = max(offsets[0].numel() - 1, 0)
-    problem.total_q, problem.total_k = len(q), len(k)
-    # The true lengths are on the device. Their means are enough to choose a kernel.
-    problem.q_length, problem.kv_length = len(q) // max(batch, 1), len(k) // max(batch, 1)
-    arrays: _call.Arrays = {}
-    for index, side in enumerate("qk"):
-        arrays |= _call.small_array(f"cu_seqlens_{side}", offsets[index], torch.int32, q, (batch + 1,))
-        arrays |= _call.small_array(f"seqused_{side}", used[index], torch.int32, q, (batch,))
-    return arrays
+@overload
+def cached_attention(
+    q: Array,
+    k_cache: Array,
+    v_cache: Array,
+    cache_seqlens: Array,
+    *,
+    return_lse: Literal[True],
+    **options: "Unpack[CacheKeywords]",
+) -> tuple[Array, Array]: ...
+
+
+def cached_attention(
+    q: Array,
+    k_cache: Array,
+    v_cache: Array,
+    cache_seqlens: Array,
+    *,
+    k: Array | None = None,
+    v: Array | None = None,
+    page_table: Array | None = None,
+    cache_batch_idx: Array | None = None,
+    cache_leftpad: Array | None = None,
+    rotary: tuple[Array, Array] | None = None,
+    rotary_interleaved: bool = False,
+    rotary_seqlens: Array | None = None,
+    cu_seqlens: Array | tuple[Array | None, Array | None] | None = None,
+    max_seqlen: int | None = None,
+    causal: Causal = False,
+    scale: float | None = None,
+    return_lse: bool = False,
+    window: tuple[int, int] = (-1, -1),
+    chunk: int = 0,
+    softcap: float = 0.0,
+    alibi_slopes: Array | None = None,
+    sinks: Array | None = None,
+    bias: Array | None = None,
+    mask: Array | None = None,
+    block_mask: Array | None = None,
+    block_mask_size: tuple[int, int] = (128, 128),
+    splits: int = 0,
+    schedule: Schedule = None,
+) -> Array | tuple[Array, Array]:
+    """Attention over a KV cache, after writing any new keys and values into it. It has no gradient.
+
+    Lengths and indices are read on the device, so one captured graph serves every step.
+
+    Args:
+        q: [batch, q_length, heads, dim].
+        k_cache: [entries, capacity, kv_heads, dim], or [pages, page_size, kv_heads, dim] with a page table.
+        v_cache: likewise, with value_dim.
+        cache_seqlens: [batch] slots in use before this call, padding included. It is not changed.
+        k: new keys, [batch, new_length, kv_heads, dim]. Those that do not fit are dropped.
+        v: their values.
+        page_table: [batch, pages for each sequence].
+        cache_batch_idx: [batch] entries of a cache without pages; by default each sequence's own number.
+        cache_leftpad: [batch] first slots.
+        rotary: (cos, sin), each [positions, rotary_dim / 2]. They turn q and the new keys.
+        rotary_interleaved: pairs of columns are neighbours, and not rotary_dim / 2 apart.
+        rotary_seqlens: [batch] positions of the first new keys; cache_seqlens by default.
+        cu_seqlens: [batch + 1] offsets that make q and the new keys ragged, or a pair of them.
+        max_seqlen: the most queries that a ragged sequence has. It helps to choose a kernel.
+
+    The other arguments and the result are those of `attention`, with the capacity as a mask's kv_length.
+    """
+    if cache_seqlens is None:
+        raise TypeError("cache_seqlens is None: give each sequence's length, or use `attention`")
+    arrays = {"q": q, "k": k_cache, "v": v_cache, "new_k": k, "new_v": v, "cache_seqlens": cache_seqlens}
+    arrays |= {"page_table": page_table, "cache_batch_idx": cache_batch_idx, "cache_leftpad": cache_leftpad}
+    arrays |= {"alibi_slopes": alibi_slopes, "sinks": sinks, "bias": bias, "mask": mask, "block_mask": block_mask}
+    arrays["cu_seqlens_q"], new_offsets = pair("cu_seqlens", cu_seqlens)
+    arrays["cu_seqlens_k"] = None if k is None else new_offsets
+    if rotary is not None:
+        if not isinstance(rotary, (tuple, list)) or len(rotary) != 2:
+            raise TypeError("rotary must be the pair (cos, sin)")
+        arrays |= {"rotary_cos": rotary[0], "rotary_sin": rotary[1], "rotary_seqlens": rotary_seqlens}
+    options = Options(
+        alignment(causal),
+        None if scale is None else float(scale),
+        *sides("window", window, _WINDOW),
+        whole(chunk),
+        float(softcap),
+        0.0,
+        length_hint(max_seqlen),
+        -1,
+        *sides("block_mask_size", block_mask_size, _BLOCK),
+        whole(splits),
+        bool(rotary_interleaved),
+        False,
+        schedule_text(schedule),
+    )
+    return _attend(arrays, options, True, return_lse)

@@ -2,10 +2,13 @@
 
 import ctypes
 import os
-from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
+from collections.abc import Sequence
+from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
-FP16, BF16 = 1, 2
+FP16, BF16, FP32 = 1, 2, 3
+FORWARD, BACKWARD, MERGE = 0, 1, 2
+MAX_PARTS = 16
 CAUSAL_NONE, CAUSAL_BOTTOM_RIGHT, CAUSAL_TOP_LEFT = 0, 1, 2
 
 
@@ -61,6 +64,44 @@ class Problem(ctypes.Structure):
         ("seqused_k", c_void_p),
         ("total_q", c_int64),
         ("total_k", c_int64),
+        ("pass_", c_int32),
+        ("splits", c_int32),
+        ("mask", Tensor),
+        ("block_mask", Tensor),
+        ("bias", Tensor),
+        ("block_mask_rows", c_int64),
+        ("block_mask_keys", c_int64),
+        ("bias_dtype", c_int64),
+        ("dropout", c_double),
+        ("dropout_seed", c_uint64),
+        ("dropout_offset", c_uint64),
+        ("dropout_seed_pointer", c_void_p),
+        ("dropout_offset_pointer", c_void_p),
+        ("cache_seqlens", c_void_p),
+        ("cache_batch_idx", c_void_p),
+        ("cache_leftpad", c_void_p),
+        ("page_table", c_void_p),
+        ("page_table_stride", c_int64),
+        ("page_size", c_int64),
+        ("cache_entries", c_int64),
+        ("new_k", Tensor),
+        ("new_v", Tensor),
+        ("new_length", c_int64),
+        ("rotary_cos", c_void_p),
+        ("rotary_sin", c_void_p),
+        ("rotary_seqlens", c_void_p),
+        ("rotary_dim", c_int64),
+        ("rotary_length", c_int64),
+        ("rotary_dtype", c_int32),
+        ("rotary_interleaved", c_int32),
+        ("d_out", Tensor),
+        ("d_lse", c_void_p),
+        ("d_q", Tensor),
+        ("d_k", Tensor),
+        ("d_v", Tensor),
+        ("d_bias", Tensor),
+        ("d_sinks", c_void_p),
+        ("deterministic", c_int64),
     )
 
 
@@ -84,6 +125,8 @@ def _load() -> ctypes.CDLL:
     library.flasht_problem_init_sized.restype = None
     library.flasht_prepare.argtypes = (POINTER(Problem), POINTER(KernelInfo))
     library.flasht_forward.argtypes = (POINTER(Problem), c_void_p, c_size_t, c_void_p)
+    library.flasht_backward.argtypes = library.flasht_forward.argtypes
+    library.flasht_merge.argtypes = (POINTER(Problem), POINTER(c_void_p), POINTER(c_void_p), c_size_t, c_void_p)
     library.flasht_add_pack.argtypes = (c_char_p,)
     library.flasht_last_error.restype = c_char_p
     library.flasht_version.restype = c_char_p
@@ -98,20 +141,29 @@ def _check(status: int) -> None:
         raise _ERROR_BY_STATUS.get(status, FlashTError)(_library.flasht_last_error().decode(errors="replace"))
 
 
+_DEFAULTS = Problem()
+_library.flasht_problem_init_sized(_DEFAULTS, ctypes.sizeof(Problem))
+
+
 def new_problem() -> Problem:
-    problem = Problem()
-    _library.flasht_problem_init_sized(problem, ctypes.sizeof(Problem))
-    return problem
+    return Problem.from_buffer_copy(_DEFAULTS)
 
 
-def prepare(problem: Problem) -> KernelInfo:
+def workspace_bytes(problem: Problem) -> int:
+    """Also finds or compiles the kernel."""
     info = KernelInfo(ctypes.sizeof(KernelInfo))
     _check(_library.flasht_prepare(problem, info))
-    return info
+    return int(info.workspace_bytes)
 
 
-def forward(problem: Problem, workspace: int, workspace_bytes: int, stream: int) -> None:
-    _check(_library.flasht_forward(problem, workspace, workspace_bytes, stream))
+def launch(problem: Problem, workspace: int, size: int, stream: int) -> None:
+    call = _library.flasht_backward if problem.pass_ == BACKWARD else _library.flasht_forward
+    _check(call(problem, workspace, size, stream))
+
+
+def merge(problem: Problem, outs: Sequence[int], lses: Sequence[int], stream: int) -> None:
+    addresses = c_void_p * len(outs)
+    _check(_library.flasht_merge(problem, addresses(*outs), addresses(*lses), len(outs), stream))
 
 
 def add_pack(path: str | os.PathLike[str]) -> None:

@@ -1,7 +1,8 @@
-"""Lets the library find the NVRTC that PyTorch's wheels bring, so that no CUDA toolkit is needed."""
+"""Finds the NVRTC that PyTorch's wheels bring, so that no CUDA toolkit is needed."""
 
 import contextlib
 import ctypes
+import functools
 import os
 import sys
 from pathlib import Path
@@ -9,13 +10,17 @@ from pathlib import Path
 _WHEEL_PATTERNS = ("nvidia/cu{major}/lib/libnvrtc.so.{major}", "nvidia/cuda_nvrtc/lib/libnvrtc.so.{major}")
 
 
+def find(cuda_version: str | None) -> Path | None:
+    """Of that version, or else the latest."""
+    majors = (cuda_version.split(".")[0],) if cuda_version else ("13", "12")
+    paths = (Path(root, form.format(major=major)) for major in majors for root in sys.path for form in _WHEEL_PATTERNS)
+    return next((path.absolute() for path in paths if os.path.exists(path)), None)
+
+
+@functools.cache
 def preload(cuda_version: str | None) -> None:
     """The library prefers an NVRTC that is in memory already. Finding none is no error: a pack may serve."""
-    if cuda_version is None or os.environ.get("FLASHT_NVRTC"):
-        return
-    major = cuda_version.split(".")[0]
-    for root in sys.path:
-        for pattern in _WHEEL_PATTERNS:
-            with contextlib.suppress(OSError):
-                ctypes.CDLL(str(Path(root, pattern.format(major=major)).absolute()))
-                return
+    path = None if os.environ.get("FLASHT_NVRTC") else find(cuda_version)
+    if path:
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(str(path))

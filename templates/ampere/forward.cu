@@ -50,7 +50,9 @@ struct Warp {
     tiles.load(tensor, stages_on, may_be_first ? keys_in(tile) : BLOCK_N);
 @end
   }
-  DEVICE void load_k(int tile, u32 stages_on, bool may_be_first) { load(k, params.k, 0, tile, stages_on, may_be_first); }
+  DEVICE void load_k(int tile, u32 stages_on, bool may_be_first) {
+    load(k, params.k, 0, tile, stages_on, may_be_first);
+  }
   DEVICE void load_v(int tile, u32 stages_on, bool may_be_first) {
     load(v, params.v, first_column_of(block), tile, stages_on, may_be_first);
   }

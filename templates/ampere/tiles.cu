@@ -62,7 +62,8 @@ template <u32 FIRST, int ROWS, int COLUMNS, int CHUNKS = (COLUMNS + 63) / 64> st
     UNROLL for (int down = 0; down < ROWS; down += ROWS_AT_ONCE) {
       if (!has_row(down)) break;
       const Place place = places[down / ROWS_AT_ONCE];
-      load_row(stages_on, down, row_address(tensor, place, 0) + thread_index() % 8 * 16 + 2 * first_column, place.batch >= 0);
+      load_row(stages_on, down, row_address(tensor, place, 0) + thread_index() % 8 * 16 + 2 * first_column,
+               place.batch >= 0);
     }
   }
 @end

@@ -16,7 +16,8 @@ DEVICE void multiply_tiles(Scores (&product)[KEY_TILES], const Keys &keys, int w
   UNROLL for (int t = 0; t < KEY_TILES; t++) product[t] = {};
   UNROLL for (int step = 0; step < Keys::PADDED_COLUMNS / 16; step++) {
     Words a[KEY_TILES];
-    UNROLL for (int t = 0; t < KEY_TILES; t++) a[t] = load_matrices(keys.address(warp_key + 16 * t, lane % 16, step, lane / 16));
+    UNROLL for (int t = 0; t < KEY_TILES; t++)
+      a[t] = load_matrices(keys.address(warp_key + 16 * t, lane % 16, step, lane / 16));
     UNROLL for (int row = 0; row < BLOCK_M; row += 16) {
       const Words b = load_matrices(rows.address(row, lane % 8 + lane / 16 * 8, step, lane / 8 % 2));
       UNROLL for (int t = 0; t < KEY_TILES; t++) {
@@ -34,11 +35,13 @@ template <int COLUMNS> DEVICE void add_columns(Fragment<COLUMNS> &sum, int colum
 }
 
 template <int COLUMNS, class Rows>
-DEVICE void accumulate(Fragment<COLUMNS> (&sum)[KEY_TILES], const Operands (&a)[KEY_TILES], const Rows &rows, int slice) {
+DEVICE void accumulate(Fragment<COLUMNS> (&sum)[KEY_TILES], const Operands (&a)[KEY_TILES], const Rows &rows,
+                       int slice) {
   const u32 to_slice = slice * (COLUMNS / 64) * Rows::CHUNK_BYTES;
   UNROLL for (int row = 0; row < BLOCK_M; row += 16)
     UNROLL for (int column = 0; column < COLUMNS; column += 16) {
-      const Words b = load_transposed_matrices(rows.address(row, lane_index() % 16, column / 16, lane_index() / 16) + to_slice);
+      const Words b =
+          load_transposed_matrices(rows.address(row, lane_index() % 16, column / 16, lane_index() / 16) + to_slice);
       UNROLL for (int t = 0; t < KEY_TILES; t++) add_columns(sum[t], column, a[t].at + row / 4, b);
     }
 }
@@ -48,7 +51,8 @@ DEVICE u32 gradient_buffer() { return shared_base() + ${layout.at.gradients}; }
 // dS K, for 16 rows.
 DEVICE Piece compute_piece(int row, int across) {
   const u32 lane = lane_index();
-  const u32 gradients = gradient_buffer() + row / 64 * GRADIENT_CHUNK_BYTES + swizzled(lane % 8 + lane / 16 * 8, row % 64 / 8 + lane / 8 % 2);
+  const u32 gradients = gradient_buffer() + row / 64 * GRADIENT_CHUNK_BYTES +
+      swizzled(lane % 8 + lane / 16 * 8, row % 64 / 8 + lane / 8 % 2);
   Piece piece = {};
   UNROLL for (int key = 0; key < BLOCK_N; key += 16) {
     const Words a = load_transposed_matrices(gradients + key * 128);
@@ -71,7 +75,8 @@ struct Warp {
   WarpKeys keys[KEY_TILES];
 
   DEVICE Warp(const Params &params, int warp)
-      : params(params), warp(warp), warp_key(warp % KEY_WARPS * WARP_KEYS), slice(${layout.slices > 1 and "warp / KEY_WARPS" or 0}) {}
+      : params(params), warp(warp), warp_key(warp % KEY_WARPS * WARP_KEYS),
+        slice(${layout.slices > 1 and "warp / KEY_WARPS" or 0}) {}
 
   DEVICE Statistics statistics(u32 stages_on = 0) const {
     return {shared_base() + ${layout.at.statistics} + (q.stage ^ stages_on) * STATISTICS_BYTES};
@@ -103,7 +108,8 @@ struct Warp {
       const Square at = {params, visits.rows, keys[t]};
       Scores slopes;
       recompute_weights(at, statistics(), visits.is_partly_masked(), weights[t], slopes);
-      differentiate(at, statistics(), weights[t], gradients[t], slopes, slice == 0, rounded_weights[t], rounded_gradients[t]);
+      differentiate(at, statistics(), weights[t], gradients[t], slopes, slice == 0, rounded_weights[t],
+                    rounded_gradients[t]);
       if (slice == 0) share_gradients(gradient_buffer(), warp_key + 16 * t, rounded_gradients[t]);
     }
     accumulate(d_v, rounded_weights, d_out, slice);
@@ -142,7 +148,8 @@ struct Warp {
     d_q.pass_turn();
 @end
     barrier_sync(0, THREADS);
-    UNROLL for (int t = 0; t < KEY_TILES; t++) store_key_gradients(params, tile, warp_key + 16 * t, slice, d_k[t], d_v[t]);
+    UNROLL for (int t = 0; t < KEY_TILES; t++)
+      store_key_gradients(params, tile, warp_key + 16 * t, slice, d_k[t], d_v[t]);
   }
 };
 

@@ -14,7 +14,9 @@ using VRing = TileRing<1, ${at.barriers + 16}, ${at.v}, BLOCK_N, ${layout.value_
 using QRing = TileRing<${stages}, ${at.barriers + 32}, ${at.q}, BLOCK_M, ${layout.q_chunks}>;
 using DOutRing = TileRing<${stages}, ${at.barriers + 32 + 16 * stages}, ${at.d_out}, BLOCK_M, ${layout.d_out_chunks}>;
 
-DEVICE Statistics statistics_beside(const QRing &q) { return {shared_base() + ${at.statistics} + q.stage * STATISTICS_BYTES}; }
+DEVICE Statistics statistics_beside(const QRing &q) {
+  return {shared_base() + ${at.statistics} + q.stage * STATISTICS_BYTES};
+}
 
 // One warp. Its lanes copy the statistics, which Q's barrier then covers.
 DEVICE void produce(const Params &params, KeyTile tile) {
@@ -44,7 +46,8 @@ DEVICE void produce(const Params &params, KeyTile tile) {
 ${include("hopper/operands.cu")}
 
 // A warpgroup's 64 keys times the block's rows.
-template <int COLUMNS, class Keys, class Rows> DEVICE void issue_scores(Scores &product, int group_key, const Rows &rows) {
+template <int COLUMNS, class Keys, class Rows>
+DEVICE void issue_scores(Scores &product, int group_key, const Rows &rows) {
   const Operand a = Operand::at(Keys().tile() + group_key * 128), b = Operand::at(rows.tile());
   wgmma_fence();
   ${wgmma(schedule.block_m, "shared", "K_MAJOR", true)}(product.at, a.descriptor(), b.descriptor());
@@ -58,7 +61,8 @@ constexpr int STEP_BYTES = 16 * 128;
 
 @wgmma(layout.key_columns, "registers", "N_MAJOR")
 @wgmma(layout.value_columns, "registers", "N_MAJOR")
-template <int COLUMNS, class Rows> DEVICE void issue_sum(Fragment<COLUMNS> &sum, const Operands &a, const Rows &rows, int slice) {
+template <int COLUMNS, class Rows>
+DEVICE void issue_sum(Fragment<COLUMNS> &sum, const Operands &a, const Rows &rows, int slice) {
   const Operand b = Operand::at(rows.tile() + slice * (COLUMNS / 64) * Rows::CHUNK_GAP, Rows::CHUNK_GAP);
   wgmma_fence();
   UNROLL for (int step = 0; step < BLOCK_M / 16; step++)
@@ -92,7 +96,8 @@ struct Consumer {
   u32 parity = 0;  // dS has two buffers, so that one barrier a visit is enough
 
   DEVICE Consumer(const Params &params, int warp)
-      : params(params), warp(warp), warp_key(warp % KEY_WARPS * 16), slice(${layout.slices > 1 and "warp / KEY_WARPS" or 0}) {}
+      : params(params), warp(warp), warp_key(warp % KEY_WARPS * 16),
+        slice(${layout.slices > 1 and "warp / KEY_WARPS" or 0}) {}
 
   DEVICE u32 gradient_chunk(int chunk) const {
     return shared_base() + ${at.gradients} + (parity * (BLOCK_M / 64) + chunk) * GRADIENT_CHUNK_BYTES;
@@ -105,7 +110,8 @@ struct Consumer {
     issue_piece(piece, gradient_chunk(chunk), across);
     meanwhile();
     pin(piece.at);
-    if (PIECES % GROUPS == 0 || first + warp / 4 < PIECES) d_q.add(params, visits, 64 * chunk + warp % 4 * 16, across, piece);
+    if (PIECES % GROUPS == 0 || first + warp / 4 < PIECES)
+      d_q.add(params, visits, 64 * chunk + warp % 4 * 16, across, piece);
   }
 
   DEVICE void visit(const Visits &visits) {
@@ -120,7 +126,8 @@ struct Consumer {
     pin(weights.at);
     recompute_weights(at, statistics_beside(q), visits.is_partly_masked(), weights, slopes);
     pin(weights.at);
-    d_out.await_full();  // long since true, but it ends the basic block: ptxas would lift the wait over the exponentials
+    // Long since true, but it ends the basic block: ptxas would otherwise lift the wait over the exponentials.
+    d_out.await_full();
     wgmma_wait<0>();
     pin(gradients.at);
     Operands rounded_weights, rounded_gradients;

@@ -16,7 +16,8 @@ struct RowPair {
         UNROLL for (int j = 0; j < 4; j++) {
           if (j & lanes) continue;
           const bool upper = lane_index() & lanes;
-          const u32 traded = float_to_bits(shuffle_xor(bits_to_float(upper ? pairs.at[j] : pairs.at[j + lanes]), lanes));
+          const u32 traded =
+              float_to_bits(shuffle_xor(bits_to_float(upper ? pairs.at[j] : pairs.at[j + lanes]), lanes));
           pairs.at[j] = upper ? traded : pairs.at[j];
           pairs.at[j + lanes] = upper ? pairs.at[j + lanes] : traded;
         }
@@ -56,7 +57,8 @@ DEVICE void renormalize(const Params &params, Block rows, u64 slot) {
   const auto join = [&](int j, float other_top, float other_sum) {
     const float higher = fmaxf(top[j], other_top);
     if (higher == -infinity()) return;
-    sum[j] = sum[j] * fast_exp2((top[j] - higher) * params.scale_log2) + other_sum * fast_exp2((other_top - higher) * params.scale_log2);
+    sum[j] = sum[j] * fast_exp2((top[j] - higher) * params.scale_log2) +
+        other_sum * fast_exp2((other_top - higher) * params.scale_log2);
     top[j] = higher;
   };
   ROLLED for (int key = key_start(params, sequence, rows.row) / 16 * 16; key < end; key += 16) {
@@ -82,7 +84,8 @@ DEVICE void renormalize(const Params &params, Block rows, u64 slot) {
 DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
   const Place place = query_place(params, rows);
   const int rows_left = row_count(params, rows) - rows.row, warp = thread_index() / 32;
-  const Fragment<16> dots = dot_rows<VALUE_DIM>(rows_from(params.out, place, rows_left), rows_from(params.d_out, place, rows_left));
+  const Fragment<16> dots =
+      dot_rows<VALUE_DIM>(rows_from(params.out, place, rows_left), rows_from(params.d_out, place, rows_left));
   float sink_share = 0.f;
   bool huge = false;
   UNROLL for (int half = 0; half < 2; half++) {
@@ -137,5 +140,6 @@ KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
   if (!has_slot(params)) return;
   const u64 slot = slot_address(params, cta_index());
   write_statistics(params, rows_of_warp(params), slot);
-  for (u32 at = TURNS + 16 * thread_index(); at < SLOT_BYTES; at += 16 * SLOT_THREADS) global_store_if(true, slot + at, {});
+  for (u32 at = TURNS + 16 * thread_index(); at < SLOT_BYTES; at += 16 * SLOT_THREADS)
+    global_store_if(true, slot + at, {});
 }

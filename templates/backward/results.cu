@@ -11,7 +11,9 @@ struct GradientRows {
 
   DEVICE u32 buffer() const { return staging; }
   DEVICE bool has(int row, int column) const { return row < rows_left && first_column + column < end_column; }
-  DEVICE u64 address(int row, int column) const { return row_address(tensor, place, row) + 2 * (first_column + column); }
+  DEVICE u64 address(int row, int column) const {
+    return row_address(tensor, place, row) + 2 * (first_column + column);
+  }
 };
 
 template <int COLUMNS> DEVICE void store_gradient(GradientRows to, const Fragment<COLUMNS> &values, float factor) {
@@ -19,13 +21,15 @@ template <int COLUMNS> DEVICE void store_gradient(GradientRows to, const Fragmen
 }
 
 // For 16 keys, once every warp is done with dS, whose buffer it takes.
-DEVICE void store_key_gradients(const Params &params, KeyTile tile, int key, int slice, const Fragment<KEY_COLUMNS> &d_k,
+DEVICE void store_key_gradients(const Params &params, KeyTile tile, int key, int slice,
+                                const Fragment<KEY_COLUMNS> &d_k,
                                 const Fragment<VALUE_COLUMNS> &d_v) {
   const Place place = key_place(params, tile.sequence, tile.sequence.head, tile.first_key + key);
   const int left = sequence_of(params, tile.sequence).kv_length - tile.first_key - key;
   const u32 staging = shared_base() + ${layout.at.gradients} + (slice * BLOCK_N + key) * 128;
   store_gradient({params.d_k, place, left, slice * KEY_COLUMNS, HEAD_DIM, staging}, d_k, params.gradient_scale);
-  store_gradient({params.d_v, place, left, slice * VALUE_COLUMNS, VALUE_DIM, staging}, d_v, ${key.dropout and "params.dropout_gain" or "1.f"});
+  store_gradient({params.d_v, place, left, slice * VALUE_COLUMNS, VALUE_DIM, staging}, d_v,
+                 ${key.dropout and "params.dropout_gain" or "1.f"});
 }
 
 using Piece = Fragment<PIECE_COLUMNS>;

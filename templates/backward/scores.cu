@@ -38,7 +38,8 @@ template <int ROWS> DEVICE void modify(Square at, Fragment<ROWS> &scores, Fragme
   }
 @end
 @if key.alibi then
-  const float slope = slope_of(params, at.rows), distance = at.row(0) + sequence_of(params, at.rows).position - at.key(0);
+  const float slope = slope_of(params, at.rows),
+      distance = at.row(0) + sequence_of(params, at.rows).position - at.key(0);
   UNROLL for (int i = 0; i < scores.SIZE; i++)
     scores.at[i] = fmaf(fabsf(distance + (column_of(i) - 8 * half_of(i))), -slope, scores.at[i] * params.bias_gain);
 @end
@@ -89,12 +90,15 @@ struct Statistics {
 DEVICE void recompute_weights(Square at, Statistics statistics, bool partly_masked, Scores &scores, Scores &slopes) {
   const Params &params = at.params;
   modify(at, scores, slopes);
-  if (params.scale < 0 || partly_masked || !is_within_range(params, at.rows, at.keys.first, 16)) mask(at, scores, partly_masked);
+  if (params.scale < 0 || partly_masked || !is_within_range(params, at.rows, at.keys.first, 16))
+    mask(at, scores, partly_masked);
   if (statistics.has_tops())
     UNROLL for (int step = 0; step < BLOCK_M / 16; step++)
       statistics.each(TOP, step, [&](int i, float top) { scores.at[i] -= top; });
   UNROLL for (int step = 0; step < BLOCK_M / 16; step++)
-    statistics.each(SHIFT, step, [&](int i, float shift) { scores.at[i] = fast_exp2(fmaf(scores.at[i], params.scale_log2, -shift)); });
+    statistics.each(SHIFT, step, [&](int i, float shift) {
+      scores.at[i] = fast_exp2(fmaf(scores.at[i], params.scale_log2, -shift));
+    });
 }
 
 // From the weights and dP to the operands of dV and dK. dV's dropout gain, and dK's and dQ's scale, are left for later.

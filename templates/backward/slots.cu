@@ -8,7 +8,7 @@ constexpr u32 STATISTICS_BYTES = 4 * STATISTICS * BLOCK_M;
 // dQ is added up in pieces of 16 rows by this many columns.
 constexpr int PIECE_COLUMNS = ${layout.piece_columns}, PIECES_ACROSS = ${layout.pieces_across};
 
-// After the statistics: a share of the sink's gradient for each 16 rows, a turn counter for each piece, and dQ in float32.
+// After the statistics: a share of the sink's gradient for each 16 rows, a turn counter for each piece, and dQ.
 constexpr u32 SINK_SHARES = ${layout.slot.sink_shares}, TURNS = ${layout.slot.turns}, SUMS = ${layout.slot.sums};
 constexpr u32 SLOT_BYTES = ${layout.slot.bytes};
 
@@ -33,7 +33,9 @@ DEVICE Block rows_in_slot(const Params &params, u32 slot) {
 }
 @else
 DEVICE u32 slots_per_head(const Params &params) { return params.batch * blocks_in(params, params.q_length); }
-DEVICE u32 first_slot(const Params &params, Block sequence) { return sequence.batch * blocks_in(params, params.q_length); }
+DEVICE u32 first_slot(const Params &params, Block sequence) {
+  return sequence.batch * blocks_in(params, params.q_length);
+}
 
 DEVICE Block rows_in_slot(const Params &params, u32 slot) {
   const u32 blocks = blocks_in(params, params.q_length);

@@ -6,7 +6,9 @@ struct KeyTile {
 };
 
 @if key.ragged then
-DEVICE u32 blocks_of_sequence(const Params &params, u32 sequence) { return tiles_holding(key_span(params, sequence).length); }
+DEVICE u32 blocks_of_sequence(const Params &params, u32 sequence) {
+  return tiles_holding(key_span(params, sequence).length);
+}
 
 ${include("common/counts.cu")}
 
@@ -32,7 +34,8 @@ DEVICE KeyTile key_tile_at(const Params &params, u32 index) {
 DEVICE bool take_key_tile(const Params &params, KeyTile &tile) {
 @if key.deterministic then
   // A CTA waits for those with earlier tiles. Taken from a counter, these are sure to be running.
-  if (thread_index() == 0) shared_store_word(shared_base() + ${layout.at.ticket}, global_fetch_add(params.workspace, 1));
+  if (thread_index() == 0)
+    shared_store_word(shared_base() + ${layout.at.ticket}, global_fetch_add(params.workspace, 1));
   cta_sync();
   const u32 index = warp_uniform(shared_load_word(shared_base() + ${layout.at.ticket}));
 @else
@@ -56,7 +59,8 @@ DEVICE RowRange rows_seeing(const Params &params, Block block, int first_key, in
 @if key.causal or key.window or key.chunk then
   ROLLED for (int step = sequence.q_length; step > 0; step = step == 1 ? 0 : (step + 1) / 2) {
     const auto exists = [&](int row) { return row < sequence.q_length; };
-    if (exists(rows.first + step - 1) && key_limit(params, sequence, rows.first + step - 1) <= first_key) rows.first += step;
+    if (exists(rows.first + step - 1) && key_limit(params, sequence, rows.first + step - 1) <= first_key)
+      rows.first += step;
 @  if key.window or key.chunk then
     if (exists(rows.end + step - 1) && key_start(params, sequence, rows.end + step - 1) <= last_key) rows.end += step;
 @  end
@@ -82,7 +86,9 @@ struct Visits {
   }
 @if layout.listed then
 
-  DEVICE u32 entry_of(const Params &params, Block block) const { return load_int(list_of(params, block), 2 + first_key / BLOCK_N); }
+  DEVICE u32 entry_of(const Params &params, Block block) const {
+    return load_int(list_of(params, block), 2 + first_key / BLOCK_N);
+  }
 
   // Each lane looks at one of the next 32 blocks.
   DEVICE void skip_hidden_blocks(const Params &params) {

@@ -1,7 +1,13 @@
 // ---- Append: writes new keys and values into the cache, and turns keys and queries. A warp takes a row at a time ----
 
+DEVICE int rotary_position(const Params &params, int batch, int token) {
+  if (params.rotary_dim == 0) return 0;
+  return min(clamped(load_int(params.rotary_lengths, batch), 0, params.rotary_length) + token,
+             params.rotary_length - 1);
+}
+
 DEVICE float rotary_value(const Params &params, u64 table, int position, int pair) {
-  const i64 index = i64(min(position, params.rotary_length - 1)) * (params.rotary_dim / 2) + pair;
+  const i64 index = i64(position) * (params.rotary_dim / 2) + pair;
   return params.rotary_is_float ? load_float(table, index) : from_half(global_load_half(table + 2 * index));
 }
 
@@ -31,10 +37,11 @@ DEVICE void append_key(const Params &params, u64 token, int head) {
   const Span span = new_span(params, batch);
   if (!span.holds(from.row)) return;
   const Block block = sequence_at(params, batch);
-  const int position = cached_length(params, batch) + from.row - span.start;
-  const Place to = cache_place(params, key_place(params, block, head, position - block.kv_start), 0);
+  const int slot = cached_length(params, batch) + from.row - span.start;
+  const Place to = cache_place(params, key_place(params, block, head, slot - block.kv_start), 0);
   if (to.batch < 0) return;
-  copy_row(params, row_address(params.k, to, 0), row_address(params.new_k, from, 0), HEAD_DIM, params.rotary_dim, position);
+  copy_row(params, row_address(params.k, to, 0), row_address(params.new_k, from, 0), HEAD_DIM, params.rotary_dim,
+           rotary_position(params, batch, from.row - span.start));
   copy_row(params, row_address(params.v, to, 0), row_address(params.new_v, from, 0), VALUE_DIM, 0, 0);
 }
 
@@ -46,7 +53,8 @@ DEVICE void turn_query(const Params &params, u64 token, int head) {
 @else
   const Block query = {int(token / params.q_length), head, int(token % params.q_length)};
 @end
-  const int position = cached_length(params, query.batch)${(key.causal or key.window or key.chunk) and " + query.row" or ""};
+  const int position =
+      rotary_position(params, query.batch, ${(key.causal or key.window or key.chunk) and "query.row" or 0});
   const Place place = query_place(params, query);
   copy_row(params, row_address(params.q, place, 0), row_address(params.unturned_q, place, 0), HEAD_DIM,
            params.rotary_dim, position);
@@ -56,7 +64,8 @@ KERNEL(${layout.helper_threads}, 1) void flasht_append(ARGUMENT(Params) params) 
   take_turn_in_stream();
   constexpr u32 WARPS = ${layout.helper_threads // 32};
   const u64 keys = u64(params.kv_offsets ? 1 : params.batch) * params.new_length * params.kv_heads;
-  const u64 queries = params.rotary_dim ? ${key.ragged and "1ull" or "u64(params.batch)"} * params.q_length * params.heads : 0;
+  const u64 queries =
+      params.rotary_dim ? ${key.ragged and "1ull" or "u64(params.batch)"} * params.q_length * params.heads : 0;
   ROLLED for (u64 i = thread_index() / 32 * cta_count() + cta_index(); i < keys + queries; i += cta_count() * WARPS) {
     if (i < keys) append_key(params, i / params.kv_heads, i % params.kv_heads);
     else turn_query(params, (i - keys) / params.heads, (i - keys) % params.heads);

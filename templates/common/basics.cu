@@ -6,7 +6,9 @@ DEVICE float infinity() { return bits_to_float(0x7f800000); }
 DEVICE float from_half(u32 bits) { return sum_of_pair<FORMAT>(bits & 0xffff); }
 DEVICE int load_int(u64 array, i64 index) { return global_load_word(array + 4 * index); }
 DEVICE float load_float(u64 array, i64 index) { return bits_to_float(global_load_word(array + 4 * index)); }
-DEVICE void store_float(u64 array, i64 index, float value) { global_store_word(array + 4 * index, float_to_bits(value)); }
+DEVICE void store_float(u64 array, i64 index, float value) {
+  global_store_word(array + 4 * index, float_to_bits(value));
+}
 
 // Indices into a Tensor, and coordinates for its tensor map.
 struct Place { int batch, head, row; };

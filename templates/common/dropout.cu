@@ -4,7 +4,8 @@
 DEVICE Words philox(Words counter, u32 key_low, u32 key_high) {
   UNROLL for (int round = 0; round < 10; round++, key_low += 0x9e3779b9, key_high += 0xbb67ae85) {
     const u64 first = u64(counter.at[0]) * 0xd2511f53, second = u64(counter.at[2]) * 0xcd9e8d57;
-    counter = {{u32(second >> 32) ^ counter.at[1] ^ key_low, u32(second), u32(first >> 32) ^ counter.at[3] ^ key_high, u32(first)}};
+    counter = {{u32(second >> 32) ^ counter.at[1] ^ key_low, u32(second), u32(first >> 32) ^ counter.at[3] ^ key_high,
+                u32(first)}};
   }
   return counter;
 }
@@ -36,7 +37,8 @@ DEVICE void drop_weights(const Params &params, Weights &weights, Block rows, int
   UNROLL for (int first = 0; first < Weights::SIZE; first += 4) {
     const Words bits = dropout.draw(rows.row, first_key + 4 * first, lane_index());
     UNROLL for (int j = 0; j < 4; j++)
-      weights.at[first + j] &= (dropout.keeps(bits.at[j], 0) ? 0xffff : 0) | (dropout.keeps(bits.at[j], 1) ? 0xffff0000 : 0);
+      weights.at[first + j] &= (dropout.keeps(bits.at[j], 0) ? 0xffff : 0) |
+          (dropout.keeps(bits.at[j], 1) ? 0xffff0000 : 0);
   }
 }
 @end

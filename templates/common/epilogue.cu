@@ -47,7 +47,8 @@ DEVICE ${result} store_rows(const Params &params, Block rows, const Softmax &sof
   PerRow sum, inverse${key.sinks and ", lse" or ""};
   UNROLL for (int half = 0; half < 2; half++) {
     sum.at[half] = softmax.row_sum(output, half);
-    inverse.at[half] = sum.at[half] == 0.f ? 0.f : fast_reciprocal(sum.at[half])${key.dropout and " * params.dropout_gain" or ""};
+    inverse.at[half] =
+        sum.at[half] == 0.f ? 0.f : fast_reciprocal(sum.at[half])${key.dropout and " * params.dropout_gain" or ""};
 @if key.sinks then
     lse.at[half] = softmax.log_sum_exp(params, sum.at[half], half);
     inverse.at[half] *= add_sink(sink_of(params, rows, half), lse.at[half]);

@@ -6,7 +6,9 @@ struct Mask {
   const Tensor &bytes;
   const u32 cell_rows, cell_keys;
 
-  DEVICE u64 row_of(Block query) const { return row_address(bytes, {query.batch, query.head, int(query.row / cell_rows)}, 0); }
+  DEVICE u64 row_of(Block query) const {
+    return row_address(bytes, {query.batch, query.head, int(query.row / cell_rows)}, 0);
+  }
 
   DEVICE bool hides(u64 row, u32 key) const { return global_load_byte(row + key / cell_keys) == 0; }
 
@@ -29,7 +31,8 @@ struct Mask {
   template <u32 TEAM> DEVICE Verdict judge(const Params &params, Block block, u32 first_key, u32 last_key) const {
     Block first = query_at(params, block, 0);
     first.head = block.head * rows_per_token(params);
-    const u32 rows = bytes.row_stride ? nearest_query(params, block, BLOCK_M - 1).row / cell_rows - first.row / cell_rows + 1 : 1;
+    const u32 rows =
+        bytes.row_stride ? nearest_query(params, block, BLOCK_M - 1).row / cell_rows - first.row / cell_rows + 1 : 1;
     const u32 heads = bytes.head_stride ? rows_per_token(params) : 1;
     const u32 cells = last_key / cell_keys - first_key / cell_keys + 1, runs = (cells + 15) / 16;
     const u64 corner = row_of(first) + first_key / cell_keys;

@@ -4,11 +4,16 @@ DEVICE void read_tile_counts(const Params &params, Block &block) {
 }
 
 DEVICE u32 list_entry(const Params &params, Block rows, int tile) {
-  return load_int(list_of(params, rows), tile < rows.whole_tiles ? 2 + tile : list_words(params) - 1 - (tile - rows.whole_tiles));
+  return load_int(list_of(params, rows),
+                  tile < rows.whole_tiles ? 2 + tile : list_words(params) - 1 - (tile - rows.whole_tiles));
 }
 
-DEVICE int unsplit_first_key(const Params &params, Block rows, int tile) { return list_entry(params, rows, tile) & ~PARTLY_MASKED; }
-DEVICE bool is_partly_masked(const Params &params, Block rows, int tile) { return list_entry(params, rows, tile) & PARTLY_MASKED; }
+DEVICE int unsplit_first_key(const Params &params, Block rows, int tile) {
+  return list_entry(params, rows, tile) & ~PARTLY_MASKED;
+}
+DEVICE bool is_partly_masked(const Params &params, Block rows, int tile) {
+  return list_entry(params, rows, tile) & PARTLY_MASKED;
+}
 
 // The first whole tile visited is an edge tile too, since it is the first where every row is sure to meet a key.
 DEVICE KeyTiles unsplit_tiles(const Params &params, Block rows, int) {

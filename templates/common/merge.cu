@@ -23,7 +23,8 @@ DEVICE Part load_part(const Params &params, u64 row, u64, int column, int index)
 DEVICE void merge_columns(const Params &params, u64 row, int column) {
   constexpr int AT_ONCE = 8;  // parts whose loads are under way together
   const u64 head = row / params.q_length;
-  const Place place = {${key.ragged and "params.q_length" or "int(head / params.heads)"}, int(head % params.heads), int(row % params.q_length)};
+  const Place place = {${key.ragged and "params.q_length" or "int(head / params.heads)"}, int(head % params.heads),
+                       int(row % params.q_length)};
   const u64 to = row_address(params.out, place, 0) + 2 * column;
   float top = -infinity(), sum = 0.f, merged[8] = {};
   ROLLED for (int first = 0; first < params.splits; first += AT_ONCE) {
@@ -41,12 +42,14 @@ DEVICE void merge_columns(const Params &params, u64 row, int column) {
   }
   const float inverse = sum == 0.f ? 0.f : fast_reciprocal(sum);
   Words pairs;
-  UNROLL for (int j = 0; j < 4; j++) pairs.at[j] = pack_pair<FORMAT>(merged[2 * j] * inverse, merged[2 * j + 1] * inverse);
+  UNROLL for (int j = 0; j < 4; j++)
+    pairs.at[j] = pack_pair<FORMAT>(merged[2 * j] * inverse, merged[2 * j + 1] * inverse);
   global_store_if(true, to, pairs);
   if (column == 0 && params.lse) store_float(params.lse, row, top + fast_log2(sum) / LOG2_E);
 }
 
-KERNEL(${layout.helper_threads}, 1) void ${key.pass == "merge" and symbol or "flasht_merge_splits"}(ARGUMENT(Params) params) {
+KERNEL(${layout.helper_threads},
+       1) void ${key.pass == "merge" and symbol or "flasht_merge_splits"}(ARGUMENT(Params) params) {
   take_turn_in_stream();
   constexpr u32 ROWS = ${layout.merged_rows}, PIECES = VALUE_DIM / 8;
   const u64 rows = ${key.ragged and "1ull" or "u64(params.batch)"} * params.heads * params.q_length;

@@ -55,10 +55,12 @@ struct Modifiers {
     UNROLL for (int half = 0; half < 2; half++) {
       const Block query = query_at(params, rows, lane_row(half));
       slope.at[half] = slope_of(params, query);
-      distance.at[half] = query.row + sequence_of(params, rows).position - first_key_of(params, rows, tile) - lane_column();
+      distance.at[half] =
+          query.row + sequence_of(params, rows).position - first_key_of(params, rows, tile) - lane_column();
     }
     UNROLL for (int i = 0; i < Scores::SIZE; i++)
-      scores.at[i] = fmaf(fabsf(distance.at[half_of(i)] - column_of(i)), -slope.at[half_of(i)], scores.at[i] * params.bias_gain);
+      scores.at[i] =
+          fmaf(fabsf(distance.at[half_of(i)] - column_of(i)), -slope.at[half_of(i)], scores.at[i] * params.bias_gain);
 @end
 @if key.bias then
     add_bias(params, scores, rows, first_key_of(params, rows, tile), ${key.alibi and "1.f" or "params.bias_gain"});

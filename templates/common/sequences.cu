@@ -20,7 +20,9 @@ DEVICE Block warp_uniform(Block block) {
   return block;
 }
 
-DEVICE int first_column_of(Block block) { return ${layout.slices > 1 and key.pass == "forward" and "block.column" or 0}; }
+DEVICE int first_column_of(Block block) {
+  return ${layout.slices > 1 and key.pass == "forward" and "block.column" or 0};
+}
 
 @if layout.packed then
 // A block's head is a KV head, and its rows go through that head's query heads, token by token.
@@ -60,7 +62,9 @@ DEVICE Sequence sequence_of(const Params &params, Block) {
 DEVICE int row_count(const Params &params, Block block) {
   return sequence_of(params, block).q_length * rows_per_token(params);
 }
-DEVICE bool row_exists(const Params &params, Block block, int down) { return block.row + down < row_count(params, block); }
+DEVICE bool row_exists(const Params &params, Block block, int down) {
+  return block.row + down < row_count(params, block);
+}
 
 // Rows past the end stand for the last one, where something must be read for them.
 DEVICE Block nearest_query(const Params &params, Block rows, int down) {
@@ -127,4 +131,6 @@ DEVICE Block sequence_at(const Params &params, int batch) {
   return block;
 }
 
-DEVICE u32 blocks_in(const Params &params, u32 tokens) { return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M; }
+DEVICE u32 blocks_in(const Params &params, u32 tokens) {
+  return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M;
+}

@@ -40,7 +40,8 @@ struct TicketRing : Ring<TICKET_SLOTS, ${layout.at.ticket_barriers}> {
   }
   DEVICE void post(Ticket ticket) {
 @for first = 1, #fields, 4 do
-    shared_store(slot() + ${4 * (first - 1)}, {{(u32)${table.concat(fields, ", (u32)", first, math.min(first + 3, #fields))}}});
+    shared_store(slot() + ${4 * (first - 1)},
+                 {{(u32)${table.concat(fields, ", (u32)", first, math.min(first + 3, #fields))}}});
 @end
     mbarrier_arrive_if(true, full());
     advance();

@@ -40,11 +40,13 @@ struct TileRing : Ring<STAGES, BARRIERS> {
 @if key.cache then
 
   // A cache's map has pieces of rows that may end at any key (runtime/tensor_maps.c), so TMA fills the rest with zeros.
-  DEVICE void load_piece(const TensorMap &map, Steps steps, int piece_rows, Place from, int left, int down, int column) const {
+  DEVICE void load_piece(const TensorMap &map, Steps steps, int piece_rows, Place from, int left, int down,
+                         int column) const {
     const int count = from.batch < 0 ? 0 : min(left - down, piece_rows);
     const int end = count > 0 ? from.batch * steps.entry + (from.row + count) * steps.row : 0;
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
-      tma_load(tile() + chunk * CHUNK_GAP + down * 128, this->full(), map, column + 64 * chunk, piece_rows - count, from.head, end);
+      tma_load(tile() + chunk * CHUNK_GAP + down * 128, this->full(), map, column + 64 * chunk, piece_rows - count,
+               from.head, end);
   }
 
   DEVICE void load(const Params &params, const TensorMap &map, Steps steps, Keys keys, int column = 0) {

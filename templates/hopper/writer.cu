@@ -20,6 +20,7 @@ struct Writer {
     fence_async_proxy();
     warp_sync();
     const Place to = query_place(params, rows);
-    if (elect_one()) tma_store(params.out_map, buffer(), first_column_of(rows) + first_column, to.row, to.head, to.batch);
+    if (elect_one())
+      tma_store(params.out_map, buffer(), first_column_of(rows) + first_column, to.row, to.head, to.batch);
   }
 };

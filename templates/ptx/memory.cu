@@ -94,7 +94,9 @@ DEVICE void global_add_four(u64 address, const float *amounts) {
 }
 
 // Whoever then sees the new count also sees what this thread had written, or seen written.
-DEVICE void global_count_up(u64 address) { asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(address) : "memory"); }
+DEVICE void global_count_up(u64 address) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(address) : "memory");
+}
 
 DEVICE void global_await_count(u64 address, u32 least) {
   u32 count;

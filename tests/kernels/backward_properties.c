@@ -27,7 +27,11 @@ static void draw_kernel(kernel_choice *choice, bool hopper) {
   MAYBE_SET(end, "copies", "async", "plain");
 }
 
+// docs/semantics.md says where gradients can miss the accuracy rule. It must stay rare, even on these hostile inputs.
+enum { ALLOWANCES = 4 };
+
 TEST(random_schedules_and_problems) {
+  int allowances = ALLOWANCES;
   for (int index = 0; index < KERNELS; index++) {
     if (!is_my_part(index)) continue;
     reseed(1000 + index);
@@ -39,10 +43,11 @@ TEST(random_schedules_and_problems) {
     } while (flasht_supported(&choice.problem) == FLASHT_ERROR_UNSUPPORTED);
     for (int i = 0; i < PROBLEMS_PER_KERNEL; i++) {
       workload work = draw_workload(&choice);
-      run_and_check(&work, "random problem");
+      run_and_check_allowing(&work, "random problem", &allowances);
       free_workload(&work);
     }
   }
+  print_message("%d problems passed only the lenient check\n", ALLOWANCES - allowances);
 }
 
 int main(int count, char **arguments) {

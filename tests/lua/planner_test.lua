@@ -87,6 +87,20 @@ function tests.wide_heads_have_a_plan_on_every_chip()
   end
 end
 
+function tests.the_backward_pass_has_a_plan_for_every_pair_of_dimensions()
+  for _, arch in ipairs({ 75, 80, 86, 90 }) do
+    for head_dim = 8, 256, 8 do
+      for _, value_dim in ipairs({ 8, head_dim, 256 }) do
+        local text = ("arch=sm_%d dtype=fp16 head_dim=%d value_dim=%d pass=backward"):format(arch, head_dim, value_dim)
+        local layout = planner.plan(text .. " softcap=1 dropout=1", "").layout
+        assert(layout.slices * layout.key_columns >= head_dim and layout.slices * layout.value_columns >= value_dim)
+      end
+    end
+  end
+  refuses(key(512, "pass=backward"), "", "up to 256")
+  refuses(key(64, "pass=backward"), "max=lazy", "the fields are family, block_m, block_n, stages, slices")
+end
+
 function tests.presets_stand_for_fields_and_yield_to_them()
   local function softmax(overrides)
     local schedule = planner.plan(key(128), overrides).schedule

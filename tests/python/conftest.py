@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -11,6 +12,12 @@ SKIPPED = 77
 def pytest_collection_finish():
     if os.environ.get("FLASHT_TEST_GPU") and not has_gpu():
         pytest.exit("skipped: there is no GPU with FlashT kernels", SKIPPED)
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
 
 
 @pytest.fixture

@@ -4,12 +4,7 @@ import pytest
 import torch
 
 import flasht
-from accuracy import DEVICE, assert_accurate, normal
-
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
+from accuracy import DEVICE, assert_accurate, coins, integers, normal
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -29,6 +24,9 @@ def test_it_matches_the_reference(dtype, causal, q_length, kv_length):
         lambda: dict(causal=True, chunk=100, sinks=normal(4)),
         lambda: dict(alibi_slopes=normal(4, dtype=torch.float32).abs() / 8),
         lambda: dict(causal="top_left", window=(20, -1), alibi_slopes=normal(4, 2).abs().T, sinks=normal(8)[::2]),
+        lambda: dict(mask=coins(2, 1, 1, 257), bias=normal(4, 257, 130).mT),
+        lambda: dict(mask=coins(130, 1), bias=normal(257, dtype=torch.float64)),
+        lambda: dict(causal=True, block_mask=coins(4, 3, 9), block_mask_size=(50, 30)),
     ],
 )
 def test_masks_and_modifiers(make_options):
@@ -89,12 +87,43 @@ def test_schedule_overrides():
         flasht.attention(q, k, v, schedule="block_size=256x256")
 
 
-def test_gradients_are_refused_and_not_lost():
+def test_a_repeated_call_takes_its_own_tensors():
+    for shift in (0, 0, 1, 0):
+        q, k, v = normal(3 * 70 * 128 + 1)[shift:][: 3 * 70 * 128].view(3, 1, 70, 2, 64)
+        options = dict(mask=coins(1, 2, 70, 70), sinks=normal(2, dtype=torch.float32))
+        assert_accurate(*flasht.attention(q, k, v, return_lse=True, **options), q, k, v, **options)
+
+
+def test_head_dimensions_are_padded():
+    q, k, v = normal(1, 70, 2, 59), normal(1, 90, 2, 59), normal(1, 90, 2, 20)
+    assert_accurate(*flasht.attention(q, k, v, return_lse=True), q, k, v)
+
+
+def test_masks_index_within_ragged_sequences():
+    (q, k, v), mask, bias = normal(3, 200, 2, 64), coins(2, 1, 130, 130), normal(2, 1, 130)
+    out = flasht.attention(q, k, v, cu_seqlens=integers(0, 70, 200), mask=mask, bias=bias)
+    for index, rows, length in ((0, slice(0, 70), 70), (1, slice(70, 200), 130)):
+        options = dict(mask=mask[index, :, :length, :length], bias=bias[..., :length])
+        assert_accurate(out[None, rows], None, q[None, rows], k[None, rows], v[None, rows], **options)
+
+
+def test_dropout_follows_the_generator():
     q, k, v = normal(3, 1, 100, 2, 64)
-    out = flasht.attention(q.clone().requires_grad_(), k, v)
-    assert torch.equal(out, flasht.attention(q, k, v))
-    with pytest.raises(flasht.UnsupportedError, match="no backward"):
-        out.sum().backward()
+    torch.manual_seed(1)
+    first, second = (flasht.attention(q, k, v, dropout=0.5) for _ in range(2))
+    torch.manual_seed(1)
+    assert torch.equal(flasht.attention(q, k, v, dropout=0.5), first)
+    assert not torch.equal(first, second)
+
+
+@pytest.mark.parametrize("parts", [1, 3, 18])
+def test_merging_gives_the_whole(parts):
+    q, (k, v) = normal(1, 5, 2, 64), normal(2, 1, 90, 2, 64)
+    pieces = zip((*k.tensor_split(parts, 1), k[:, :0]), (*v.tensor_split(parts, 1), v[:, :0]), strict=True)
+    outs, lses = zip(*(flasht.attention(q, *piece, return_lse=True) for piece in pieces), strict=True)
+    assert_accurate(*flasht.merge(outs, lses), q, k, v)
+    with pytest.raises(flasht.InvalidError, match="part 1 is"):
+        flasht.merge([outs[0], outs[0][:, :2]], lses[:2])
 
 
 @pytest.mark.parametrize(
@@ -106,7 +135,15 @@ def test_gradients_are_refused_and_not_lost():
         (lambda x: dict(v=x[:, :4]), "do not fit"),
         (lambda x: dict(k=x[..., :32]), "do not fit"),
         (lambda x: dict(k=x[:, :, :3], v=x[:, :, :3]), "multiple of kv_heads"),
-        (lambda x: dict(v=x[..., :20]), "value_dim is 20"),
+        (lambda x: dict(v=x.repeat(1, 1, 1, 9)), "value_dim is 576"),
+        (lambda x: dict(mask=normal(8, 8)), "must be boolean"),
+        (lambda x: dict(mask=coins(3, 8, 8)), r"must broadcast to \(1, 4, 8, 8\)"),
+        (lambda x: dict(bias=coins(8, 8)), "must be floating point"),
+        (lambda x: dict(block_mask=coins(2, 2)), r"must broadcast to \(1, 4, 1, 1\)"),
+        (lambda x: dict(block_mask=coins(1, 1), block_mask_size=(0, 0)), "block_mask_rows is 0"),
+        (lambda x: dict(dropout=2), "dropout is 2"),
+        (lambda x: dict(splits=2**32 + 1), "splits is"),
+        (lambda x: dict(alibi_slopes=normal(4).requires_grad_()), "no gradient"),
         (lambda x: dict(causal="upper"), "'top_left'"),
         (lambda x: dict(window=5), r"must be \(left, right\)"),
         (lambda x: dict(chunk=2**64), "chunk is"),
@@ -117,7 +154,6 @@ def test_gradients_are_refused_and_not_lost():
         (lambda x: dict(sinks=normal(3)), r"sinks is \(3,\).*must be \(4,\)"),
         (lambda x: dict(alibi_slopes=normal(2, 4)), r"must be \(4,\) or \(1, 4\)"),
         (lambda x: dict(scale=float("nan")), "finite"),
-        (lambda x: dict(q=x.to("meta"), k=x.to("meta"), v=x.to("meta")), "CUDA device"),
     ],
 )
 def test_bad_arguments_name_the_cause(change, message):

@@ -39,6 +39,45 @@ def test_a_graph_reads_ragged_lengths_at_each_replay():
         assert (out[end:] == 0).all()
 
 
+def test_one_graph_serves_every_step_of_decoding():
+    (q, k, v), (k_cache, v_cache) = normal(3, 1, 1, 8, 128), normal(2, 1, 5000, 8, 128)
+    lengths, graph = torch.zeros(1, dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = flasht.cached_attention(q, k_cache, v_cache, lengths, k=k, v=v)
+    for length in (0, 130, 4999):
+        lengths.fill_(length)
+        graph.replay()
+        assert torch.equal(k_cache[:, length], k[:, 0])
+        assert_accurate(out, None, q, k_cache[:, : length + 1], v_cache[:, : length + 1])
+
+
+def test_a_captured_training_step_drops_other_weights_at_each_replay():
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        q, k, v = (normal(1, 300, 2, 64).requires_grad_() for _ in "qkv")
+        torch.autograd.grad(flasht.attention(q, k, v, dropout=0.5).sum(), v)
+    with torch.cuda.graph(graph, stream=stream):
+        (d_v,) = torch.autograd.grad(flasht.attention(q, k, v, dropout=0.5).sum(), v)
+    graph.replay()
+    first = d_v.clone()
+    graph.replay()
+    assert not torch.equal(d_v, first)
+    assert abs(d_v.float().mean().item() - 1) < 0.02
+
+
+def test_pytorch_s_own_function_can_run_ours():
+    q, k, v = normal(3, 2, 300, 4, 64)
+    torch.nn.attention.activate_flash_attention_impl(flasht.register_with_pytorch())
+    try:
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            out = torch.nn.functional.scaled_dot_product_attention(
+                *(x.transpose(1, 2) for x in (q, k, v)), is_causal=True
+            )
+    finally:
+        torch.nn.attention.restore_flash_attention_impl()
+    assert torch.equal(out.transpose(1, 2), flasht.attention(q, k, v, causal=True))
+
+
 def test_a_graph_may_own_its_memory():
     script = """
 import flasht, torch

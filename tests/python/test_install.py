@@ -1,19 +1,21 @@
-"""What users get from `cmake --install`, a pack-only build and `pip install .`."""
+"""What users get from `cmake --install`, a pack-only build and pip."""
 
 import os
 import subprocess
 import sys
+import sysconfig
 from dataclasses import replace
 
 import pytest
 
-from support import BUILD, EMULATOR, ROOT, SMALL_RUN
+from support import BUILD, ROOT, SMALL_RUN, Program
 
 EXAMPLE_OUTPUT = "row 0: 0\nrow 1: 0.5\nrow 2: 1\nrow 3: 1.5\n"
 
 
 def shell(*command, **options):
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=environment, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
@@ -60,14 +62,32 @@ def test_a_pack_only_build_has_no_lua_and_runs_from_a_pack(emulated, tmp_path):
     assert "correct" in small.using(FLASHT_PACKS="a.pack")(*SMALL_RUN)
 
 
-def test_pip_install_gives_a_working_package(tmp_path):
-    environment = {name: value for name, value in os.environ.items() if name != "FLASHT_LIBRARY"}
-    shell(sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", tmp_path, ROOT)
-    environment |= {"PYTHONPATH": tmp_path, "FLASHT_HOST_TENSORS": "1", "FLASHT_CACHE_DIR": tmp_path, **EMULATOR}
-    script = (
-        "import flasht, torch; x = torch.ones(1, 2, 1, 8).half(); "
-        "print(flasht.__file__, flasht.attention(x, x, 3 * x).unique().item())"
-    )
-    output = shell(sys.executable, "-c", script, env=environment, cwd=tmp_path)
-    assert output.split() == [str(tmp_path / "flasht/__init__.py"), "3.0"]
-    assert str(tmp_path / "flasht/liblua") in shell("ldd", tmp_path / "flasht/libflasht.so")
+def clean_environment(path, *requirement):
+    """A virtual environment with FlashT alone in it."""
+    shell(sys.executable, "-m", "venv", path)
+    shell(path / "bin/pip", "install", *requirement, cwd=path)
+    return Program(path, path / "bin/flasht").using(PYTHONPATH="")
+
+
+def test_the_wheel_works_in_a_clean_environment(tmp_path):
+    shell(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, ROOT)
+    (wheel,) = tmp_path.glob("flasht-*-py3-none-*.whl")
+    assert wheel.stat().st_size < 10_000_000
+    command = clean_environment(tmp_path / "clean", "--no-index", wheel)
+    assert "correct" in command.on_emulator()(*SMALL_RUN)
+    (package,) = (tmp_path / "clean").glob("lib/*/site-packages/flasht")
+    assert str(package / "liblua") in shell("ldd", package / "libflasht.so")
+
+    # PyTorch and its NVRTC join it, as if they had been installed there.
+    (package.parent / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    assert f"{sysconfig.get_path('purelib')}/nvidia" in command.using(FLASHT_NVRTC="").start("doctor").communicate()[0]
+    script = "import flasht, torch; x = torch.ones(1, 2, 1, 8).half(); print(flasht.__file__, flasht.attention(x, x, 3 * x).max())"
+    python = replace(command, path=tmp_path / "clean/bin/python").on_emulator().using(FLASHT_HOST_TENSORS=1)
+    assert f"{package}/__init__.py tensor(3." in python("-c", script)
+
+
+def test_pip_installs_from_a_git_url(tmp_path):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is no git checkout")
+    command = clean_environment(tmp_path, f"git+{ROOT.as_uri()}")
+    assert "flasht_forward" in command("emit")

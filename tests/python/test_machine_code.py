@@ -52,3 +52,21 @@ def test_hopper_runs_the_exponentials_under_the_second_product(program, head_dim
     exponentials = [index for index, instruction in enumerate(loop) if opcode(instruction) == "MUFU"]
     assert len(waits) == 2
     assert waits[0] < exponentials[0] < exponentials[-1] < waits[1]
+
+
+@pytest.mark.parametrize("head_dim", [64, 128, 256])
+@pytest.mark.parametrize("mask", ["--causal", "--no-causal"])
+def test_hopper_s_backward_pass_neither_spills_nor_serializes(program, head_dim, mask):
+    assert "warning" not in program("pack", "--pass", "backward", "--head-dim", head_dim, mask, "-o", "a.pack")
+
+
+@pytest.mark.parametrize("arch", [75, 80, 86, 100, 120])
+def test_the_other_kernels_compile(program, arch):
+    every = (
+        "--causal --window 9 --softcap 9 --alibi --sinks --ragged --mask --block-mask --bias-gradient --deterministic"
+    )
+    rest = ("--pass", "backward", "--dropout", "0.1") if arch % 20 else ("--page-size", "16", "--shape", "decode")
+    program(
+        "emit", "--arch", arch, "--dtype", "fp16", "--head-dim", "32", *every.split(), *rest, "--cubin", "-o", "a.cubin"
+    )
+    assert (program.directory / "a.cubin").read_bytes().startswith(b"\x7fELF")

@@ -36,6 +36,9 @@ void boost_key(workload *work, int64_t key, double amount);
 // Runs, and fails the test unless the accuracy rule holds.
 void run_and_check(workload *work, const char *label);
 
+// Gradients that pass only the lenient check use up an allowance.
+void run_and_check_allowing(workload *work, const char *label, int *allowances);
+
 // Of the first batch entry and head.
 double output_at(const workload *work, int64_t row, int64_t column);
 

@@ -111,6 +111,7 @@ static void draw_new_keys(flasht_problem *problem, cache_arrays *arrays) {
   if (below(2)) return;
   problem->rotary_cos = problem->rotary_sin = ANY_VALUES;
   problem->rotary_dim = 2 + 2 * (int64_t)below((int)problem->head_dim / 2);
+  problem->rotary_seqlens = below(3) ? NULL : arrays->entries;
   problem->rotary_interleaved = below(2);
   problem->rotary_dtype = below(2) * FLASHT_FP32;
 }

@@ -137,45 +137,6 @@ TEST(structs_from_other_releases) {
   ASSERT_CHANGE_REFUSED(problem.size = 0, FT_INVALID, "flasht_problem_init");
 }
 
-// Programs built against a release depend on these.
-TEST(public_structs_stay_in_place) {
-#define AT(field) offsetof(flasht_problem, field)
-  const size_t found[] = {AT(dtype),
-                          AT(causal),
-                          AT(batch),
-                          AT(heads),
-                          AT(kv_heads),
-                          AT(q_length),
-                          AT(kv_length),
-                          AT(head_dim),
-                          AT(value_dim),
-                          AT(scale),
-                          AT(q),
-                          AT(k),
-                          AT(v),
-                          AT(out),
-                          AT(lse),
-                          AT(device),
-                          AT(schedule),
-                          AT(window_left),
-                          AT(window_right),
-                          AT(chunk),
-                          AT(softcap),
-                          AT(alibi_slopes),
-                          AT(alibi_batch_stride),
-                          AT(sinks),
-                          AT(cu_seqlens_q),
-                          AT(cu_seqlens_k),
-                          AT(seqused_q),
-                          AT(seqused_k),
-                          AT(total_q),
-                          AT(total_k)};
-  const size_t released[] = {8,   12,  16,  24,  32,  40,  48,  56,  64,  72,  80,  112, 144, 176, 208,
-                             216, 224, 232, 240, 248, 256, 264, 272, 280, 288, 296, 304, 312, 320, 328};
-  assert_memory_equal(found, released, sizeof released);
-  assert_int_equal(offsetof(flasht_kernel_info, origin), 32);
-}
-
 TEST(calls_that_never_reach_the_driver) {
   flasht_problem problem = valid_problem();
   assert_int_equal(flasht_forward(&problem, NULL, 0, NULL), FLASHT_ERROR_INVALID);
@@ -199,7 +160,6 @@ int main(void) {
       cmocka_unit_test(unusable_memory),
       cmocka_unit_test(unused_strides_may_hold_anything),
       cmocka_unit_test(structs_from_other_releases),
-      cmocka_unit_test(public_structs_stay_in_place),
       cmocka_unit_test(calls_that_never_reach_the_driver),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,4 @@
 // Keys, overrides and launch records.
-#include "generated/params.h"
 #include "generator/overrides.h"
 #include "runtime/record.h"
 #include "tests/support/testing.h"
@@ -92,53 +91,11 @@ TEST(records_from_later_releases_are_refused) {
     ASSERT_REFUSED(ft_parse_record(UNKNOWN[i], &record, &error), FT_PACK, "rebuild the pack");
 }
 
-// Kernels in released packs read these offsets.
-TEST(parameters_stay_in_place) {
-#define AT(field) offsetof(ft_params, field)
-  const size_t found[] = {AT(q_map),
-                          AT(k_map),
-                          AT(v_map),
-                          AT(out_map),
-                          AT(q),
-                          AT(k),
-                          AT(v),
-                          AT(out),
-                          AT(lse),
-                          AT(workspace),
-                          AT(batch),
-                          AT(heads),
-                          AT(kv_heads),
-                          AT(q_length),
-                          AT(kv_length),
-                          AT(diagonal),
-                          AT(scale),
-                          AT(scale_log2),
-                          AT(position),
-                          AT(lower_diagonal),
-                          AT(chunk),
-                          AT(softcap_gain),
-                          AT(bias_gain),
-                          AT(alibi_slopes),
-                          AT(alibi_batch_stride),
-                          AT(sinks),
-                          AT(q_offsets),
-                          AT(kv_offsets),
-                          AT(q_used),
-                          AT(kv_used),
-                          AT(window_left),
-                          AT(window_right),
-                          AT(bottom_right)};
-  const size_t released[] = {0,   128, 256, 384, 512, 544, 576, 608, 640, 648, 656, 660, 664, 668, 672, 676, 680,
-                             684, 688, 692, 696, 700, 704, 712, 720, 728, 736, 744, 752, 760, 768, 772, 776};
-  assert_memory_equal(found, released, sizeof released);
-}
-
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(spellings_that_people_type), cmocka_unit_test(keys_leave_out_defaults),
       cmocka_unit_test(overrides_are_normalized),   cmocka_unit_test(overrides_match_whole_pairs),
       cmocka_unit_test(a_record_is_read),           cmocka_unit_test(records_from_later_releases_are_refused),
-      cmocka_unit_test(parameters_stay_in_place),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

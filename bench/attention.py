@@ -1,23 +1,35 @@
-"""Times the forward pass beside cuDNN and FlashAttention-2, and draws the chart."""
+"""Times attention beside cuDNN, FlashAttention-2 and FlexAttention, and draws the chart."""
 
 import argparse
-import csv
 import itertools
-import statistics
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import torch
-from torch.nn.attention import SDPBackend
 
 import flasht
+from backward import compare_backward
 from chart import draw_chart
+from decode import compare_decode, compare_paged_prefill
 from features import compare_features, compare_ragged
-from timing import BURST, DTYPES, SUSTAINED, Cell, Pace, Run, pytorch_attention, tflops
+from model import compare_host_time, compare_model
+from timing import (
+    BURST,
+    DTYPES,
+    PEERS,
+    SUSTAINED,
+    Cell,
+    Pace,
+    Run,
+    best_peer_over_cudnn,
+    pytorch_attention,
+    summarize,
+    tflops,
+)
 
 HERE = Path(__file__).parent
 LENGTHS = (1024, 2048, 4096, 8192, 16384)
-PEERS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention-2": SDPBackend.FLASH_ATTENTION}
 Rates = dict[Cell, dict[str, float]]
 
 
@@ -41,22 +53,6 @@ def measure(cells: list[Cell], schedule: str, pace: Pace = BURST) -> Rates:
     return rates
 
 
-def summarize(label: str, ratios: list[float]) -> None:
-    mean = statistics.geometric_mean(ratios)
-    print(f"FlashT / {label}: geometric mean {mean:.3f}, lowest {min(ratios):.3f}, highest {max(ratios):.3f}")
-
-
-def best_peer_over_cudnn() -> dict[Cell, float]:
-    """The faster of cuDNN and FlashAttention-3, from another run on an H100."""
-    with (HERE / "peers.csv").open() as file:
-        return {
-            Cell("bf16", int(row["head_dim"]), row["causal"] == "1", int(row["length"])): float(
-                row["best_peer_over_cudnn"]
-            )
-            for row in csv.DictReader(file)
-        }
-
-
 def grid(dtype: str, schedule: str, head_dims: tuple[int, ...] = (64, 128, 256)) -> Rates:
     rates = measure([Cell(dtype, *rest) for rest in itertools.product(head_dims, (False, True), LENGTHS)], schedule)
     for peer in PEERS:
@@ -65,7 +61,7 @@ def grid(dtype: str, schedule: str, head_dims: tuple[int, ...] = (64, 128, 256))
 
 
 def headline(schedule: str, chart: Path) -> None:
-    rates, lead = grid("bf16", schedule), best_peer_over_cudnn()
+    rates, lead = grid("bf16", schedule), best_peer_over_cudnn("forward")
     summarize("best peer, bf16", [rate["FlashT"] / rate["cuDNN"] / lead[cell] for cell, rate in rates.items()])
     draw_chart(rates, f"Attention forward, bf16, on {torch.cuda.get_device_name()}", chart)
 
@@ -84,11 +80,35 @@ def fallback_cost(schedule: str) -> None:
         print(f"{dtype}, d {head_dim}, causal {causal}: falling back takes {usual_rate / tripping_rate:.2f} x the time")
 
 
+def ampere_family(schedule: str) -> None:
+    for dtype in DTYPES:
+        grid(dtype, f"family=ampere {schedule}", (64, 128))
+
+
+def other_dimensions(schedule: str) -> None:
+    cells = itertools.product(DTYPES, (40, 72, 80, 96, 160, 192), (False, True))
+    measure([Cell(*first, 4096) for first in cells], schedule)
+
+
 def main() -> None:
-    parts = ("bf16", "fp16", "dims", "sustained", "fallback", "ampere", "features", "ragged")
+    parts: dict[str, Callable[[str], object]] = {
+        "bf16": lambda schedule: headline(schedule, options.chart),
+        "fp16": partial(grid, "fp16"),
+        "dims": other_dimensions,
+        "sustained": lambda schedule: measure([Cell("bf16", 128, True, 8192)], schedule, SUSTAINED),
+        "fallback": fallback_cost,
+        "ampere": ampere_family,
+        "features": compare_features,
+        "ragged": compare_ragged,
+        "decode": compare_decode,
+        "paged": compare_paged_prefill,
+        "backward": compare_backward,
+        "host": lambda _: compare_host_time(),
+        "model": lambda _: compare_model(),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--set", default="", metavar="NAME=VALUE,...", help="schedule overrides")
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--set", default="", metavar="NAME=VALUE,...", help="overrides, for the pass that is timed")
     parser.add_argument("--chart", type=Path, default=HERE.parent / "docs/forward.png")
     options = parser.parse_args()
     if not torch.cuda.is_available():
@@ -98,24 +118,7 @@ def main() -> None:
     print(f"{card}, PyTorch {torch.__version__}, CUDA {torch.version.cuda}; rates in TFLOP/s")
     for part in options.only:
         print(f"\n{part}")
-        if part == "bf16":
-            headline(options.set, options.chart)
-        elif part == "ampere":
-            for dtype in DTYPES:
-                grid(dtype, f"family=ampere {options.set}", (64, 128))
-        elif part == "features":
-            compare_features(options.set)
-        elif part == "ragged":
-            compare_ragged(options.set)
-        elif part == "fp16":
-            grid(part, options.set)
-        elif part == "dims":
-            others = itertools.product(DTYPES, (40, 72, 80, 96, 160, 192), (False, True))
-            measure([Cell(*first, 4096) for first in others], options.set)
-        elif part == "sustained":
-            measure([Cell("bf16", 128, True, 8192)], options.set, SUSTAINED)
-        else:
-            fallback_cost(options.set)
+        parts[part](options.set)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,62 @@
+"""Runs a pretrained GPT-2 on real text: perplexity beside eager attention, and how often the frozen maximum fails."""
+
+import argparse
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+import flasht
+from flasht._transformers import attention_forward
+
+# In log2 units, from templates/common/max_frozen.cu and softmax.cu.
+LARGEST_SUM, LARGEST_SHIFT = 100, 4096
+LEAST_TILE = 16
+
+
+class Watcher:
+    """Bounds what a frozen maximum meets at any tile size: it has always seen the 16 keys about a row's own."""
+
+    def __init__(self) -> None:
+        self.sums: list[Tensor] = []
+        self.shifts: list[Tensor] = []
+
+    def __call__(self, module: torch.nn.Module, query: Tensor, key: Tensor, *others: Any, **options: Any) -> Any:
+        scores = query.float() @ key.float().mT * (options.get("scaling") or query.shape[-1] ** -0.5)
+        keys = torch.arange(key.shape[2], device=key.device)
+        scores = scores.masked_fill(keys > keys[:, None], -torch.inf)
+        top = scores.masked_fill(keys < keys[:, None] // LEAST_TILE * LEAST_TILE, -torch.inf).amax(-1)
+        self.sums.append((scores.logsumexp(-1) - top).flatten() / math.log(2))
+        self.shifts.append(torch.maximum(top.abs(), scores.amax(-1).abs()).flatten() / math.log(2))
+        return attention_forward(module, query, key, *others, **options)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="distilbert/distilgpt2", help="a name on the hub, or a folder")
+    parser.add_argument("--text", type=Path, default=Path(__file__).resolve().parents[1] / "LICENSE")
+    parser.add_argument("--device", default="cuda")
+    options = parser.parse_args()
+    text = " ".join(options.text.read_text().split())
+    tokens = transformers.AutoTokenizer.from_pretrained(options.model)(text, return_tensors="pt").input_ids
+    tokens, name, watcher = tokens[:, :1024].to(options.device), flasht.register_with_transformers(), Watcher()
+    transformers.AttentionInterface.register(name, watcher)
+    for implementation, dtype in (("eager", torch.float32), ("eager", torch.bfloat16), (name, torch.bfloat16)):
+        model: Any = transformers.AutoModelForCausalLM.from_pretrained(
+            options.model, attn_implementation=implementation, dtype=dtype
+        )
+        with torch.no_grad():
+            loss = model.to(options.device)(tokens, labels=tokens).loss
+        print(f"{'FlashT' if implementation == name else implementation}, {dtype}: perplexity {loss.exp():.3f}")
+    sums, shifts = torch.cat(watcher.sums), torch.cat(watcher.shifts)
+    failing = int(((sums >= LARGEST_SUM) | (shifts > LARGEST_SHIFT)).sum())
+    print(
+        f"at most {failing} of {len(sums)} rows fall back; in log2 units, sums reach {sums.max():.1f} and shifts {shifts.max():.1f}"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1214 @@
+// FlashT attention, backward: bf16, head dimension 128, value dimension 128, causal.
+// Generated; edit the templates instead. Compile as C++17 for sm_90a.
+// family=hopper block_m=64 block_n=128 stages=3 slices=1
+
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i64 = long long;
+
+struct alignas(128) TensorMap { u64 opaque[16]; };
+struct Tensor { u64 address; i64 batch_stride, row_stride, head_stride; };  // strides in bytes
+struct Addresses { u64 at[16]; };
+struct Words { u32 at[4]; };
+enum Format { FP16, BF16 };
+enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
+struct MMajor { u64 descriptor; };  // an A operand whose rows are contiguous
+
+struct Params {
+  TensorMap q_map;
+  TensorMap k_map;
+  TensorMap v_map;
+  TensorMap out_map;
+  Tensor q;
+  Tensor k;
+  Tensor v;
+  Tensor out;
+  u64 lse;  // float [batch, heads, q_length], or 0
+  u64 workspace;
+  int batch;
+  int heads;
+  int kv_heads;
+  int q_length;
+  int kv_length;
+  int diagonal;  // a causal mask keeps key <= row + diagonal
+  float scale;  // on the scores that reach the softmax
+  float scale_log2;  // |scale| x log2(e), never 0 or infinite
+  int position;  // row + position is a row's own place among the keys
+  int lower_diagonal;  // a window keeps key >= row + lower_diagonal
+  int chunk;
+  float softcap_gain;  // on a score, before tanh
+  float bias_gain;  // on a score, before ALiBi or a bias
+  u64 alibi_slopes;  // float [batch, heads]
+  i64 alibi_batch_stride;  // in floats
+  u64 sinks;  // float [heads]
+  u64 q_offsets;  // for a ragged batch, whose q_length and kv_length are totals: int [batch + 1]
+  u64 kv_offsets;
+  u64 q_used;  // int [batch], or 0
+  u64 kv_used;
+  int window_left;  // these three stand in for position and the diagonals there
+  int window_right;
+  int bottom_right;
+  int group_size;  // heads / kv_heads
+  int splits;  // of the keys, or the parts of a merge
+  int dropout_threshold;  // a weight is kept if its 16 random bits are at least this
+  float dropout_gain;
+  u64 dropout_seed;  // the number itself
+  u64 dropout_offset;
+  u64 dropout_seed_address;  // or 0; takes the seed's place
+  u64 dropout_offset_address;  // or 0; adds to the offset
+  u64 partial_out;  // float [rows as in lse, splits, value_dim]
+  u64 partial_lse;  // float [rows as in lse, splits]
+  Tensor bias;  // its columns are keys, as are the masks'
+  Tensor mask;
+  Tensor block_mask;
+  int block_mask_rows;  // that one element covers
+  int block_mask_keys;
+  int longest_q;  // the rows and keys that those three cover
+  int longest_kv;
+  u64 tile_lists;  // int [list_batch, list_heads, blocks, 2 + tiles]
+  int list_batch;  // 1 where all share a list
+  int list_heads;
+  u64 cache_lengths;  // int [batch], or 0; for a cache, kv_length is the capacity
+  u64 cache_rows;  // int [batch], or 0
+  u64 cache_leftpad;  // int [batch], or 0
+  u64 page_table;
+  i64 page_table_stride;  // in ints
+  int page_size;
+  int cache_entries;  // the size of K's and V's batch axis
+  int piece_rows;  // the box of a cache's tensor maps, which never straddles a page
+  int k_entry_steps;  // K's batch stride, in steps of its map's last axis
+  int k_row_steps;
+  int v_entry_steps;
+  int v_row_steps;
+  int new_length;  // rows of new_k, which kv_offsets divides if it is set
+  Tensor new_k;
+  Tensor new_v;
+  Tensor unturned_q;  // q is then its turned copy
+  u64 rotary_cos;
+  u64 rotary_sin;
+  u64 rotary_lengths;  // int [batch]: the first new key's position
+  int rotary_dim;  // or 0
+  int rotary_length;
+  int rotary_interleaved;
+  int rotary_is_float;
+  Addresses merged_outs;
+  Addresses merged_lses;
+  Tensor d_out;
+  Tensor d_q;
+  Tensor d_k;
+  Tensor d_v;
+  Tensor d_bias;  // float, and added to
+  u64 d_lse;  // laid out as lse, or 0
+  u64 d_sinks;  // float [heads], or 0
+  u64 query_slots;  // what the backward pass keeps for each block of rows
+  float gradient_scale;  // the caller's scale
+  TensorMap d_out_map;
+};
+
+// ==== PTX layer ====
+
+#define DEVICE __device__ __forceinline__
+#define KERNEL(threads, ctas) extern "C" __global__ __launch_bounds__(threads, ctas)
+#define ARGUMENT(Type) const __grid_constant__ Type
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+
+DEVICE u32 thread_index() { return threadIdx.x; }
+
+DEVICE u32 lane_index() { return threadIdx.x % 32; }
+
+DEVICE u32 cta_index() { return blockIdx.x; }
+
+DEVICE u32 cta_count() { return gridDim.x; }
+
+// Lane 0's value. It also tells the compiler that the result may live in a uniform register.
+DEVICE int warp_uniform(int value) { return __shfl_sync(~0u, value, 0); }
+
+DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(~0u, value, lanes); }
+
+DEVICE bool warp_any(bool vote) { return __any_sync(~0u, vote); }
+
+DEVICE void warp_sync() { __syncwarp(); }
+
+DEVICE void cta_sync() { __syncthreads(); }
+
+DEVICE void barrier_sync(u32 id, u32 threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+
+template <int COUNT>
+DEVICE void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+
+template <int COUNT>
+DEVICE void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+
+DEVICE u32 shared_base() {
+  extern __shared__ __align__(1024) unsigned char shared[];
+  return (u32)__cvta_generic_to_shared(shared);
+}
+
+DEVICE Words shared_load(u32 address) {
+  Words words;
+  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "r"(address) : "memory");
+  return words;
+}
+
+DEVICE void store_matrices(u32 address, Words words) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};"
+               ::"r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]), "r"(address) : "memory");
+}
+
+DEVICE Words global_load(u64 address) {
+  Words words;
+  asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3]) : "l"(address));
+  return words;
+}
+
+DEVICE u32 global_load_word(u64 address) {
+  u32 word;
+  asm volatile("ld.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+  return word;
+}
+
+DEVICE void global_store_word(u64 address, u32 word) {
+  asm volatile("st.global.u32 [%0], %1;" ::"l"(address), "r"(word) : "memory");
+}
+
+// Predicated, because a branch around each store would keep them from overlapping.
+DEVICE void global_store_if(bool wanted, u64 address, Words words) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.v4.u32 [%4], {%0, %1, %2, %3}; }"
+               ::"r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]),
+                 "l"(address), "r"((u32)wanted) : "memory");
+}
+
+DEVICE void global_add_four(u64 address, const float *amounts) {
+  asm volatile("red.global.add.v4.f32 [%4], {%0, %1, %2, %3};"
+               ::"f"(amounts[0]), "f"(amounts[1]), "f"(amounts[2]), "f"(amounts[3]), "l"(address) : "memory");
+}
+
+DEVICE float bits_to_float(u32 bits) { return __uint_as_float(bits); }
+
+DEVICE u32 float_to_bits(float value) { return __float_as_uint(value); }
+
+DEVICE float fast_exp2(float x) {
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+DEVICE float fast_log2(float x) {
+  float y;
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+template <Format FORMAT>
+DEVICE u32 pack_pair(float low, float high) {
+  u32 pair;
+  if (FORMAT == BF16) asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  else asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+
+template <Format FORMAT>
+DEVICE float sum_of_pair(u32 pair) {
+  float low = __uint_as_float(pair << 16), high = __uint_as_float(pair & 0xffff0000);
+  if (FORMAT == FP16)
+    asm("{ .reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
+        : "=f"(low), "=f"(high) : "r"(pair));
+  return low + high;
+}
+
+// Keeps the compiler from moving uses of these registers across an asynchronous instruction's wait.
+template <int N>
+DEVICE void pin(float (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+f"(values[i])::"memory"); }
+template <int N>
+DEVICE void pin(u32 (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+r"(values[i])::"memory"); }
+
+DEVICE void mbarrier_init(u32 barrier, u32 arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+DEVICE void mbarrier_arrive_if(bool wanted, u32 barrier) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
+               ::"r"(barrier), "r"((u32)wanted) : "memory");
+}
+
+DEVICE void mbarrier_arrive_expecting(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+DEVICE void mbarrier_wait(u32 barrier, u32 parity) {
+  asm volatile("{ .reg .pred done; RETRY: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra RETRY; }"
+               ::"r"(barrier), "r"(parity) : "memory");
+}
+
+// Shows this thread's writes to shared memory to TMA and wgmma.
+DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+DEVICE void tma_load(u32 to, u32 barrier, const TensorMap &map, int column, int row, int head, int batch) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%2, {%3, %4, %5, %6}], [%1];"
+               ::"r"(to), "r"(barrier), "l"(&map), "r"(column), "r"(row), "r"(head), "r"(batch) : "memory");
+}
+
+// 16 bytes. Where they do not exist, it reads nothing and writes zeros.
+DEVICE void copy_async(u32 to, u64 from, bool exists) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+               ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
+}
+
+// This thread's own.
+DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// d += a b, 16 x 8 x 16.
+template <Format FORMAT>
+DEVICE void mma(float *d, const u32 *a, u32 b0, u32 b1) {
+  if constexpr (FORMAT == BF16)
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+  else
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int STILL_RUNNING>
+DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(STILL_RUNNING) : "memory"); }
+
+// d = a b + (accumulate ? d : 0), 64 x N x 16. An operand in shared memory is a descriptor.
+template <Format, int N, Major B, class A>
+DEVICE void wgmma(float *d, A a, u64 b, bool accumulate);
+template <>
+DEVICE void wgmma<BF16, 64, K_MAJOR>(float *d, u64 a, u64 b, bool accumulate) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %34, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
+      "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31},"
+      "%32, %33, p, 1, 1, 0, 0; }"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+        "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]), "+f"(d[15]),
+        "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]), "+f"(d[22]), "+f"(d[23]),
+        "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]), "+f"(d[29]), "+f"(d[30]), "+f"(d[31])
+      : "l"(a), "l"(b), "r"((u32)accumulate));
+}
+template <>
+DEVICE void wgmma<BF16, 128, N_MAJOR>(float *d, const u32 *a, u64 b, bool accumulate) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %69, 0;"
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
+      "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35,"
+      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53,"
+      "%54, %55, %56, %57, %58, %59, %60, %61, %62, %63},"
+      "{%64, %65, %66, %67}, %68, p, 1, 1, 1; }"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+        "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]), "+f"(d[15]),
+        "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]), "+f"(d[22]), "+f"(d[23]),
+        "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]), "+f"(d[29]), "+f"(d[30]), "+f"(d[31]),
+        "+f"(d[32]), "+f"(d[33]), "+f"(d[34]), "+f"(d[35]), "+f"(d[36]), "+f"(d[37]), "+f"(d[38]), "+f"(d[39]),
+        "+f"(d[40]), "+f"(d[41]), "+f"(d[42]), "+f"(d[43]), "+f"(d[44]), "+f"(d[45]), "+f"(d[46]), "+f"(d[47]),
+        "+f"(d[48]), "+f"(d[49]), "+f"(d[50]), "+f"(d[51]), "+f"(d[52]), "+f"(d[53]), "+f"(d[54]), "+f"(d[55]),
+        "+f"(d[56]), "+f"(d[57]), "+f"(d[58]), "+f"(d[59]), "+f"(d[60]), "+f"(d[61]), "+f"(d[62]), "+f"(d[63])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((u32)accumulate));
+}
+template <>
+DEVICE void wgmma<BF16, 64, N_MAJOR>(float *d, MMajor a, u64 b, bool accumulate) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %34, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
+      "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31},"
+      "%32, %33, p, 1, 1, 1, 1; }"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+        "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]), "+f"(d[15]),
+        "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]), "+f"(d[22]), "+f"(d[23]),
+        "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]), "+f"(d[29]), "+f"(d[30]), "+f"(d[31])
+      : "l"(a.descriptor), "l"(b), "r"((u32)accumulate));
+}
+
+// d = a b, with the old d dead.
+template <Format, int N, Major B, class A>
+DEVICE void wgmma_fresh(float *d, A a, u64 b);
+template <>
+DEVICE void wgmma_fresh<BF16, 64, K_MAJOR>(float *d, u64 a, u64 b) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %34, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
+      "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31},"
+      "%32, %33, p, 1, 1, 0, 0; }"
+      : "=f"(d[0]), "=f"(d[1]), "=f"(d[2]), "=f"(d[3]), "=f"(d[4]), "=f"(d[5]), "=f"(d[6]), "=f"(d[7]),
+        "=f"(d[8]), "=f"(d[9]), "=f"(d[10]), "=f"(d[11]), "=f"(d[12]), "=f"(d[13]), "=f"(d[14]), "=f"(d[15]),
+        "=f"(d[16]), "=f"(d[17]), "=f"(d[18]), "=f"(d[19]), "=f"(d[20]), "=f"(d[21]), "=f"(d[22]), "=f"(d[23]),
+        "=f"(d[24]), "=f"(d[25]), "=f"(d[26]), "=f"(d[27]), "=f"(d[28]), "=f"(d[29]), "=f"(d[30]), "=f"(d[31])
+      : "l"(a), "l"(b), "r"(0));
+}
+template <>
+DEVICE void wgmma_fresh<BF16, 64, N_MAJOR>(float *d, MMajor a, u64 b) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %34, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
+      "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31},"
+      "%32, %33, p, 1, 1, 1, 1; }"
+      : "=f"(d[0]), "=f"(d[1]), "=f"(d[2]), "=f"(d[3]), "=f"(d[4]), "=f"(d[5]), "=f"(d[6]), "=f"(d[7]),
+        "=f"(d[8]), "=f"(d[9]), "=f"(d[10]), "=f"(d[11]), "=f"(d[12]), "=f"(d[13]), "=f"(d[14]), "=f"(d[15]),
+        "=f"(d[16]), "=f"(d[17]), "=f"(d[18]), "=f"(d[19]), "=f"(d[20]), "=f"(d[21]), "=f"(d[22]), "=f"(d[23]),
+        "=f"(d[24]), "=f"(d[25]), "=f"(d[26]), "=f"(d[27]), "=f"(d[28]), "=f"(d[29]), "=f"(d[30]), "=f"(d[31])
+      : "l"(a.descriptor), "l"(b), "r"(0));
+}
+
+// ==== End of PTX layer ====
+
+constexpr Format FORMAT = BF16;
+[[maybe_unused]] constexpr int HEAD_DIM = 128, VALUE_DIM = 128;
+[[maybe_unused]] constexpr float LOG2_E = 1.44269504f;
+
+DEVICE float infinity() { return bits_to_float(0x7f800000); }
+DEVICE float from_half(u32 bits) { return sum_of_pair<FORMAT>(bits & 0xffff); }
+DEVICE int load_int(u64 array, i64 index) { return global_load_word(array + 4 * index); }
+DEVICE float load_float(u64 array, i64 index) { return bits_to_float(global_load_word(array + 4 * index)); }
+DEVICE void store_float(u64 array, i64 index, float value) {
+  global_store_word(array + 4 * index, float_to_bits(value));
+}
+
+// Indices into a Tensor, and coordinates for its tensor map.
+struct Place { int batch, head, row; };
+
+DEVICE u64 row_address(const Tensor &tensor, Place place, int down) {
+  return tensor.address + place.batch * tensor.batch_stride + place.head * tensor.head_stride +
+         (place.row + down) * tensor.row_stride;
+}
+
+// A small kernel's first call. It touches no global memory before.
+DEVICE void take_turn_in_stream() {
+}
+
+// ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
+
+constexpr int BLOCK_M = 64;  // query rows in a block
+constexpr int BLOCK_N = 128;  // keys in a tile
+
+// A thread holds parts of two rows, its halves. The four lanes of a quad hold the same two.
+template <int COLUMNS> struct Fragment {
+  static constexpr int SIZE = COLUMNS / 2;
+  float at[SIZE];
+};
+DEVICE constexpr int half_of(int i) { return i / 2 % 2; }
+DEVICE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }  // counted from lane_column()
+DEVICE int lane_row(int half) { return lane_index() / 4 + 8 * half; }
+DEVICE int lane_column() { return lane_index() % 4 * 2; }
+
+// A fragment, rounded and paired: four words are the A operand for 16 columns.
+template <int COLUMNS> struct Pairs {
+  static constexpr int SIZE = COLUMNS / 4;
+  u32 at[SIZE];
+};
+
+struct PerRow { float at[2]; };
+
+// Byte offset of a 16-byte piece in a tile of 128-byte rows, swizzled as TMA and wgmma do it.
+DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) * 16; }
+
+// ---- Sequences: a block's lengths, and where its rows lie in the tensors ----
+
+// Query rows from `row` on, counted within their sequence.
+struct Block {
+  int batch, head, row;
+
+  DEVICE Block down(int rows) const {
+    Block lower = *this;
+    lower.row += rows;
+    return lower;
+  }
+};
+
+DEVICE Block warp_uniform(Block block) {
+  block.batch = warp_uniform(block.batch);
+  block.head = warp_uniform(block.head);
+  block.row = warp_uniform(block.row);
+  return block;
+}
+
+DEVICE int first_column_of(Block block) {
+  return 0;
+}
+
+DEVICE u32 rows_per_token(const Params &) { return 1; }
+DEVICE int block_heads(const Params &params) { return params.heads; }
+DEVICE int kv_head_of(const Params &params, int head) { return (u32)head / ((u32)params.heads / params.kv_heads); }
+DEVICE int token_of(const Params &params, int row) { return (u32)row / rows_per_token(params); }
+
+// One row of a block, with its own query head, and its token as `row`.
+DEVICE Block query_at(const Params &params, Block rows, int down) {
+  rows.head = rows.head * rows_per_token(params) + u32(rows.row + down) % rows_per_token(params);
+  rows.row = token_of(params, rows.row + down);
+  return rows;
+}
+
+// Token t has the position t + position among the keys, and may see those from t + lower_diagonal to t + diagonal.
+struct Sequence { int q_length, kv_length, position, diagonal, lower_diagonal; };
+
+DEVICE Sequence sequence_of(const Params &params, Block) {
+  return {params.q_length, params.kv_length, params.position, params.diagonal, params.lower_diagonal};
+}
+
+DEVICE int row_count(const Params &params, Block block) {
+  return sequence_of(params, block).q_length * rows_per_token(params);
+}
+DEVICE bool row_exists(const Params &params, Block block, int down) {
+  return block.row + down < row_count(params, block);
+}
+
+// Rows past the end stand for the last one, where something must be read for them.
+DEVICE Block nearest_query(const Params &params, Block rows, int down) {
+  return query_at(params, rows, min(down, row_count(params, rows) - 1 - rows.row));
+}
+
+DEVICE Place query_place(const Params &, Block block) { return {block.batch, block.head, block.row}; }
+
+DEVICE u64 first_lse(const Params &params, Block query) {
+  return u64(query.batch * params.heads + query.head) * params.q_length;
+}
+
+DEVICE u64 lse_index(const Params &params, Block rows, int down) {
+  return first_lse(params, rows) + rows.row + down;
+}
+
+DEVICE u64 query_address(const Params &params, const Tensor &tensor, Block rows, int down) {
+  return row_address(tensor, query_place(params, rows), down);
+}
+
+DEVICE Place key_place(const Params &, Block block, int kv_head, int key) { return {block.batch, kv_head, key}; }
+
+// A sequence's first block.
+DEVICE Block sequence_at(const Params &params, int batch) {
+  Block block = {batch};
+  return block;
+}
+
+DEVICE u32 blocks_in(const Params &params, u32 tokens) {
+  return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M;
+}
+
+// ---- Range: which keys a row sees. Both ends of that range only ever move up with the row ----
+
+// One past the last key of `row`.
+DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
+  int limit = sequence.kv_length;
+  limit = max(min(row + 1 + sequence.diagonal, limit), 0);
+  return limit;
+}
+
+// Rows past the end follow the last one, so that they too meet a key before the steady tiles.
+DEVICE int key_start(const Params &params, Sequence sequence, int row) {
+  row = min(token_of(params, row), sequence.q_length - 1);
+  int start = 0;
+  return start;
+}
+
+DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
+
+// Whether every row of the block has `count` keys from `first_key` on in its range.
+DEVICE bool is_within_range(const Params &params, Block block, int first_key, int count) {
+  const Sequence sequence = sequence_of(params, block);
+  return key_start(params, sequence, block.row + BLOCK_M - 1) <= first_key &&
+         key_limit(params, sequence, block.row) >= first_key + count;
+}
+
+// ---- Writer: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
+
+// Sixteen columns, as the pairs of an MMA fragment, into 16 swizzled rows.
+DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
+  store_matrices(buffer + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
+}
+
+// `Target` says where the buffer and each row are, and which elements exist.
+template <class Target> struct StagedWriter {
+  const Target target;
+
+  DEVICE void begin() const { warp_sync(); }
+  DEVICE void put(int column, Words pairs) const { stage_pairs(target.buffer(), column, pairs); }
+
+  DEVICE void send(int first_column) const {
+    const int piece = lane_index() % 8, column = first_column + 8 * piece;
+    warp_sync();
+    UNROLL for (int down = 0; down < 16; down += 4) {
+      const int row = down + lane_index() / 8;
+      const u64 to = target.address(row, column);
+      const Words values = shared_load(target.buffer() + swizzled(row, piece));
+      global_store_if(target.has(row, column), to, values);
+    }
+  }
+};
+
+// Scales, rounds and writes a warp's 16 rows. Returns a number that is finite unless they overflowed.
+template <int COLUMNS, class Writer, class Values>
+DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow factor) {
+  float probe = 0.f;
+  UNROLL for (int first = 0; first < COLUMNS; first += 64) {
+    writer.begin();
+    UNROLL for (int column = first; column < first + 64 && column < COLUMNS; column += 16) {
+      Words pairs = {};
+      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < COLUMNS; j++) {
+        const int i = column / 2 + 2 * j;
+        const float low = values.at[i] * factor.at[half_of(i)], high = values.at[i + 1] * factor.at[half_of(i)];
+        pairs.at[j] = pack_pair<FORMAT>(low, high);
+        probe = fmaf(low, high, probe);
+      }
+      writer.put(column, pairs);
+    }
+    writer.send(first);
+  }
+  return probe;
+}
+
+// ---- Slots: what the workspace holds for each block of query rows ----
+
+// A weight is 2^((score - TOP) x scale_log2 - SHIFT). TOP is 0 unless the LSE is too large to be exact.
+// DELTA is rowsum(dO x O), less the LSE's gradient.
+enum Statistic { SHIFT, DELTA, TOP, STATISTICS };
+constexpr u32 STATISTICS_BYTES = 4 * STATISTICS * BLOCK_M;
+
+// dQ is added up in pieces of 16 rows by this many columns.
+constexpr int PIECE_COLUMNS = 64, PIECES_ACROSS = 2;
+
+// After the statistics: a share of the sink's gradient for each 16 rows, a turn counter for each piece, and dQ.
+constexpr u32 SINK_SHARES = 768, TURNS = 896, SUMS = 1024;
+constexpr u32 SLOT_BYTES = 33792;
+
+// Ordered so that the four rows that a lane has of every 16 lie together.
+DEVICE u32 statistic_offset(Statistic which, u32 row) {
+  return 4 * (which * BLOCK_M + row / 16 * 16 + row % 8 / 2 * 4 + row / 8 % 2 * 2 + row % 2);
+}
+
+DEVICE u32 slots_per_head(const Params &params) { return params.batch * blocks_in(params, params.q_length); }
+DEVICE u32 first_slot(const Params &params, Block sequence) {
+  return sequence.batch * blocks_in(params, params.q_length);
+}
+
+DEVICE Block rows_in_slot(const Params &params, u32 slot) {
+  const u32 blocks = blocks_in(params, params.q_length);
+  return {int(slot / blocks), 0, int(slot % blocks * BLOCK_M)};
+}
+
+DEVICE u64 slot_address(const Params &params, u32 index) { return params.query_slots + u64(index) * SLOT_BYTES; }
+
+DEVICE u64 slot_of(const Params &params, Block rows) {
+  return slot_address(params, rows.head * slots_per_head(params) + first_slot(params, rows) + (u32)rows.row / BLOCK_M);
+}
+
+// For the kernels before and after the main one, which have a CTA for each slot and a warp for each 16 rows of it.
+constexpr u32 SLOT_THREADS = 2 * BLOCK_M;
+DEVICE bool has_slot(const Params &params) { return cta_index() < slots_per_head(params) * params.heads; }
+
+DEVICE Block rows_of_warp(const Params &params) {
+  Block rows = rows_in_slot(params, cta_index() % slots_per_head(params));
+  rows.head = cta_index() / slots_per_head(params);
+  return rows.down(thread_index() / 32 * 16);
+}
+
+// dQ's sums lie in the order of the registers that hold them, so a warp's additions are contiguous.
+DEVICE u64 sums_at(u64 slot, u32 row, u32 column) {
+  return slot + SUMS + 4 * (row * HEAD_DIM + column * 16) + 16 * lane_index();
+}
+
+// ---- Visits: a CTA owns a tile of keys, and takes it through every block of rows that sees it ----
+
+struct KeyTile {
+  Block sequence;  // with the KV head
+  int first_key;
+};
+
+DEVICE KeyTile key_tile_at(const Params &params, u32 index) {
+  const u32 tiles = tiles_holding(params.kv_length), head = index / tiles;
+  return {{int(head / params.kv_heads), int(head % params.kv_heads)}, int(index % tiles * BLOCK_N)};
+}
+
+// Returns false if there is none for this CTA.
+DEVICE bool take_key_tile(const Params &params, KeyTile &tile) {
+  const u32 index = cta_index();
+  tile = key_tile_at(params, index);
+  tile = {warp_uniform(tile.sequence), warp_uniform(tile.first_key)};
+  return true;
+}
+
+struct RowRange { int first, end; };
+
+// The rows whose range reaches into these keys. Both its ends only ever move up, so bisection finds them.
+DEVICE RowRange rows_seeing(const Params &params, Block block, int first_key, int last_key) {
+  const Sequence sequence = sequence_of(params, block);
+  if (first_key >= sequence.kv_length) return {};
+  RowRange rows = {0, sequence.q_length};
+  ROLLED for (int step = sequence.q_length; step > 0; step = step == 1 ? 0 : (step + 1) / 2) {
+    const auto exists = [&](int row) { return row < sequence.q_length; };
+    if (exists(rows.first + step - 1) && key_limit(params, sequence, rows.first + step - 1) <= first_key)
+      rows.first += step;
+  }
+  return rows.first < sequence.q_length ? rows : RowRange{};
+}
+
+// Blocks go from the last to the first, which keeps neighbouring tiles on the same rows of Q, dO and dQ.
+// Whole warps step through them together.
+struct Visits {
+  Block rows;
+  int first_key, first_row, end_row, heads_left;
+
+  DEVICE Visits(const Params &params, KeyTile tile) : rows(tile.sequence), first_key(tile.first_key) {
+    const RowRange range = rows_seeing(params, rows, first_key, first_key + BLOCK_N - 1);
+    first_row = (u32)range.first / BLOCK_M * BLOCK_M, end_row = blocks_in(params, range.end) * BLOCK_M;
+    heads_left = params.group_size;
+    rows.head *= params.group_size, rows.row = end_row;
+  }
+
+  DEVICE bool next(const Params &params) {
+    ROLLED for (; heads_left > 0; heads_left--, rows.head++, rows.row = end_row) {
+      rows.row -= BLOCK_M;
+      if (rows.row >= first_row) return true;
+    }
+    return false;
+  }
+
+  DEVICE bool is_partly_masked() const { return false; }
+
+  // How many earlier tiles visit the same rows.
+  DEVICE u32 turn(const Params &params) const {
+    return (u32)first_key / BLOCK_N - (u32)key_start(params, sequence_of(params, rows), rows.row) / BLOCK_N;
+  }
+};
+
+// ---- Scores, transposed: a warp's 16 rows are keys, and its columns are query rows. Weights and score gradients are
+// then A operands for dV and dK as they stand ----
+
+// A warp's 16 keys, and the rows that see this lane's two.
+struct WarpKeys {
+  int first;
+  RowRange seen_by[2];
+
+  DEVICE void take(const Params &params, Block sequence, int first_key) {
+    first = first_key;
+    UNROLL for (int half = 0; half < 2; half++)
+      seen_by[half] = rows_seeing(params, sequence, first + lane_row(half), first + lane_row(half));
+  }
+};
+
+// Where a fragment of scores lies. Rows and keys past the end stand for the last one, where something is read for them.
+struct Square {
+  const Params &params;
+  const Block rows;
+  const WarpKeys keys;
+
+  DEVICE int row(int i) const { return rows.row + lane_column() + column_of(i); }
+  DEVICE int key(int i) const { return keys.first + lane_row(half_of(i)); }
+  DEVICE Block query(int i) const { return nearest_query(params, rows, lane_column() + column_of(i)); }
+  DEVICE int nearest_key(int i) const { return min(key(i), sequence_of(params, rows).kv_length - 1); }
+};
+
+// As in the forward pass. `slopes` gets the softcap's derivative.
+template <int ROWS> DEVICE void modify(Square at, Fragment<ROWS> &scores, Fragment<ROWS> &slopes) {
+  [[maybe_unused]] const Params &params = at.params;
+}
+
+// After this the scale counts as positive.
+template <int ROWS> DEVICE void mask(Square at, Fragment<ROWS> &scores, bool partly_masked) {
+  const Params &params = at.params;
+  if (params.scale < 0)
+    UNROLL for (int i = 0; i < scores.SIZE; i++) scores.at[i] = -scores.at[i];
+  UNROLL for (int i = 0; i < scores.SIZE; i++) {
+    const RowRange seen_by = at.keys.seen_by[half_of(i)];
+    if (column_of(i) < seen_by.first - at.row(0) || column_of(i) >= seen_by.end - at.row(0)) scores.at[i] = -infinity();
+  }
+}
+
+using Scores = Fragment<BLOCK_M>;
+using Operands = Pairs<BLOCK_M>;
+
+// A block's statistics in shared memory.
+struct Statistics {
+  u32 address;
+
+  // Calls use(i, value) for each of a lane's scores from 16 x step on.
+  template <class Use> DEVICE void each(Statistic which, int step, Use use) const {
+    const Words words = shared_load(address + statistic_offset(which, 16 * step) + lane_index() % 4 * 16);
+    UNROLL for (int j = 0; j < 8; j++) use(8 * step + j, bits_to_float(words.at[j / 4 * 2 + j % 2]));
+  }
+
+  DEVICE bool has_tops() const {
+    const Words tops = shared_load(address + statistic_offset(TOP, 0) + lane_index() % (BLOCK_M / 4) * 16);
+    return warp_any(tops.at[0] | tops.at[1] | tops.at[2] | tops.at[3]);
+  }
+};
+
+// Turns scores into weights.
+DEVICE void recompute_weights(Square at, Statistics statistics, bool partly_masked, Scores &scores, Scores &slopes) {
+  const Params &params = at.params;
+  modify(at, scores, slopes);
+  if (params.scale < 0 || partly_masked || !is_within_range(params, at.rows, at.keys.first, 16))
+    mask(at, scores, partly_masked);
+  if (statistics.has_tops())
+    UNROLL for (int step = 0; step < BLOCK_M / 16; step++)
+      statistics.each(TOP, step, [&](int i, float top) { scores.at[i] -= top; });
+  UNROLL for (int step = 0; step < BLOCK_M / 16; step++)
+    statistics.each(SHIFT, step, [&](int i, float shift) {
+      scores.at[i] = fast_exp2(fmaf(scores.at[i], params.scale_log2, -shift));
+    });
+}
+
+// From the weights and dP to the operands of dV and dK. dV's dropout gain, and dK's and dQ's scale, are left for later.
+DEVICE void differentiate(Square at, Statistics statistics, Scores &weights, Scores &gradients, const Scores &slopes,
+                          bool owns_bias, Operands &rounded_weights, Operands &rounded_gradients) {
+  [[maybe_unused]] const Params &params = at.params;
+  UNROLL for (int step = 0; step < BLOCK_M / 16; step++) {
+    statistics.each(DELTA, step, [&](int i, float delta) {
+      gradients.at[i] = weights.at[i] * (gradients.at[i] - delta);
+    });
+    UNROLL for (int j = 4 * step; j < 4 * step + 4; j++) {
+      rounded_weights.at[j] = pack_pair<FORMAT>(weights.at[2 * j], weights.at[2 * j + 1]);
+      rounded_gradients.at[j] = pack_pair<FORMAT>(gradients.at[2 * j], gradients.at[2 * j + 1]);
+    }
+  }
+}
+
+// dQ needs dS the other way round, so it goes through shared memory, in chunks of BLOCK_N keys by 64 rows.
+constexpr u32 GRADIENT_CHUNK_BYTES = BLOCK_N * 128;
+
+DEVICE void share_gradients(u32 buffer, int key, const Operands &gradients) {
+  UNROLL for (int row = 0; row < BLOCK_M; row += 16) {
+    const u32 *pairs = gradients.at + row / 4;
+    stage_pairs(buffer + row / 64 * GRADIENT_CHUNK_BYTES + key * 128, row, {{pairs[0], pairs[1], pairs[2], pairs[3]}});
+  }
+}
+
+// ---- The kernel before: each row's statistics, and zeros wherever the main kernel adds or never comes ----
+
+// d += a b, 16 x 8 x 16.
+DEVICE void multiply(float *d, const u32 *a, u32 b0, u32 b1) {
+  mma<FORMAT>(d, a, b0, b1);
+}
+
+// Rows lane_row(0) and lane_row(1) of 16, with zeros where they do not exist.
+struct RowPair {
+  u64 address[2];
+  bool exists[2];
+
+  // The A operands for 32 columns. Each lane loads eight neighbours, and the quad then transposes its pairs.
+  template <int COLUMNS> DEVICE void load(int first_column, Words (&operands)[2]) const {
+    const int column = first_column + 8 * (lane_index() % 4);
+    UNROLL for (int half = 0; half < 2; half++) {
+      Words pairs = exists[half] && column < COLUMNS ? global_load(address[half] + 2 * column) : Words{};
+      UNROLL for (int lanes = 1; lanes <= 2; lanes++)
+        UNROLL for (int j = 0; j < 4; j++) {
+          if (j & lanes) continue;
+          const bool upper = lane_index() & lanes;
+          const u32 traded =
+              float_to_bits(shuffle_xor(bits_to_float(upper ? pairs.at[j] : pairs.at[j + lanes]), lanes));
+          pairs.at[j] = upper ? traded : pairs.at[j];
+          pairs.at[j + lanes] = upper ? pairs.at[j + lanes] : traded;
+        }
+      UNROLL for (int j = 0; j < 4; j++) operands[j / 2].at[half + j % 2 * 2] = pairs.at[j];
+    }
+  }
+};
+
+DEVICE RowPair rows_from(const Tensor &tensor, Place place, int rows_left) {
+  return {{row_address(tensor, place, lane_row(0)), row_address(tensor, place, lane_row(1))},
+          {lane_row(0) < rows_left, lane_row(1) < rows_left}};
+}
+
+// a b^T, added up as the main kernel does it. Where a row attends to one key alone, dP and delta then cancel exactly.
+template <int COLUMNS> DEVICE Fragment<16> dot_rows(RowPair a, RowPair b) {
+  Fragment<16> dots = {};
+  UNROLL for (int column = 0; column < COLUMNS; column += 32) {
+    Words left[2], right[2];
+    a.load<COLUMNS>(column, left), b.load<COLUMNS>(column, right);
+    UNROLL for (int step = 0; step < 2 && column + 16 * step < COLUMNS; step++)
+      UNROLL for (int half = 0; half < 2; half++)
+        multiply(dots.at + 4 * half, left[step].at, right[step].at[half], right[step].at[half + 2]);
+  }
+  return dots;
+}
+
+// Past this shift, float32 cannot hold an LSE to the precision of a weight.
+constexpr float HUGE_SHIFT = 1024.f;
+
+// Finds 16 rows' top scores and sums anew. It is slow, and only rows with huge scores come here.
+DEVICE void renormalize(const Params &params, Block rows, u64 slot) {
+  const Sequence sequence = sequence_of(params, rows);
+  const RowPair queries = rows_from(params.q, query_place(params, rows), sequence.q_length - rows.row);
+  const int end = key_limit(params, sequence, min(rows.row + 16, sequence.q_length) - 1);
+  float top[4], sum[4] = {};  // for this lane's four query rows
+  UNROLL for (float &value : top) value = -infinity();
+  const auto join = [&](int j, float other_top, float other_sum) {
+    const float higher = fmaxf(top[j], other_top);
+    if (higher == -infinity()) return;
+    sum[j] = sum[j] * fast_exp2((top[j] - higher) * params.scale_log2) +
+        other_sum * fast_exp2((other_top - higher) * params.scale_log2);
+    top[j] = higher;
+  };
+  ROLLED for (int key = key_start(params, sequence, rows.row) / 16 * 16; key < end; key += 16) {
+    const Place keys = key_place(params, rows, kv_head_of(params, rows.head), key);
+    Fragment<16> scores = dot_rows<HEAD_DIM>(rows_from(params.k, keys, sequence.kv_length - key), queries), unused;
+    WarpKeys warp_keys;
+    warp_keys.take(params, rows, key);
+    modify({params, rows, warp_keys}, scores, unused);
+    mask({params, rows, warp_keys}, scores, true);
+    UNROLL for (int i = 0; i < 8; i++) join(i / 4 * 2 + i % 2, scores.at[i], 1.f);
+  }
+  UNROLL for (int j = 0; j < 4; j++) {
+    if (params.sinks && lane_index() < 4) join(j, load_float(params.sinks, rows.head) / fabsf(params.scale), 1.f);
+    UNROLL for (int lanes = 4; lanes < 32; lanes *= 2) join(j, shuffle_xor(top[j], lanes), shuffle_xor(sum[j], lanes));
+    const int row = j / 2 * 8 + lane_column() + j % 2;
+    if (lane_index() >= 4 || !row_exists(params, rows, row) || !(fabsf(top[j]) < infinity())) continue;
+    store_float(slot + statistic_offset(TOP, (rows.row + row) % BLOCK_M), 0, top[j]);
+    store_float(slot + statistic_offset(SHIFT, (rows.row + row) % BLOCK_M), 0, fast_log2(sum[j]));
+  }
+}
+
+// The lane that holds a row's place on the diagonal of dO O^T sees to that row.
+DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
+  const Place place = query_place(params, rows);
+  const int rows_left = row_count(params, rows) - rows.row, warp = thread_index() / 32;
+  const Fragment<16> dots =
+      dot_rows<VALUE_DIM>(rows_from(params.out, place, rows_left), rows_from(params.d_out, place, rows_left));
+  float sink_share = 0.f;
+  bool huge = false;
+  UNROLL for (int half = 0; half < 2; half++) {
+    if (lane_index() / 8 != lane_index() % 4) continue;
+    float delta = lane_row(0) % 2 ? dots.at[6 * half + 1] : dots.at[6 * half], lse = infinity();
+    if (lane_row(half) < rows_left) {
+      lse = load_float(params.lse, lse_index(params, rows, lane_row(half)));
+      if (params.d_lse) delta -= load_float(params.d_lse, lse_index(params, rows, lane_row(half)));
+    }
+    const bool keyless = fabsf(lse) == infinity();
+    if (params.sinks && !keyless) sink_share -= fast_exp2((load_float(params.sinks, rows.head) - lse) * LOG2_E) * delta;
+    huge |= !keyless && fabsf(lse) > HUGE_SHIFT / LOG2_E;
+    const u32 row = 16 * warp + lane_row(half);
+    store_float(slot + statistic_offset(SHIFT, row), 0, keyless ? infinity() : lse * LOG2_E);
+    store_float(slot + statistic_offset(DELTA, row), 0, keyless ? 0.f : delta);
+    store_float(slot + statistic_offset(TOP, row), 0, 0.f);
+  }
+  UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) sink_share += shuffle_xor(sink_share, lanes);
+  if (lane_index() == 0) store_float(slot + SINK_SHARES, warp, sink_share);
+  warp_sync();
+  if (warp_any(huge) && params.scale != 0) renormalize(params, rows, slot);
+}
+
+KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
+  if (!has_slot(params)) return;
+  const u64 slot = slot_address(params, cta_index());
+  write_statistics(params, rows_of_warp(params), slot);
+  for (u32 at = TURNS + 16 * thread_index(); at < SLOT_BYTES; at += 16 * SLOT_THREADS)
+    global_store_if(true, slot + at, {});
+}
+
+// ---- Results: dK and dV leave from registers, and dQ is added up in the slots and rounded by the kernel after ----
+
+// A warp's share of dK's and dV's columns.
+constexpr int KEY_COLUMNS = 128, VALUE_COLUMNS = 128;
+
+struct GradientRows {
+  const Tensor &tensor;
+  const Place place;
+  const int rows_left, first_column, end_column;
+  const u32 staging;  // 16 rows of this warp's own
+
+  DEVICE u32 buffer() const { return staging; }
+  DEVICE bool has(int row, int column) const { return row < rows_left && first_column + column < end_column; }
+  DEVICE u64 address(int row, int column) const {
+    return row_address(tensor, place, row) + 2 * (first_column + column);
+  }
+};
+
+template <int COLUMNS> DEVICE void store_gradient(GradientRows to, const Fragment<COLUMNS> &values, float factor) {
+  store_fragment<COLUMNS>(StagedWriter<GradientRows>{to}, values, {{factor, factor}});
+}
+
+// For 16 keys, once every warp is done with dS, whose buffer it takes.
+DEVICE void store_key_gradients(const Params &params, KeyTile tile, int key, int slice,
+                                const Fragment<KEY_COLUMNS> &d_k,
+                                const Fragment<VALUE_COLUMNS> &d_v) {
+  const Place place = key_place(params, tile.sequence, tile.sequence.head, tile.first_key + key);
+  const int left = sequence_of(params, tile.sequence).kv_length - tile.first_key - key;
+  const u32 staging = shared_base() + 163840 + (slice * BLOCK_N + key) * 128;
+  store_gradient({params.d_k, place, left, slice * KEY_COLUMNS, HEAD_DIM, staging}, d_k, params.gradient_scale);
+  store_gradient({params.d_v, place, left, slice * VALUE_COLUMNS, VALUE_DIM, staging}, d_v,
+                 1.f);
+}
+
+using Piece = Fragment<PIECE_COLUMNS>;
+
+// Adds a warp's pieces of dQ into their slot.
+struct QueryGradients {
+  DEVICE void add(const Params &params, const Visits &visits, int row, int across, const Piece &piece) {
+    const u64 slot = slot_of(params, visits.rows);
+    const u64 sums = sums_at(slot, row, across * PIECE_COLUMNS);
+    UNROLL for (int first = 0; first < Piece::SIZE; first += 4) {
+      if (HEAD_DIM % PIECE_COLUMNS && across * PIECE_COLUMNS + 2 * first >= HEAD_DIM) break;
+      global_add_four(sums + 128 * first, piece.at + first);
+    }
+  }
+};
+
+// A warp adds up one head's shares, in an order that never changes.
+DEVICE void add_up_sinks(const Params &params) {
+  constexpr u32 SHARES = BLOCK_M / 16;
+  ROLLED for (u32 head = cta_index(); head < params.heads; head += cta_count()) {
+    float sum = 0.f;
+    for (u32 i = lane_index(); i < slots_per_head(params) * SHARES; i += 32)
+      sum += load_float(slot_address(params, head * slots_per_head(params) + i / SHARES) + SINK_SHARES, i % SHARES);
+    UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) sum += shuffle_xor(sum, lanes);
+    if (lane_index() == 0) store_float(params.d_sinks, head, sum);
+  }
+}
+
+KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
+  if (params.d_sinks && thread_index() < 32) add_up_sinks(params);
+  if (!has_slot(params)) return;
+  const Block rows = rows_of_warp(params);
+  if (!row_exists(params, rows, 0)) return;
+  const u64 sums = sums_at(slot_address(params, cta_index()), thread_index() / 32 * 16, 0);
+  Fragment<HEAD_DIM> d_q;
+  UNROLL for (int first = 0; first < d_q.SIZE; first += 4) {
+    const Words words = global_load(sums + 128 * first);
+    UNROLL for (int i = 0; i < 4; i++) d_q.at[first + i] = bits_to_float(words.at[i]);
+  }
+  const int left = row_count(params, rows) - rows.row;
+  const u32 staging = shared_base() + thread_index() / 32 * 16 * 128;
+  store_gradient({params.d_q, query_place(params, rows), left, 0, HEAD_DIM, staging}, d_q, params.gradient_scale);
+}
+
+// ---- Pipeline: K and V come once, and then a ring of Q, dO and their statistics ----
+
+constexpr int GROUPS = 2, CONSUMER_WARPS = 4 * GROUPS, THREADS = 384;
+
+// One party's position in a ring. Each stage has a barrier for "full" and one for "free".
+template <int STAGES, u32 BARRIERS> struct Ring {
+  u32 stage = 0, lap = 0;
+
+  DEVICE u32 full() const { return shared_base() + BARRIERS + 8 * stage; }
+  DEVICE u32 free() const { return full() + 8 * STAGES; }
+  DEVICE void await_full() const { mbarrier_wait(full(), lap); }
+  DEVICE void await_free() const { mbarrier_wait(free(), lap ^ 1); }
+  DEVICE void advance() {
+    if (++stage == STAGES) stage = 0, lap ^= 1;
+  }
+  // Every consumer warp releases every stage.
+  DEVICE void release() {
+    mbarrier_arrive_if(lane_index() == 0, free());
+    advance();
+  }
+  DEVICE void init() {
+    UNROLL for (int i = 0; i < STAGES; i++, advance()) mbarrier_init(full(), 1), mbarrier_init(free(), CONSUMER_WARPS);
+  }
+};
+
+// A ring of tiles, each made of chunks of ROWS rows by 64 columns.
+template <int STAGES, u32 BARRIERS, u32 FIRST, int ROWS, int CHUNKS, bool INTERLEAVED = false>
+struct TileRing : Ring<STAGES, BARRIERS> {
+  static constexpr u32 CHUNK_BYTES = ROWS * 128;
+  static constexpr u32 CHUNK_GAP = INTERLEAVED ? STAGES * CHUNK_BYTES : CHUNK_BYTES;
+
+  DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * (INTERLEAVED ? 1 : CHUNKS) * CHUNK_BYTES; }
+  DEVICE void load(const TensorMap &map, Place from, int column = 0) {
+    this->await_free();
+    mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
+    UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
+      tma_load(tile() + chunk * CHUNK_GAP, this->full(), map, column + 64 * chunk, from.row, from.head, from.batch);
+    this->advance();
+  }
+  DEVICE void skip() {
+    this->await_full();
+    warp_sync();
+    this->release();
+  }
+};
+
+using KRing = TileRing<1, 198912, 0, BLOCK_N, 2>;
+using VRing = TileRing<1, 198928, 32768, BLOCK_N, 2>;
+using QRing = TileRing<3, 198944, 65536, BLOCK_M, 2>;
+using DOutRing = TileRing<3, 198992, 114688, BLOCK_M, 2>;
+
+DEVICE Statistics statistics_beside(const QRing &q) {
+  return {shared_base() + 196608 + q.stage * STATISTICS_BYTES};
+}
+
+// One warp. Its lanes copy the statistics, which Q's barrier then covers.
+DEVICE void produce(const Params &params, KeyTile tile) {
+  const bool leader = lane_index() == 0;
+  QRing q;
+  DOutRing d_out;
+  Visits visits(params, tile);
+  ROLLED for (bool first = true; visits.next(params); first = false) {
+    if (first && leader) {
+      const Place keys = key_place(params, tile.sequence, tile.sequence.head, tile.first_key);
+      KRing().load(params.k_map, keys), VRing().load(params.v_map, keys);
+    }
+    q.await_free();
+    for (u32 at = 16 * lane_index(); at < STATISTICS_BYTES; at += 16 * 32)
+      copy_async(statistics_beside(q).address + at, slot_of(params, visits.rows) + at, true);
+    await_copies();
+    warp_sync();
+    const Place rows = query_place(params, visits.rows);
+    if (leader) q.load(params.q_map, rows), d_out.load(params.d_out_map, rows);
+    else q.advance();
+    warp_sync();
+  }
+}
+
+// ---- Products ----
+
+// An operand in shared memory with the 128-byte swizzle. `gap` separates its 64-column chunks.
+struct Operand {
+  u32 word;
+
+  static DEVICE Operand at(u32 address, u32 gap = 0) { return {(address & 0x3ffff) / 16 + (gap << 12)}; }
+  DEVICE u64 descriptor(u32 bytes_on = 0, int gap_change = 0) const {
+    constexpr u64 SWIZZLE_128 = 1ull << 62, EIGHT_ROWS_APART = u64(1024 / 16) << 32;
+    return SWIZZLE_128 | EIGHT_ROWS_APART | u32(word + bytes_on / 16 + gap_change * 4096);
+  }
+};
+
+// Where columns 16 x step onward of a K-major tile begin.
+template <class Tiles> DEVICE constexpr u32 step_offset(int step) {
+  return step / 4 * Tiles::CHUNK_GAP + step % 4 * 32;
+}
+
+// A warpgroup's 64 keys times the block's rows.
+template <int COLUMNS, class Keys, class Rows>
+DEVICE void issue_scores(Scores &product, int group_key, const Rows &rows) {
+  const Operand a = Operand::at(Keys().tile() + group_key * 128), b = Operand::at(rows.tile());
+  wgmma_fence();
+  wgmma_fresh<BF16, 64, K_MAJOR>(product.at, a.descriptor(), b.descriptor());
+  UNROLL for (int step = 1; step < (COLUMNS + 15) / 16; step++)
+    wgmma<BF16, 64, K_MAJOR>(
+        product.at, a.descriptor(step_offset<Keys>(step)), b.descriptor(step_offset<Rows>(step)), true);
+  wgmma_commit();
+}
+
+constexpr int STEP_BYTES = 16 * 128;
+
+template <int COLUMNS, class Rows>
+DEVICE void issue_sum(Fragment<COLUMNS> &sum, const Operands &a, const Rows &rows, int slice) {
+  const Operand b = Operand::at(rows.tile() + slice * (COLUMNS / 64) * Rows::CHUNK_GAP, Rows::CHUNK_GAP);
+  wgmma_fence();
+  UNROLL for (int step = 0; step < BLOCK_M / 16; step++)
+    wgmma<FORMAT, COLUMNS, N_MAJOR>(sum.at, (const u32 *)a.at + 4 * step, b.descriptor(step * STEP_BYTES), true);
+  wgmma_commit();
+}
+
+// dS K, for 64 rows.
+DEVICE void issue_piece(Piece &piece, u32 gradients, int across) {
+  const Operand a = Operand::at(gradients), b = Operand::at(KRing().tile() + across * KRing::CHUNK_GAP);
+  wgmma_fence();
+  wgmma_fresh<BF16, 64, N_MAJOR>(piece.at, MMajor{a.descriptor()}, b.descriptor());
+  UNROLL for (int step = 1; step < BLOCK_N / 16; step++)
+    wgmma<BF16, 64, N_MAJOR>(
+        piece.at, MMajor{a.descriptor(step * STEP_BYTES)}, b.descriptor(step * STEP_BYTES), true);
+  wgmma_commit();
+}
+
+// ---- Consumers: each warpgroup has 64 of the CTA's keys, and one slice of dK's and dV's columns ----
+
+struct Consumer {
+  static constexpr int KEY_WARPS = BLOCK_N / 16, PIECES = BLOCK_M / 64 * PIECES_ACROSS;
+  const Params &params;
+  const int warp, warp_key, slice;
+  QRing q;
+  DOutRing d_out;
+  Fragment<KEY_COLUMNS> d_k = {};
+  Fragment<VALUE_COLUMNS> d_v = {};
+  QueryGradients d_q;
+  WarpKeys keys;
+  u32 parity = 0;  // dS has two buffers, so that one barrier a visit is enough
+
+  DEVICE Consumer(const Params &params, int warp)
+      : params(params), warp(warp), warp_key(warp % KEY_WARPS * 16),
+        slice(0) {}
+
+  DEVICE u32 gradient_chunk(int chunk) const {
+    return shared_base() + 163840 + (parity * (BLOCK_M / 64) + chunk) * GRADIENT_CHUNK_BYTES;
+  }
+
+  // A warpgroup with no piece left repeats the last and drops it: ptxas serializes products that depend on a branch.
+  template <class Meanwhile> DEVICE void add_piece(const Visits &visits, int first, Meanwhile meanwhile) {
+    const u32 index = min(first + warp / 4, PIECES - 1), chunk = index / PIECES_ACROSS, across = index % PIECES_ACROSS;
+    Piece piece;
+    issue_piece(piece, gradient_chunk(chunk), across);
+    meanwhile();
+    pin(piece.at);
+    if (PIECES % GROUPS == 0 || first + warp / 4 < PIECES)
+      d_q.add(params, visits, 64 * chunk + warp % 4 * 16, across, piece);
+  }
+
+  DEVICE void visit(const Visits &visits) {
+    Scores weights, gradients, slopes;
+    q.await_full();
+    issue_scores<HEAD_DIM, KRing>(weights, warp_key / 64 * 64, q);
+    d_out.await_full();
+    issue_scores<VALUE_DIM, VRing>(gradients, warp_key / 64 * 64, d_out);
+
+    const Square at = {params, visits.rows, keys};
+    wgmma_wait<1>();
+    pin(weights.at);
+    recompute_weights(at, statistics_beside(q), visits.is_partly_masked(), weights, slopes);
+    pin(weights.at);
+    // Long since true, but it ends the basic block: ptxas would otherwise lift the wait over the exponentials.
+    d_out.await_full();
+    wgmma_wait<0>();
+    pin(gradients.at);
+    Operands rounded_weights, rounded_gradients;
+    differentiate(at, statistics_beside(q), weights, gradients, slopes, slice == 0, rounded_weights, rounded_gradients);
+    pin(rounded_weights.at), pin(rounded_gradients.at);
+
+    // dV covers the barrier, and dK the additions to dQ.
+    issue_sum(d_v, rounded_weights, d_out, slice);
+    if (slice == 0) share_gradients(gradient_chunk(0), warp_key, rounded_gradients);
+    fence_async_proxy();
+    barrier_sync(1, 32 * CONSUMER_WARPS);
+    add_piece(visits, 0, [&] {
+      issue_sum(d_k, rounded_gradients, q, slice);
+      wgmma_wait<1>();
+      d_out.release();
+    });
+    wgmma_wait<0>();
+    pin(d_k.at), pin(d_v.at), pin(rounded_weights.at), pin(rounded_gradients.at);
+    q.release();
+    UNROLL for (int first = GROUPS; first < PIECES; first += GROUPS) add_piece(visits, first, [] { wgmma_wait<0>(); });
+    parity ^= 1;
+  }
+
+  DEVICE void run(KeyTile tile) {
+    Visits visits(params, tile);
+    keys.take(params, tile.sequence, tile.first_key + warp_key);
+    pin(d_k.at), pin(d_v.at);
+    bool more = visits.next(params);
+    if (more) KRing().await_full(), VRing().await_full();
+    ROLLED for (; more; more = visits.next(params)) visit(visits);
+    barrier_sync(1, 32 * CONSUMER_WARPS);
+    store_key_gradients(params, tile, warp_key, slice, d_k, d_v);
+  }
+};
+
+// A CTA for each tile of keys. Warpgroup 0 produces, the others consume.
+KERNEL(THREADS, 1) void flasht_backward_bf16_d128_causal(ARGUMENT(Params) params) {
+  KeyTile tile;
+  if (!take_key_tile(params, tile)) return;
+  const int warp = warp_uniform(thread_index() / 32);
+  if (thread_index() == 0) KRing().init(), VRing().init(), QRing().init(), DOutRing().init();
+  fence_async_proxy();
+  cta_sync();
+
+  if (warp < 4) {
+    shrink_registers<24>();
+    if (warp == 0) produce(params, tile);
+  } else {
+    grow_registers<240>();
+    Consumer(params, warp - 4).run(tile);
+  }
+}

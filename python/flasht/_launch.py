@@ -1,0 +1,119 @@
+"""Runs the C library on real PyTorch tensors: copies what the kernels cannot read, and allocates the rest."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from flasht import _library, _nvrtc, _problem
+from flasht._library import InvalidError, Problem
+from flasht._options import Options
+
+Tensors = dict[str, Tensor]  # by the name of the problem's field
+
+_nvrtc.preload(torch.version.cuda)
+
+# The public way builds a Stream object at each call.
+_current_stream: Callable[[int], int] = getattr(
+    torch._C, "_cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream
+)
+
+
+def locate(tensor: Tensor) -> tuple[int, int]:
+    """The GPU that holds a tensor, and PyTorch's current stream there."""
+    if tensor.is_cuda:
+        index = tensor.get_device()
+        return index, _current_stream(index)
+    if tensor.is_cpu and os.environ.get("FLASHT_HOST_TENSORS") == "1":  # for the emulator; a real driver refuses them
+        return 0, 0
+    raise InvalidError(f"the tensors are on {tensor.device}: move them to a CUDA device")
+
+
+def has_readable_rows(tensor: Tensor) -> bool:
+    *outer, inner = tensor.stride()
+    if inner != 1 or tensor.data_ptr() % 16:
+        return False
+    if not (outer[0] | outer[1] | outer[-1]) % 8:
+        return True
+    return all(stride % 8 == 0 or size == 1 for stride, size in zip(outer, tensor.shape, strict=False))
+
+
+def readable(name: str, tensor: Tensor) -> Tensor:
+    """The tensor itself if the kernels can read it in place, or else a dense copy."""
+    if name in _problem.ROWS:
+        return tensor if has_readable_rows(tensor) else tensor.clone(memory_format=torch.contiguous_format)
+    return tensor if name in _problem.SCORES and tensor.stride(-1) == 1 else tensor.contiguous()
+
+
+class Launch(NamedTuple):
+    problem: Problem
+    workspace_bytes: int
+
+
+def start(launch: Launch, q: Tensor) -> None:
+    size = launch.workspace_bytes
+    workspace = q.new_empty(size, dtype=torch.uint8) if size else None
+    _library.launch(launch.problem, 0 if workspace is None else workspace.data_ptr(), size, locate(q)[1])
+
+
+def run(inputs: Tensors, results: Tensors, options: Options) -> Launch | None:
+    """Returns the launch if it read every input in place."""
+    q = inputs["q"]
+    device = locate(q)[0]
+    tensors = {name: readable(name, tensor) for name, tensor in inputs.items()} | results
+    problem = _problem.describe(tensors, options)
+    # An empty tensor has no address, so the library would take it for absent.
+    if q.numel() == 0 and tensors.get("new_k", q).numel() == 0:
+        for result in results.values():
+            result.zero_()
+        return None
+    problem.device = device
+    launch = Launch(problem, _library.workspace_bytes(problem))
+    start(launch, q)
+    copied = [name for name, tensor in inputs.items() if tensors[name] is not tensor]
+    for name in {"k", "v"}.intersection(copied) if "new_k" in inputs else ():
+        inputs[name].copy_(tensors[name])
+    return None if copied else launch
+
+
+def new_out(q: Tensor, v: Tensor) -> Tensor:
+    return q.new_empty((*q.shape[:-1], v.shape[-1]))
+
+
+def new_lse(q: Tensor) -> Tensor:
+    return q.new_empty((*q.shape[:-3], q.shape[-2], q.shape[-3]), dtype=torch.float32)
+
+
+def new_results(inputs: Tensors, with_lse: bool) -> Tensors:
+    results = {"out": new_out(inputs["q"], inputs["v"])}
+    if with_lse:
+        results["lse"] = new_lse(inputs["q"])
+    return results
+
+
+def new_gradients(inputs: Tensors, of_bias: bool) -> Tensors:
+    """Those of the bias and the sinks are empty if they are not wanted."""
+    q, bias, sinks = inputs["q"], inputs.get("bias"), inputs.get("sinks")
+    gradients = {f"d_{name}": q.new_empty(inputs[name].shape) for name in ("q", "k", "v")}
+    gradients["d_bias"] = q.new_empty(bias.shape if of_bias and bias is not None else (0,), dtype=torch.float32)
+    gradients["d_sinks"] = q.new_empty((0,) if sinks is None else sinks.shape, dtype=torch.float32)
+    return gradients
+
+
+def backward(inputs: Tensors, options: Options, of_bias: bool) -> Tensors:
+    gradients = new_gradients(inputs, of_bias)
+    results = {name: tensor for name, tensor in gradients.items() if name in _problem.ROWS or tensor.numel()}
+    if torch.are_deterministic_algorithms_enabled():
+        options = options._replace(deterministic=True)
+    if "d_bias" in results and options.deterministic:  # atomic sums over a broadcast axis have no fixed order
+        problem = _problem.describe({name: readable(name, tensor) for name, tensor in inputs.items()}, options)
+        whole = (problem.batch, problem.heads, problem.q_length, problem.kv_length)
+        results["d_bias"] = results["d_bias"].new_empty(whole)
+    if "d_bias" in results:
+        results["d_bias"].zero_()
+    run(inputs, results, options)
+    if results.get("d_bias", gradients["d_bias"]) is not gradients["d_bias"]:
+        gradients["d_bias"].copy_(results["d_bias"].sum_to_size(gradients["d_bias"].shape))
+    return gradients

@@ -1,0 +1,133 @@
+"""The custom ops and their gradients. Plain eager calls go round the dispatcher, which costs more than they do."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flasht import _launch, _replay
+from flasht._launch import Tensors
+from flasht._library import UnsupportedError
+from flasht._options import Options
+
+# Exported graphs store the ops' arguments in this order, and then the options.
+_SHARED = ("bias", "sinks", "mask", "block_mask", "alibi_slopes", "cu_seqlens_q", "cu_seqlens_k", "seqused_q")
+FORWARD = ("q", "k", "v", *_SHARED, "seqused_k", "dropout_seed_pointer")
+BACKWARD = (*FORWARD, "out", "lse", "d_out", "d_lse")
+CACHED = (
+    *("q", "k", "v", *_SHARED, "new_k", "new_v", "cache_seqlens", "cache_batch_idx", "cache_leftpad", "page_table"),
+    *("rotary_cos", "rotary_sin", "rotary_seqlens"),
+)
+
+_TYPES = {int: "SymInt", float: "float", float | None: "float?", bool: "bool", str: "str"}
+_OPTIONS = ", ".join(f"{_TYPES[kind]} {name}" for name, kind in Options.__annotations__.items())
+
+
+def _define(name: str, tensors: Sequence[str], rest: str, mutated: Sequence[str] = ()) -> Callable[..., Any]:
+    def declared(tensor: str) -> str:
+        return (
+            f"Tensor({tensor}!) {tensor}" if tensor in mutated else f"Tensor{'' if len(tensor) == 1 else '?'} {tensor}"
+        )
+
+    schema = f"({', '.join(map(declared, tensors))}, {_OPTIONS}{rest}"
+    return torch.library.custom_op(f"flasht::{name}", mutates_args=mutated, schema=schema)
+
+
+def _unflatten(names: Sequence[str], arguments: Sequence[Any]) -> tuple[Tensors, Options]:
+    tensors = {name: tensor for name, tensor in zip(names, arguments, strict=False) if tensor is not None}
+    return tensors, Options(*arguments[len(names) : len(names) + len(Options._fields)])
+
+
+def flatten(names: Sequence[str], tensors: Tensors, options: Options) -> list[Any]:
+    return [*(tensors.get(name) for name in names), *options]
+
+
+def _forward(*arguments: Any) -> tuple[Tensor, ...]:
+    return _replay.forward(*_unflatten(FORWARD, arguments), True)
+
+
+def _cached(*arguments: Any) -> tuple[Tensor, ...]:
+    return _replay.forward(*_unflatten(CACHED, arguments), True)
+
+
+def _backward(*arguments: Any) -> tuple[Tensor, ...]:
+    return tuple(_launch.backward(*_unflatten(BACKWARD, arguments), arguments[-1]).values())
+
+
+def _fake_forward(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return _launch.new_out(q, v), _launch.new_lse(q)
+
+
+def _fake_backward(*arguments: Any) -> tuple[Tensor, ...]:
+    return tuple(_launch.new_gradients(_unflatten(BACKWARD, arguments)[0], arguments[-1]).values())
+
+
+_TWO, _FIVE = ") -> (Tensor, Tensor)", ", bool of_bias) -> (Tensor, Tensor, Tensor, Tensor, Tensor)"
+attention_op = _define("attention", FORWARD, _TWO)(_forward)
+backward_op = _define("attention_backward", BACKWARD, _FIVE)(_backward)
+cached_op = _define("cached_attention", CACHED, _TWO)(_cached)
+appending_op = _define("appending_attention", CACHED, _TWO, mutated=("k", "v"))(_cached)
+backward_op.register_fake(_fake_backward)
+for _op in (attention_op, cached_op, appending_op):
+    _op.register_fake(_fake_forward)
+
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+# Where a release lacks these private names, every call takes the dispatcher.
+_dispatch_modes: Callable[[], int] = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
+_transforms_are_active: Callable[[], bool] = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
+
+
+def is_plain(*tensors: Tensor) -> bool:
+    """Whether nothing is watching that needs to see an op."""
+    if torch.compiler.is_compiling() or _dispatch_modes() or _transforms_are_active() or torch._C._get_tracing_state():
+        return False
+    return all([type(tensor) in _PLAIN_TYPES and not tensor.is_meta for tensor in tensors])
+
+
+def is_tracked(*tensors: Tensor) -> bool:
+    return torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors])
+
+
+def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    ctx.save_for_backward(*inputs[: len(FORWARD)], *output)
+    ctx.options = inputs[len(FORWARD) :]
+    ctx.set_materialize_grads(False)
+
+
+def _gradients(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tuple[Tensor | None, ...]:
+    saved = ctx.saved_tensors
+    d_out = torch.zeros_like(saved[-2]) if d_out is None else d_out
+    of_bias, of_sinks = ctx.needs_input_grad[3:5]
+    call = _backward if is_plain(saved[0], d_out) and not torch.is_grad_enabled() else backward_op
+    d_q, d_k, d_v, d_bias, d_sinks = call(*saved, d_out, d_lse, *ctx.options, of_bias)
+    others = [None] * (len(ctx.needs_input_grad) - 5)
+    return d_q, d_k, d_v, d_bias.to(saved[3].dtype) if of_bias else None, d_sinks if of_sinks else None, *others
+
+
+attention_op.register_autograd(_gradients, setup_context=_save)
+
+
+class _EagerAttention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
+        output = _forward(*arguments)
+        _save(ctx, arguments, output)
+        return output
+
+    backward = staticmethod(_gradients)
+
+
+def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> Sequence[Tensor]:
+    """Returns out, and then the LSE if it is wanted."""
+    tracked = is_tracked(*tensors.values())
+    if tracked and cached:
+        raise UnsupportedError("attention over a KV cache has no gradient: call it under torch.no_grad()")
+    plain = is_plain(*tensors.values())
+    if plain and not tracked:
+        return _replay.forward(tensors, options, with_lse)
+    if cached:
+        return tuple((appending_op if "new_k" in tensors else cached_op)(*flatten(CACHED, tensors, options)))
+    call: Any = _EagerAttention.apply if plain else attention_op
+    return tuple(call(*flatten(FORWARD, tensors, options)))

@@ -1,0 +1,78 @@
+"""The arguments that are not arrays, checked and put in the form that the C library and the custom ops take."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from flasht import _library
+from flasht._library import InvalidError
+
+Causal = bool | Literal["bottom_right", "top_left"]
+Schedule = str | Mapping[str, str | int] | None
+
+_ALIGNMENTS: dict[object, int] = {
+    False: _library.CAUSAL_NONE,
+    True: _library.CAUSAL_BOTTOM_RIGHT,
+    "bottom_right": _library.CAUSAL_BOTTOM_RIGHT,
+    "top_left": _library.CAUSAL_TOP_LEFT,
+}
+
+
+class Options(NamedTuple):
+    """Exported graphs store these in order, so a new one goes last."""
+
+    causal: int = _library.CAUSAL_NONE
+    scale: float | None = None
+    window_left: int = -1
+    window_right: int = -1
+    chunk: int = 0
+    softcap: float = 0.0
+    dropout: float = 0.0
+    longest_q: int = -1
+    longest_kv: int = -1
+    block_mask_rows: int = 128
+    block_mask_keys: int = 128
+    splits: int = 0
+    rotary_interleaved: bool = False
+    deterministic: bool = False
+    schedule: str = ""
+    backward_schedule: str = ""
+
+
+def alignment(causal: Causal) -> int:
+    found = _ALIGNMENTS.get(causal.lower().replace("-", "_") if isinstance(causal, str) else causal)
+    if found is None:
+        raise InvalidError(f"causal is {causal!r}: it must be False, True, 'bottom_right' or 'top_left'")
+    return found
+
+
+def whole(size: Any) -> int:
+    return size if isinstance(size, int) else operator.index(size)
+
+
+def sides(name: str, value: object, form: str) -> tuple[int, int]:
+    if not isinstance(value, (tuple, list)) or len(value) != 2:
+        raise InvalidError(f"{name} is {value!r}: it must be {form}")
+    return whole(value[0]), whole(value[1])
+
+
+def pair(name: str, value: Any) -> tuple[Any, Any]:
+    """For queries and for keys."""
+    if not isinstance(value, (tuple, list)):
+        return value, value
+    if len(value) != 2:
+        raise TypeError(f"{name} must be one value, or a pair of them for queries and keys")
+    return value[0], value[1]
+
+
+def length_hint(length: object) -> int:
+    """A tensor counts as none: reading it would wait for the GPU."""
+    return -1 if length is None or (hasattr(length, "__dlpack__") and not isinstance(length, int)) else whole(length)
+
+
+def schedule_text(schedule: Schedule) -> str:
+    if schedule is None or isinstance(schedule, str):
+        return schedule or ""
+    if not isinstance(schedule, Mapping):
+        raise TypeError(f"schedule is a {type(schedule).__name__}, not a string or a mapping")
+    return ",".join(f"{name}={value}" for name, value in schedule.items())

@@ -1,0 +1,196 @@
+"""Describes arrays of any framework to the C library, and refuses shapes that do not fit."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from flasht import _library
+from flasht._library import InvalidError, Problem, UnsupportedError
+from flasht._options import Options
+
+
+class Array(Protocol):
+    """The part of a torch.Tensor that this module needs."""
+
+    @property
+    def shape(self) -> Sequence[int]: ...
+    @property
+    def dtype(self) -> Any: ...
+    @property
+    def device(self) -> Any: ...
+    def stride(self) -> Sequence[int]: ...
+    def data_ptr(self) -> int: ...
+
+
+Arrays = Mapping[str, Array]  # by the name of the problem's field
+
+ROWS = frozenset(("q", "k", "v", "out", "new_k", "new_v", "d_out", "d_q", "d_k", "d_v"))
+SCORES = frozenset(("mask", "block_mask", "bias", "d_bias"))
+INTEGERS = frozenset(
+    (
+        *("cu_seqlens_q", "cu_seqlens_k", "seqused_q", "seqused_k"),
+        *("cache_seqlens", "cache_batch_idx", "cache_leftpad", "page_table", "rotary_seqlens"),
+    )
+)
+CACHE = frozenset(("cache_seqlens", "cache_batch_idx", "cache_leftpad", "page_table"))
+
+_DTYPES = {"float16": _library.FP16, "bfloat16": _library.BF16, "float32": _library.FP32}
+_DENSE, _RAGGED = "[batch, length, heads, dim]", "[length, heads, dim]"
+
+
+def dtype_name(array: Array) -> str:
+    return str(array.dtype).removeprefix("torch.")
+
+
+def _require_axes(name: str, array: Array, ragged: bool) -> None:
+    if len(array.shape) != (3 if ragged else 4):
+        raise InvalidError(f"{name} has shape {tuple(array.shape)}: it must be {_RAGGED if ragged else _DENSE}")
+
+
+def _require_shape(name: str, array: Array, *shapes: tuple[int, ...]) -> None:
+    if tuple(array.shape) not in shapes:
+        raise InvalidError(f"{name} is {tuple(array.shape)}: it must be {' or '.join(map(str, shapes))}")
+
+
+def check_rows(arrays: Arrays) -> None:
+    """That q, k, v and any new keys fit together."""
+    q, k, v = arrays["q"], arrays["k"], arrays["v"]
+    ragged, cached = "cu_seqlens_q" in arrays, not CACHE.isdisjoint(arrays)
+    _require_axes("q", q, ragged)
+    _require_axes("k", k, ragged and not cached)
+    _require_axes("v", v, ragged and not cached)
+    for name, array in arrays.items():
+        if array.device != q.device or (name in ROWS and array.dtype != q.dtype):
+            raise InvalidError(
+                f"{name} is {array.dtype} on {array.device}, and q is {q.dtype} on {q.device}: they must match"
+            )
+    if dtype_name(q) not in ("float16", "bfloat16"):
+        raise UnsupportedError(f"{q.dtype} is not supported: convert to float16 or bfloat16")
+    if k.shape[:-1] != v.shape[:-1] or k.shape[-1] != q.shape[-1] or not (cached or k.shape[:-3] == q.shape[:-3]):
+        raise InvalidError(
+            f"q {tuple(q.shape)}, k {tuple(k.shape)} and v {tuple(v.shape)} do not fit: in "
+            f"{_RAGGED if ragged else _DENSE}, k may differ from q only in length and heads, and v from k only in dim"
+        )
+    if ("new_k" in arrays) != ("new_v" in arrays):
+        raise InvalidError("new keys need new values, and the other way round")
+    if "new_k" in arrays:
+        _require_axes("new_k", arrays["new_k"], "cu_seqlens_k" in arrays)
+        _require_shape("new_k", arrays["new_k"], (*arrays["new_k"].shape[:-2], *k.shape[-2:]))
+        _require_shape("new_v", arrays["new_v"], (*arrays["new_k"].shape[:-2], *v.shape[-2:]))
+
+
+def longest(arrays: Arrays, axis: int, hint: int, cell: int, total: int, batch: int) -> int:
+    """A ragged batch's q_length or kv_length. With masks it is their size, and otherwise it only picks a kernel."""
+    for name in ("mask", "bias", "block_mask"):
+        if name in arrays and arrays[name].shape[axis] != 1:
+            return arrays[name].shape[axis] * (cell if name == "block_mask" else 1)
+    if not SCORES.isdisjoint(arrays):
+        return hint if hint >= 0 else total
+    return hint if hint >= 0 else total // max(batch, 1)
+
+
+def _set_lengths(problem: Problem, arrays: Arrays, options: Options) -> None:
+    q, k = arrays["q"], arrays["k"]
+    if "cu_seqlens_q" in arrays:
+        batch = max(sum(arrays["cu_seqlens_q"].shape) - 1, 0)
+        problem.batch, problem.total_q = batch, q.shape[0]
+        problem.q_length = longest(arrays, 2, options.longest_q, options.block_mask_rows, q.shape[0], batch)
+    else:
+        problem.batch, problem.q_length = q.shape[0], q.shape[1]
+    if len(k.shape) == 3:
+        problem.total_k = k.shape[0]
+        problem.kv_length = longest(arrays, 3, options.longest_kv, options.block_mask_keys, k.shape[0], problem.batch)
+    else:
+        problem.kv_length, problem.cache_entries = k.shape[1], k.shape[0]
+
+
+def _set_cache(problem: Problem, arrays: Arrays) -> None:
+    if "page_table" in arrays:
+        table = arrays["page_table"]
+        _require_shape("page_table", table, (problem.batch, table.shape[-1] if table.shape else 0))
+        problem.page_size, problem.kv_length = problem.kv_length, problem.kv_length * table.shape[1]
+    if "cu_seqlens_k" in arrays:
+        problem.total_k = arrays["new_k"].shape[0] if "new_k" in arrays else 0
+    elif "new_k" in arrays:
+        _require_shape("new_k", arrays["new_k"], (problem.batch, *arrays["new_k"].shape[1:]))
+        problem.new_length = arrays["new_k"].shape[1]
+    if "rotary_cos" in arrays and "rotary_sin" in arrays:
+        cos, sin = arrays["rotary_cos"], arrays["rotary_sin"]
+        if len(cos.shape) != 2 or sin.shape != cos.shape or sin.dtype != cos.dtype:
+            raise InvalidError("the rotary tables must both be [positions, rotary_dim / 2], and of one dtype")
+        problem.rotary_length, problem.rotary_dim = cos.shape[0], 2 * cos.shape[1]
+        problem.rotary_dtype = _DTYPES.get(dtype_name(cos), -1)
+
+
+def _scores_view(name: str, array: Array, problem: Problem) -> _library.Tensor:
+    rows, keys = (problem.block_mask_rows, problem.block_mask_keys) if name == "block_mask" else (1, 1)
+    whole = (problem.batch, problem.heads, -(-problem.q_length // max(rows, 1)), -(-problem.kv_length // max(keys, 1)))
+    shape, strides = tuple(array.shape), array.stride()
+    if (
+        len(shape) != 4
+        or shape[3] != whole[3]
+        or any(size not in (1, want) for size, want in zip(shape, whole, strict=True))
+    ):
+        raise InvalidError(f"{name} is {shape}: it must broadcast to {whole}")
+    if shape[3] > 1 and strides[3] != 1:
+        raise InvalidError(f"{name}'s last axis must be contiguous")
+    batch, head, row = (stride if size > 1 else 0 for size, stride in zip(shape[:3], strides, strict=False))
+    return _library.Tensor(array.data_ptr(), batch, row, head)
+
+
+def rows_view(array: Array) -> _library.Tensor:
+    return _library.Tensor(array.data_ptr(), *(0, *array.stride())[-4:-1])
+
+
+def _check_small_array(name: str, array: Array, problem: Problem) -> None:
+    if name.startswith("cu_seqlens"):
+        _require_shape(name, array, (problem.batch + 1,))
+    elif name in INTEGERS and name != "page_table":
+        _require_shape(name, array, (problem.batch,))
+    elif name == "sinks":
+        _require_shape(name, array, (problem.heads,))
+    elif name == "alibi_slopes":
+        _require_shape(name, array, (problem.heads,), (problem.batch, problem.heads))
+        problem.alibi_batch_stride = problem.heads if len(array.shape) == 2 else 0
+
+
+def _fitted(size: int, most: int = 2**62) -> int:
+    """ctypes would wrap a larger integer round silently."""
+    return size if -1 <= size <= most else -1 if size < 0 else most
+
+
+def _set_options(problem: Problem, options: Options) -> None:
+    problem.causal, problem.softcap, problem.dropout = options.causal, options.softcap, options.dropout
+    problem.window_left, problem.window_right = _fitted(options.window_left), _fitted(options.window_right)
+    problem.chunk, problem.splits = _fitted(options.chunk), _fitted(options.splits, 2**31 - 1)
+    problem.block_mask_rows = _fitted(options.block_mask_rows)
+    problem.block_mask_keys = _fitted(options.block_mask_keys)
+    problem.rotary_interleaved, problem.deterministic = options.rotary_interleaved, options.deterministic
+    if options.scale is not None:
+        problem.scale = options.scale
+    schedule = options.backward_schedule if problem.pass_ == _library.BACKWARD else options.schedule
+    if schedule:
+        problem.schedule = schedule.encode()
+
+
+def describe(arrays: Arrays, options: Options) -> Problem:
+    """Takes arrays that passed check_rows, and whose dtypes and layouts the kernels can read."""
+    q, v, problem = arrays["q"], arrays["v"], _library.new_problem()
+    problem.pass_ = _library.BACKWARD if "d_out" in arrays else _library.FORWARD
+    problem.dtype = _DTYPES[dtype_name(q)]
+    problem.heads, problem.head_dim = q.shape[-2], q.shape[-1]
+    problem.kv_heads, problem.value_dim = v.shape[-2], v.shape[-1]
+    _set_options(problem, options)
+    _set_lengths(problem, arrays, options)
+    if not CACHE.isdisjoint(arrays):
+        _set_cache(problem, arrays)
+    if "bias" in arrays:
+        problem.bias_dtype = _DTYPES.get(dtype_name(arrays["bias"]), -1)
+    for name, array in arrays.items():
+        if name in ROWS:
+            setattr(problem, name, rows_view(array))
+        elif name in SCORES:
+            setattr(problem, name, _scores_view(name, array, problem))
+        else:
+            _check_small_array(name, array, problem)
+            setattr(problem, name, array.data_ptr())
+    return problem

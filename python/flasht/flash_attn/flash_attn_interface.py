@@ -1,0 +1,199 @@
+"""FlashAttention-2's seven functions. With return_attn_probs they give (out, lse, None)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flasht._attention import attention, cached_attention
+from flasht._library import InvalidError, UnsupportedError
+
+Result = Tensor | tuple[Tensor, Tensor, None]
+
+
+def _marked(lse: Tensor) -> Tensor:
+    """This interface gives a row with no keys an LSE of plus infinity."""
+    return lse.masked_fill(lse == -torch.inf, torch.inf)
+
+
+def _finish(result: Any, with_lse: bool) -> Any:
+    return (result[0], _marked(result[1]), None) if with_lse else result
+
+
+def cache_arguments(
+    q: Tensor,
+    k_cache: Tensor,
+    batch: int,
+    lengths: int | Tensor | None,
+    new_k: Tensor | None,
+    table: Tensor | None,
+    rows: Tensor | None,
+) -> dict[str, Any]:
+    if lengths is None and new_k is not None:
+        raise InvalidError("new keys need cache_seqlens, which says where they go")
+    if table is not None and rows is not None:
+        table, rows = table[rows], None
+    if lengths is None:
+        lengths = k_cache.shape[1] * (1 if table is None else table.shape[1])
+    if not isinstance(lengths, Tensor):
+        lengths = q.new_full((batch,), lengths, dtype=torch.int32)
+    return {"cache_seqlens": lengths, "page_table": table, "cache_batch_idx": rows}
+
+
+def flash_attn_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Result:
+    """Attention on [batch, length, heads, dim]."""
+    options: dict[str, Any] = {"window": window_size, "softcap": softcap, "alibi_slopes": alibi_slopes}
+    options |= {"dropout": dropout_p, "deterministic": deterministic, "return_lse": return_attn_probs}
+    return _finish(attention(q, k, v, causal, softmax_scale, **options), return_attn_probs)
+
+
+def flash_attn_kvpacked_func(
+    q: Tensor,
+    kv: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Result:
+    """kv is [batch, length, 2, kv_heads, dim]."""
+    tail = (dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic, return_attn_probs)
+    k, v = kv.unbind(2)
+    return flash_attn_func(q, k, v, *tail)
+
+
+def flash_attn_qkvpacked_func(
+    qkv: Tensor,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Result:
+    """qkv is [batch, length, 3, heads, dim]."""
+    tail = (dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic, return_attn_probs)
+    q, k, v = qkv.unbind(2)
+    return flash_attn_func(q, k, v, *tail)
+
+
+def flash_attn_varlen_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+    block_table: Tensor | None = None,
+) -> Result:
+    """Attention on [total, heads, dim]. With a block table, k and v are pages, and there is no gradient."""
+    options: dict[str, Any] = {"window": window_size, "softcap": softcap, "alibi_slopes": alibi_slopes}
+    options |= {"causal": causal, "scale": softmax_scale, "return_lse": return_attn_probs}
+    if block_table is None:
+        options |= {"cu_seqlens": (cu_seqlens_q, cu_seqlens_k), "max_seqlen": (max_seqlen_q, max_seqlen_k)}
+        result = attention(q, k, v, dropout=dropout_p, deterministic=deterministic, **options)
+    elif dropout_p > 0:
+        raise UnsupportedError("dropout does not go with a block table")
+    else:
+        options |= {"cu_seqlens": cu_seqlens_q, "max_seqlen": max_seqlen_q, "page_table": block_table}
+        result = cached_attention(q, k, v, cu_seqlens_k.diff(), **options)
+    return _finish(result, return_attn_probs)
+
+
+def flash_attn_varlen_kvpacked_func(
+    q: Tensor,
+    kv: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Result:
+    """kv is [total, 2, kv_heads, dim]."""
+    tail = (dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic, return_attn_probs)
+    k, v = kv.unbind(1)
+    return flash_attn_varlen_func(q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, *tail)
+
+
+def flash_attn_varlen_qkvpacked_func(
+    qkv: Tensor,
+    cu_seqlens: Tensor,
+    max_seqlen: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+) -> Result:
+    """qkv is [total, 3, heads, dim]."""
+    tail = (dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic, return_attn_probs)
+    q, k, v = qkv.unbind(1)
+    return flash_attn_varlen_func(q, k, v, cu_seqlens, cu_seqlens, max_seqlen, max_seqlen, *tail)
+
+
+def flash_attn_with_kvcache(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    k: Tensor | None = None,
+    v: Tensor | None = None,
+    rotary_cos: Tensor | None = None,
+    rotary_sin: Tensor | None = None,
+    cache_seqlens: int | Tensor | None = None,
+    cache_batch_idx: Tensor | None = None,
+    cache_leftpad: Tensor | None = None,
+    block_table: Tensor | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    rotary_interleaved: bool = True,
+    alibi_slopes: Tensor | None = None,
+    num_splits: int = 0,
+    return_softmax_lse: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """Appends k and v to the cache, and attends to it. The result has no gradient."""
+    options = cache_arguments(q, k_cache, q.shape[0], cache_seqlens, k, block_table, cache_batch_idx)
+    options |= {"k": k, "v": v, "cache_leftpad": cache_leftpad, "rotary_interleaved": rotary_interleaved}
+    options |= {"rotary": None if rotary_cos is None and rotary_sin is None else (rotary_cos, rotary_sin)}
+    options |= {"causal": causal, "scale": softmax_scale, "window": window_size, "softcap": softcap}
+    options |= {"alibi_slopes": alibi_slopes, "splits": num_splits, "return_lse": return_softmax_lse}
+    with torch.no_grad():
+        result = cached_attention(q, k_cache, v_cache, **options)
+    return (result[0], _marked(result[1])) if return_softmax_lse else result

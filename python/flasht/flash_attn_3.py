@@ -1,0 +1,169 @@
+"""FlashAttention-3's interface.
+
+`qv` is refused. `pack_gqa`, `sm_margin` and `scheduler_metadata` are tuning hints, and are ignored. So are the
+descales, which there too apply to FP8 inputs alone.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flasht._attention import attention, cached_attention
+from flasht._library import InvalidError, UnsupportedError
+from flasht.flash_attn.flash_attn_interface import cache_arguments
+
+Result = Tensor | tuple[Tensor, Tensor]
+
+
+def _options(
+    qv: Tensor | None, window: tuple[int, int], chunk: int | None, softcap: float, splits: int, return_lse: bool
+) -> dict[str, Any]:
+    if qv is not None:
+        raise UnsupportedError("qv is not supported: join it to q, and v to k, along the last axis")
+    return {
+        "window": window,
+        "chunk": chunk or 0,
+        "softcap": softcap,
+        "splits": max(splits, 0),
+        "return_lse": return_lse,
+    }
+
+
+def flash_attn_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    qv: Tensor | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    window_size: tuple[int, int] = (-1, -1),
+    attention_chunk: int = 0,
+    softcap: float = 0.0,
+    num_splits: int = 1,
+    pack_gqa: bool | None = None,
+    deterministic: bool = False,
+    sm_margin: int = 0,
+    return_attn_probs: bool = False,
+) -> Result:
+    """Attention on [batch, length, heads, dim]."""
+    options = _options(qv, window_size, attention_chunk, softcap, num_splits, return_attn_probs)
+    return attention(q, k, v, causal, softmax_scale, deterministic=deterministic, **options)
+
+
+def flash_attn_qkvpacked_func(
+    qkv: Tensor,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    window_size: tuple[int, int] = (-1, -1),
+    attention_chunk: int = 0,
+    softcap: float = 0.0,
+    deterministic: bool = False,
+    num_heads_q: int | None = None,
+    sm_margin: int = 0,
+    return_attn_probs: bool = False,
+) -> Result:
+    """qkv is [batch, length, 3, heads, dim], or [batch, length, num_heads_q + 2 kv_heads, dim]."""
+    if qkv.dim() == 5:
+        q, k, v = qkv.unbind(2)
+    elif num_heads_q is None:
+        raise InvalidError(f"qkv is {tuple(qkv.shape)}: give it an axis of 3, or pass num_heads_q")
+    else:
+        q, (k, v) = qkv[:, :, :num_heads_q], qkv[:, :, num_heads_q:].chunk(2, 2)
+    options = _options(None, window_size, attention_chunk, softcap, 1, return_attn_probs)
+    return attention(q, k, v, causal, softmax_scale, deterministic=deterministic, **options)
+
+
+def flash_attn_varlen_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    seqused_q: Tensor | None = None,
+    seqused_k: Tensor | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    qv: Tensor | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    window_size: tuple[int, int] = (-1, -1),
+    attention_chunk: int = 0,
+    softcap: float = 0.0,
+    num_splits: int = 1,
+    pack_gqa: bool | None = None,
+    deterministic: bool = False,
+    sm_margin: int = 0,
+    return_attn_probs: bool = False,
+) -> Result:
+    """Attention on [total, heads, dim]."""
+    options = _options(qv, window_size, attention_chunk, softcap, num_splits, return_attn_probs)
+    options |= {"cu_seqlens": (cu_seqlens_q, cu_seqlens_k), "seqused": (seqused_q, seqused_k)}
+    options |= {"max_seqlen": (max_seqlen_q, max_seqlen_k), "deterministic": deterministic}
+    return attention(q, k, v, causal, softmax_scale, **options)
+
+
+def flash_attn_with_kvcache(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    k: Tensor | None = None,
+    v: Tensor | None = None,
+    qv: Tensor | None = None,
+    rotary_cos: Tensor | None = None,
+    rotary_sin: Tensor | None = None,
+    cache_seqlens: int | Tensor | None = None,
+    cache_batch_idx: Tensor | None = None,
+    cache_leftpad: Tensor | None = None,
+    page_table: Tensor | None = None,
+    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens_k_new: Tensor | None = None,
+    max_seqlen_q: int | None = None,
+    rotary_seqlens: Tensor | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    attention_chunk: int = 0,
+    softcap: float = 0.0,
+    rotary_interleaved: bool = True,
+    scheduler_metadata: object = None,
+    num_splits: int = 0,
+    pack_gqa: bool | None = None,
+    sm_margin: int = 0,
+    return_softmax_lse: bool = False,
+) -> Result:
+    """Appends k and v to the cache, and attends to it. The result has no gradient."""
+    batch = q.shape[0] if cu_seqlens_q is None else cu_seqlens_q.shape[0] - 1
+    options = _options(qv, window_size, attention_chunk, softcap, num_splits, return_softmax_lse)
+    options |= cache_arguments(q, k_cache, batch, cache_seqlens, k, page_table, cache_batch_idx)
+    options |= {"k": k, "v": v, "cache_leftpad": cache_leftpad, "causal": causal, "scale": softmax_scale}
+    options |= {"cu_seqlens": (cu_seqlens_q, cu_seqlens_k_new), "max_seqlen": max_seqlen_q}
+    options |= {"rotary": None if rotary_cos is None and rotary_sin is None else (rotary_cos, rotary_sin)}
+    options |= {"rotary_interleaved": rotary_interleaved, "rotary_seqlens": rotary_seqlens}
+    with torch.no_grad():
+        return cached_attention(q, k_cache, v_cache, **options)
+
+
+def flash_attn_combine(
+    out_partial: Tensor, lse_partial: Tensor, out: Tensor | None = None, out_dtype: torch.dtype | None = None
+) -> tuple[Tensor, Tensor]:
+    """Joins float32 parts, [parts, batch, length, heads, dim], by LSEs that lack the last axis."""
+    lse, keyless = lse_partial.logsumexp(0), (lse_partial == -torch.inf)[..., None]
+    joined = torch.where(keyless, 0, (lse_partial - lse).exp()[..., None] * out_partial).sum(0)
+    return joined.to(out_dtype or out_partial.dtype) if out is None else out.copy_(joined), lse
+
+
+def get_scheduler_metadata(*arguments: object, **options: object) -> None:
+    """Work is dealt on the device, so there is nothing to prepare."""

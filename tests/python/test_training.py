@@ -1,0 +1,140 @@
+"""Gradients, and the custom ops under PyTorch's own machinery."""
+
+import runpy
+from functools import partial
+
+import pytest
+import torch
+from torch.utils.checkpoint import checkpoint
+
+import flasht
+from accuracy import DEVICE, assert_gradients_accurate, coins, integers, normal
+from flasht import _merge, _ops
+from flasht._options import Options
+from support import ROOT
+
+attend = partial(flasht.attention, return_lse=True)
+
+
+def inputs(q_length=70, kv_length=90, dim=64):
+    return dict(q=normal(2, q_length, 4, dim), k=normal(2, kv_length, 2, dim), v=normal(2, kv_length, 2, dim))
+
+
+def gradients_of(function, leaves):
+    leaves = [leaf.detach().requires_grad_() for leaf in leaves]
+    return torch.autograd.grad(function(*leaves).float().square().sum(), leaves)
+
+
+def assert_all_equal(found, expected):
+    assert all(torch.equal(a, b) for a, b in zip(found, expected, strict=True))
+
+
+def test_gradients_of_both_results():
+    assert_gradients_accurate(attend, inputs(90, 70), causal=True)
+
+
+def test_gradients_of_a_padded_head_dimension():
+    assert_gradients_accurate(attend, inputs(dim=59), causal=True)
+
+
+@pytest.mark.parametrize(("shape", "deterministic"), [((4, 70, 90), False), ((2, 1, 1, 90), False), ((70, 90), True)])
+def test_gradients_of_a_broadcast_bias_and_sinks(shape, deterministic):
+    leaves = inputs() | dict(bias=normal(*shape), sinks=normal(4))
+    assert_gradients_accurate(partial(attend, deterministic=deterministic), leaves, mask=coins(70, 90))
+
+
+def test_gradients_through_a_merge():
+    def in_two_parts(q, k, v, causal):
+        parts = attend(q, k[:, :20], v[:, :20]), attend(q, k[:, 20:], v[:, 20:], causal)
+        return flasht.merge(*zip(*parts, strict=True))
+
+    assert_gradients_accurate(in_two_parts, inputs(), causal=True)
+
+
+def test_a_ragged_batch_has_the_gradients_of_separate_calls():
+    def ragged(q, k, v, causal):
+        out, lse = attend(
+            *(x.flatten(0, 1) for x in (q, k, v)), causal, cu_seqlens=(integers(0, 70, 140), integers(0, 90, 180))
+        )
+        return out.view(2, 70, 4, 64), lse.view(4, 2, 70).transpose(0, 1)
+
+    assert_gradients_accurate(ragged, inputs(), causal=True)
+
+
+def test_a_gradient_that_is_one_broadcast_number():
+    q, k, v = (x.requires_grad_() for x in inputs().values())
+    flasht.attention(q, k, v, causal=True).sum().backward()
+    torch.testing.assert_close(v.grad.float().sum(1), torch.full((2, 2, 64), 140.0, device=DEVICE), rtol=0.01, atol=0)
+
+
+def test_checkpointing_repeats_the_dropout():
+    run, leaves = partial(flasht.attention, dropout=0.3, deterministic=True), inputs().values()
+    torch.manual_seed(1)
+    expected = gradients_of(run, leaves)
+    torch.manual_seed(1)
+    assert_all_equal(gradients_of(partial(checkpoint, run, use_reentrant=False), leaves), expected)
+
+
+def test_autocast():
+    leaves = [x.float() for x in inputs().values()]
+    with torch.autocast(DEVICE, torch.bfloat16):
+        out = flasht.attention(*leaves, causal=True)
+        assert gradients_of(partial(flasht.attention, causal=True), leaves)[0].dtype == torch.float32
+    assert torch.equal(out, flasht.attention(*(x.bfloat16() for x in leaves), causal=True))
+
+
+def test_what_has_no_gradient_says_so():
+    x = normal(1, 4, 1, 512).requires_grad_()
+    with pytest.raises(flasht.UnsupportedError, match="up to 256"):
+        flasht.attention(x, x, x).sum().backward()
+    with pytest.raises(flasht.UnsupportedError, match="no gradient"):
+        flasht.cached_attention(x, x, x, integers(4))
+
+
+def test_the_ops_pass_opcheck():
+    tensors = inputs(20, 30) | dict(bias=normal(1, 4, 20, 30), sinks=normal(4).float(), mask=coins(1, 1, 20, 30))
+    options = Options(deterministic=True)
+    out, lse = _ops.attention_op(*_ops.flatten(_ops.FORWARD, tensors, options))
+    saved = tensors | dict(out=out, lse=lse, d_out=normal(*out.shape))
+    torch.library.opcheck(_ops.backward_op, [*_ops.flatten(_ops.BACKWARD, saved, options), True])
+    cache = inputs(1, 30) | dict(cache_seqlens=integers(5, 20))
+    torch.library.opcheck(_ops.cached_op, _ops.flatten(_ops.CACHED, cache, options))
+    cache |= dict(new_k=normal(2, 1, 2, 64), new_v=normal(2, 1, 2, 64))
+    torch.library.opcheck(_ops.appending_op, _ops.flatten(_ops.CACHED, cache, options))
+    tracked = {name: x.clone().requires_grad_(x.is_floating_point()) for name, x in tensors.items()}
+    torch.library.opcheck(_ops.attention_op, _ops.flatten(_ops.FORWARD, tracked, options))
+    torch.library.opcheck(
+        _merge.merge_op, ([out.clone().requires_grad_(), -out], [lse.clone().requires_grad_(), lse + 1])
+    )
+
+
+def test_one_compiled_graph_serves_every_length():
+    def model(q, k, v, bias):
+        return flasht.attention(q, k, v, causal=True, window=(50, 0), bias=bias, deterministic=True)
+
+    compiled = torch.compile(
+        model, fullgraph=True, dynamic=True, backend="aot_eager" if DEVICE == "cpu" else "inductor"
+    )
+    for index, lengths in enumerate(((70, 90), (100, 133))):
+        leaves = [*inputs(*lengths).values(), normal(*lengths)]
+        with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
+            assert_all_equal(gradients_of(compiled, leaves), gradients_of(model, leaves))
+
+
+def test_a_compiled_step_appends_to_the_cache():
+    def step(q, k_cache, v_cache, lengths, k, v):
+        return flasht.cached_attention(q, k_cache, v_cache, lengths, k=k, v=v)
+
+    arguments = [*inputs(1, 30).values(), integers(5, 20), normal(2, 1, 2, 64), normal(2, 1, 2, 64)]
+    copies = [x.clone() for x in arguments]
+    assert torch.equal(torch.compile(step, fullgraph=True, backend="aot_eager")(*arguments), step(*copies))
+    assert_all_equal(arguments, copies)
+    assert torch.equal(arguments[1][1, 20], arguments[4][1, 0])
+
+
+def test_the_example_trains_as_pytorch_does():
+    train = runpy.run_path(ROOT / "examples/train_gpt.py")["train"]
+    size = dict(steps=25, length=80, batch=1, layers=1, width=64) if DEVICE == "cpu" else dict(steps=300)
+    ours, theirs = (train(name, DEVICE, **size) for name in ("flasht", "pytorch"))
+    assert ours[-1] < 0.75 * ours[0]
+    assert abs(sum(ours[-10:]) - sum(theirs[-10:])) < 0.03 * sum(theirs[-10:])
