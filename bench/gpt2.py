@@ -53,9 +53,8 @@ def main() -> None:
         print(f"{'FlashT' if implementation == name else implementation}, {dtype}: perplexity {loss.exp():.3f}")
     sums, shifts = torch.cat(watcher.sums), torch.cat(watcher.shifts)
     failing = int(((sums >= LARGEST_SUM) | (shifts > LARGEST_SHIFT)).sum())
-    print(
-        f"at most {failing} of {len(sums)} rows fall back; in log2 units, sums reach {sums.max():.1f} and shifts {shifts.max():.1f}"
-    )
+    print(f"at most {failing} of {len(sums)} rows fall back")
+    print(f"in log2 units, sums reach {sums.max():.1f} and shifts {shifts.max():.1f}")
 
 
 if __name__ == "__main__":

@@ -37,7 +37,9 @@ def compare_host_time() -> None:
         )
         runs: dict[str, Callable[[], object]] = {
             "FlashT": partial(flasht.attention, q, k, v, True),
-            "cuDNN": partial(scaled_dot_product_attention, *(x.transpose(1, 2) for x in (q, k, v)), is_causal=True),
+            "cuDNN": partial(
+                scaled_dot_product_attention, q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), is_causal=True
+            ),
         }
         with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
             found = median_seconds(runs, 200, with_gpu_time=False)

@@ -406,21 +406,7 @@ DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
   return limit;
 }
 
-// Rows past the end follow the last one, so that they too meet a key before the steady tiles.
-DEVICE int key_start(const Params &params, Sequence sequence, int row) {
-  row = min(token_of(params, row), sequence.q_length - 1);
-  int start = 0;
-  return start;
-}
-
 DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
-
-// Whether every row of the block has `count` keys from `first_key` on in its range.
-DEVICE bool is_within_range(const Params &params, Block block, int first_key, int count) {
-  const Sequence sequence = sequence_of(params, block);
-  return key_start(params, sequence, block.row + BLOCK_M - 1) <= first_key &&
-         key_limit(params, sequence, block.row) >= first_key + count;
-}
 
 // ---- Mask: the tiles that a block visits, and the scores that they hide ----
 

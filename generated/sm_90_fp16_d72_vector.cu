@@ -487,21 +487,7 @@ DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
   return limit;
 }
 
-// Rows past the end follow the last one, so that they too meet a key before the steady tiles.
-DEVICE int key_start(const Params &params, Sequence sequence, int row) {
-  row = min(token_of(params, row), sequence.q_length - 1);
-  int start = 0;
-  return start;
-}
-
 DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
-
-// Whether every row of the block has `count` keys from `first_key` on in its range.
-DEVICE bool is_within_range(const Params &params, Block block, int first_key, int count) {
-  const Sequence sequence = sequence_of(params, block);
-  return key_start(params, sequence, block.row + BLOCK_M - 1) <= first_key &&
-         key_limit(params, sequence, block.row) >= first_key + count;
-}
 
 // ---- Mask: the tiles that a block visits, and the scores that they hide ----
 
@@ -974,10 +960,10 @@ template <class Worker> DEVICE void walk_tiles(const Params &params, Worker &wor
 
 DEVICE void store_rows_without_keys(const Params &params, Block rows) {
   constexpr int PIECES = BLOCK_COLUMNS / 8;
+  const int slice_offset = 2 * first_column_of(rows);
   ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32)
     global_store_if(row_exists(params, rows, i / PIECES),
-                    query_address(params, params.out, rows, i / PIECES) + 2 * first_column_of(rows) + i % PIECES * 16,
-                        {});
+                    query_address(params, params.out, rows, i / PIECES) + slice_offset + i % PIECES * 16, {});
   if (params.lse)
     UNROLL for (int half = 0; half < 2; half++)
       store_lse(params, rows, half, -infinity());

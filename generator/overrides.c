@@ -42,8 +42,7 @@ bool ft_parse_overrides(const char *text, ft_overrides *overrides, ft_error *err
     const char *start = cursor;
     pair next;
     if (!read_pair(&cursor, &next))
-      return FT_FAIL(error, FT_INVALID, "cannot read the schedule override '%.*s': write name=value",
-                     (int)strcspn(start, ","), start);
+      return FT_FAIL(error, FT_INVALID, "cannot read '%.*s': write name=value", (int)strcspn(start, ","), start);
     size_t slot = 0;
     while (slot < count && by_name(&pairs[slot], &next) != 0) slot++;
     if (slot == MAX_PAIRS) return FT_FAIL(error, FT_INVALID, "there are over %d schedule overrides", MAX_PAIRS);

@@ -29,7 +29,7 @@ function(flasht_test_program directory name)
   target_link_libraries(${directory}_${name} PRIVATE test_support ${ARGN})
 endfunction()
 
-foreach(name half layouts pack problem texts)
+foreach(name half layouts pack problem texts work)
   flasht_test_program(unit ${name})
   flasht_test(unit.${name} COMMAND unit_${name} LABELS c)
 endforeach()
@@ -97,6 +97,7 @@ set(pytest ${Python3_EXECUTABLE} -m pytest -q -p no:cacheprovider)
 foreach(name program lookup kernel_list generated install machine_code)
   flasht_test(python.${name} COMMAND ${pytest} tests/python/test_${name}.py LABELS python ENVIRONMENT ${python_environment})
 endforeach()
+set_tests_properties(python.machine_code PROPERTIES COST 100)  # the longest starts first
 foreach(name attention cache training interfaces transformers)
   flasht_test(emulated.python.${name} COMMAND ${pytest} tests/python/test_${name}.py
     LABELS python emulated ENVIRONMENT ${python_environment} ${emulated_environment} FLASHT_HOST_TENSORS=1)

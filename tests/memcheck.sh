@@ -6,10 +6,12 @@ export FLASHT_CACHE_DIR=$PWD/kernel-cache
 # The runtime asks the driver whether a thread has a context, and memcheck would count each "no" as an error.
 memcheck="compute-sanitizer --tool memcheck --error-exitcode 1 --report-api-errors no"
 {
-  for suite in cases features ragged tensorized defaults api; do echo "$memcheck tests/kernels_$suite"; done
-  for suite in cases features ragged; do echo "FLASHT_TEST_SCHEDULE=family=ampere $memcheck tests/kernels_$suite"; done
+  for suite in cases features ragged masks cache backward tensorized defaults api; do echo "$memcheck tests/kernels_$suite"; done
+  for suite in cases features ragged masks cache backward; do
+    echo "FLASHT_TEST_SCHEDULE=family=ampere $memcheck tests/kernels_$suite"
+  done
   for part in 0 1 2 3; do
-    for suite in softmax properties; do echo "$memcheck tests/kernels_$suite $part 4"; done
+    for suite in softmax properties backward_properties; do echo "$memcheck tests/kernels_$suite $part 4"; done
   done
 } | xargs -P "$(nproc)" -I{} env -S {}
 echo "memcheck: clean"

@@ -18,7 +18,7 @@ DEVICE Statistics statistics_beside(const QRing &q) {
   return {shared_base() + ${at.statistics} + q.stage * STATISTICS_BYTES};
 }
 
-// One warp. Its lanes copy the statistics, which Q's barrier then covers.
+// One warp. Its lanes copy the statistics, which are free when Q is, and full when dO is.
 DEVICE void produce(const Params &params, KeyTile tile) {
   const bool leader = lane_index() == 0;
   QRing q;
@@ -29,14 +29,17 @@ DEVICE void produce(const Params &params, KeyTile tile) {
       const Place keys = key_place(params, tile.sequence, tile.sequence.head, tile.first_key);
       KRing().load(params.k_map, keys), VRing().load(params.v_map, keys);
     }
+    const Place rows = query_place(params, visits.rows);
+    const u32 statistics = statistics_beside(q).address;
     q.await_free();
+    warp_sync();
+    if (leader) q.load(params.q_map, rows);
+    else q.advance();
     for (u32 at = 16 * lane_index(); at < STATISTICS_BYTES; at += 16 * 32)
-      copy_async(statistics_beside(q).address + at, slot_of(params, visits.rows) + at, true);
+      copy_async(statistics + at, slot_of(params, visits.rows) + at, true);
     await_copies();
     warp_sync();
-    const Place rows = query_place(params, visits.rows);
-    if (leader) q.load(params.q_map, rows), d_out.load(params.d_out_map, rows);
-    else q.advance();
+    if (leader) d_out.load(params.d_out_map, rows);
     warp_sync();
   }
 }

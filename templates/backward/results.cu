@@ -22,8 +22,7 @@ template <int COLUMNS> DEVICE void store_gradient(GradientRows to, const Fragmen
 
 // For 16 keys, once every warp is done with dS, whose buffer it takes.
 DEVICE void store_key_gradients(const Params &params, KeyTile tile, int key, int slice,
-                                const Fragment<KEY_COLUMNS> &d_k,
-                                const Fragment<VALUE_COLUMNS> &d_v) {
+                                const Fragment<KEY_COLUMNS> &d_k, const Fragment<VALUE_COLUMNS> &d_v) {
   const Place place = key_place(params, tile.sequence, tile.sequence.head, tile.first_key + key);
   const int left = sequence_of(params, tile.sequence).kv_length - tile.first_key - key;
   const u32 staging = shared_base() + ${layout.at.gradients} + (slice * BLOCK_N + key) * 128;

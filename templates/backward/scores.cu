@@ -38,8 +38,8 @@ template <int ROWS> DEVICE void modify(Square at, Fragment<ROWS> &scores, Fragme
   }
 @end
 @if key.alibi then
-  const float slope = slope_of(params, at.rows),
-      distance = at.row(0) + sequence_of(params, at.rows).position - at.key(0);
+  const float slope = slope_of(params, at.rows);
+  const float distance = at.row(0) + sequence_of(params, at.rows).position - at.key(0);
   UNROLL for (int i = 0; i < scores.SIZE; i++)
     scores.at[i] = fmaf(fabsf(distance + (column_of(i) - 8 * half_of(i))), -slope, scores.at[i] * params.bias_gain);
 @end

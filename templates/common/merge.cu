@@ -48,8 +48,8 @@ DEVICE void merge_columns(const Params &params, u64 row, int column) {
   if (column == 0 && params.lse) store_float(params.lse, row, top + fast_log2(sum) / LOG2_E);
 }
 
-KERNEL(${layout.helper_threads},
-       1) void ${key.pass == "merge" and symbol or "flasht_merge_splits"}(ARGUMENT(Params) params) {
+@local entry = key.pass == "merge" and symbol or "flasht_merge_splits"
+KERNEL(${layout.helper_threads}, 1) void ${entry}(ARGUMENT(Params) params) {
   take_turn_in_stream();
   constexpr u32 ROWS = ${layout.merged_rows}, PIECES = VALUE_DIM / 8;
   const u64 rows = ${key.ragged and "1ull" or "u64(params.batch)"} * params.heads * params.q_length;

@@ -21,21 +21,25 @@ DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
 @end
   return limit;
 }
+@local judges_tiles = layout.listed or key.pass == "backward"
+@if key.window or key.chunk or judges_tiles then
 
 // Rows past the end follow the last one, so that they too meet a key before the steady tiles.
 DEVICE int key_start(const Params &params, Sequence sequence, int row) {
   row = min(token_of(params, row), sequence.q_length - 1);
   int start = 0;
-@if key.window then
+@  if key.window then
   start = max(row + sequence.lower_diagonal, start);
-@end
-@if key.chunk then
+@  end
+@  if key.chunk then
   start = max(chunk_start(params, row + sequence.position), start);
-@end
+@  end
   return start;
 }
+@end
 
 DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
+@if judges_tiles then
 
 // Whether every row of the block has `count` keys from `first_key` on in its range.
 DEVICE bool is_within_range(const Params &params, Block block, int first_key, int count) {
@@ -43,3 +47,4 @@ DEVICE bool is_within_range(const Params &params, Block block, int first_key, in
   return key_start(params, sequence, block.row + BLOCK_M - 1) <= first_key &&
          key_limit(params, sequence, block.row) >= first_key + count;
 }
+@end

@@ -8,10 +8,10 @@ DEVICE void store_rows_without_keys(const Params &params, Block rows) {
   if (row_exists(params, rows, 0)) store_rows(params, rows, Softmax(), Output{});
 @else
   constexpr int PIECES = BLOCK_COLUMNS / 8;
+  const int slice_offset = 2 * first_column_of(rows);
   ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32)
     global_store_if(row_exists(params, rows, i / PIECES),
-                    query_address(params, params.out, rows, i / PIECES) + 2 * first_column_of(rows) + i % PIECES * 16,
-                        {});
+                    query_address(params, params.out, rows, i / PIECES) + slice_offset + i % PIECES * 16, {});
   if (params.lse)
     UNROLL for (int half = 0; half < 2; half++)
       store_lse(params, rows, half, ${key.sinks and "sink_of(params, rows, half)" or "-infinity()"});

@@ -42,9 +42,10 @@ DEVICE void store_matrices(u32 address, Words words) {
                ::${ptx.operands('"r"(words.at[%d])', 4, 4, "")}, "r"(address) : "memory");
 }
 
+// Not ld.global.nc, which ptxas is free to lift over the wait for the previous kernel.
 DEVICE Words global_load(u64 address) {
   Words words;
-  asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
+  asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
                : ${ptx.operands('"=r"(words.at[%d])', 4, 4, "")} : "l"(address));
   return words;
 }

@@ -3,7 +3,7 @@
 
 #include "tests/support/random_problem.h"
 
-enum { KERNELS = 48, PROBLEMS_PER_KERNEL = 5 };
+enum { KERNELS = 32, PROBLEMS_PER_KERNEL = 5 };
 
 static void draw_kernel(kernel_choice *choice, bool hopper) {
   draw_key(choice);

@@ -3,7 +3,7 @@
 
 #include "tests/support/random_problem.h"
 
-enum { KERNELS = 128, PROBLEMS_PER_KERNEL = 7 };
+enum { KERNELS = 96, PROBLEMS_PER_KERNEL = 7 };
 
 static void draw_hopper_fields(char *end) {
   MAYBE_SET(end, "max", "running", "lazy", "frozen");

@@ -125,7 +125,7 @@ KERNEL(128, 1) void probe_matrices(ARGUMENT(Params) params) {
 // q is 40 rows of 72 columns, in boxes of 16 x 64: most of these overhang it.
 KERNEL(128, 1) void probe_copies(ARGUMENT(Params) params) {
   Log log = {params};
-  const u32 tile = shared_base() + 1024, full = shared_base(), free = full + 8;
+  const u32 full = shared_base(), free = full + 8;
   if (thread_index() == 0) {
     mbarrier_init(full, 1), mbarrier_init(free, 128);
     prefetch_tensor_map(params.q_map);
@@ -135,6 +135,7 @@ KERNEL(128, 1) void probe_copies(ARGUMENT(Params) params) {
   cta_sync();
   ROLLED for (int round = 0; round < 6; round++) {
     const int column = round % 2 * 64, row = round / 2 * 16;
+    const u32 tile = shared_base() + 1024 + round / 2 * 384;  // small pages land within the swizzle's period
     if (thread_index() == 0) {
       mbarrier_wait(free, ~round & 1);
       mbarrier_arrive_expecting(full, 2048);

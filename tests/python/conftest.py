@@ -9,7 +9,7 @@ from support import ROOT, Program, has_gpu
 SKIPPED = 77
 
 
-def pytest_collection_finish():
+def pytest_configure():
     if os.environ.get("FLASHT_TEST_GPU") and not has_gpu():
         pytest.exit("skipped: there is no GPU with FlashT kernels", SKIPPED)
 

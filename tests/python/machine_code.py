@@ -16,7 +16,7 @@ def opcode(instruction):
 
 
 def main_loop(cubin):
-    """Of the main kernel's innermost loops with MMAs, the one with the fewest selects: the other is for masked tiles."""
+    """Of the main kernel's innermost loops with MMAs, the one with the fewest selects: the other masks its tiles."""
     listing = subprocess.run([NVDISASM, "-c", cubin], capture_output=True, text=True, check=True).stdout
     (listing,) = (part for part in listing.split(".section\t.text.") if re.match("flasht_(for|back)ward", part))
     instructions, labels, loops = [], {}, []

@@ -81,7 +81,8 @@ def test_the_wheel_works_in_a_clean_environment(tmp_path):
     # PyTorch and its NVRTC join it, as if they had been installed there.
     (package.parent / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     assert f"{sysconfig.get_path('purelib')}/nvidia" in command.using(FLASHT_NVRTC="").start("doctor").communicate()[0]
-    script = "import flasht, torch; x = torch.ones(1, 2, 1, 8).half(); print(flasht.__file__, flasht.attention(x, x, 3 * x).max())"
+    script = "import flasht, torch; x = torch.ones(1, 2, 1, 8).half(); "
+    script += "print(flasht.__file__, flasht.attention(x, x, 3 * x).max())"
     python = replace(command, path=tmp_path / "clean/bin/python").on_emulator().using(FLASHT_HOST_TENSORS=1)
     assert f"{package}/__init__.py tensor(3." in python("-c", script)
 

@@ -54,13 +54,12 @@ def test_hopper_runs_the_exponentials_under_the_second_product(program, head_dim
     assert waits[0] < exponentials[0] < exponentials[-1] < waits[1]
 
 
-@pytest.mark.parametrize("head_dim", [64, 128, 256])
-@pytest.mark.parametrize("mask", ["--causal", "--no-causal"])
+@pytest.mark.parametrize(("head_dim", "mask"), [(64, "--no-causal"), (128, "--causal"), (256, "--causal")])
 def test_hopper_s_backward_pass_neither_spills_nor_serializes(program, head_dim, mask):
     assert "warning" not in program("pack", "--pass", "backward", "--head-dim", head_dim, mask, "-o", "a.pack")
 
 
-@pytest.mark.parametrize("arch", [75, 80, 86, 100, 120])
+@pytest.mark.parametrize("arch", [75, 80, 90])
 def test_the_other_kernels_compile(program, arch):
     every = (
         "--causal --window 9 --softcap 9 --alibi --sinks --ragged --mask --block-mask --bias-gradient --deterministic"

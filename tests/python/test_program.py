@@ -18,7 +18,17 @@ def test_a_feature_that_is_off_emits_nothing(program):
     source = program("emit", "--set", "max=running,row_sum=vector,turns=off")
     for name in ("polynomial_exp2", "failure_flag", "ones_block", "barrier_sync", "flasht_prepare", "thaw"):
         assert name not in source
-    for name in ("key_start", "chunk_start", "Modifiers", "add_sink", "span_of"):
+    for name in (
+        "key_start",
+        "chunk_start",
+        "Modifiers",
+        "add_sink",
+        "span_of",
+        "philox",
+        "Mask{",
+        "cache_place",
+        "merge_columns",
+    ):
         assert name not in source
 
 
@@ -95,7 +105,7 @@ def test_run_checks_and_times(emulated):
 
 
 def test_run_fails_on_a_wrong_result(emulated, templates):
-    mask = templates / "common/mask.cu"
+    mask = templates / "common/range.cu"
     mask.write_text(mask.read_text().replace("row + 1 + sequence.diagonal", "row + 2 + sequence.diagonal"))
     assert "WRONG RESULT" in emulated.using(FLASHT_TEMPLATES=templates)(*SMALL_RUN, "--causal", status=1)
 

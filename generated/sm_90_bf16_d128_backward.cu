@@ -158,9 +158,10 @@ DEVICE void store_matrices(u32 address, Words words) {
                ::"r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]), "r"(address) : "memory");
 }
 
+// Not ld.global.nc, which ptxas is free to lift over the wait for the previous kernel.
 DEVICE Words global_load(u64 address) {
   Words words;
-  asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
+  asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3]) : "l"(address));
   return words;
 }
@@ -931,8 +932,7 @@ template <int COLUMNS> DEVICE void store_gradient(GradientRows to, const Fragmen
 
 // For 16 keys, once every warp is done with dS, whose buffer it takes.
 DEVICE void store_key_gradients(const Params &params, KeyTile tile, int key, int slice,
-                                const Fragment<KEY_COLUMNS> &d_k,
-                                const Fragment<VALUE_COLUMNS> &d_v) {
+                                const Fragment<KEY_COLUMNS> &d_k, const Fragment<VALUE_COLUMNS> &d_v) {
   const Place place = key_place(params, tile.sequence, tile.sequence.head, tile.first_key + key);
   const int left = sequence_of(params, tile.sequence).kv_length - tile.first_key - key;
   const u32 staging = shared_base() + 163840 + (slice * BLOCK_N + key) * 128;
@@ -1038,7 +1038,7 @@ DEVICE Statistics statistics_beside(const QRing &q) {
   return {shared_base() + 196608 + q.stage * STATISTICS_BYTES};
 }
 
-// One warp. Its lanes copy the statistics, which Q's barrier then covers.
+// One warp. Its lanes copy the statistics, which are free when Q is, and full when dO is.
 DEVICE void produce(const Params &params, KeyTile tile) {
   const bool leader = lane_index() == 0;
   QRing q;
@@ -1049,14 +1049,17 @@ DEVICE void produce(const Params &params, KeyTile tile) {
       const Place keys = key_place(params, tile.sequence, tile.sequence.head, tile.first_key);
       KRing().load(params.k_map, keys), VRing().load(params.v_map, keys);
     }
+    const Place rows = query_place(params, visits.rows);
+    const u32 statistics = statistics_beside(q).address;
     q.await_free();
+    warp_sync();
+    if (leader) q.load(params.q_map, rows);
+    else q.advance();
     for (u32 at = 16 * lane_index(); at < STATISTICS_BYTES; at += 16 * 32)
-      copy_async(statistics_beside(q).address + at, slot_of(params, visits.rows) + at, true);
+      copy_async(statistics + at, slot_of(params, visits.rows) + at, true);
     await_copies();
     warp_sync();
-    const Place rows = query_place(params, visits.rows);
-    if (leader) q.load(params.q_map, rows), d_out.load(params.d_out_map, rows);
-    else q.advance();
+    if (leader) d_out.load(params.d_out_map, rows);
     warp_sync();
   }
 }
