@@ -83,6 +83,7 @@ static bool begin_job(const options *given, pack_job *job, ft_error *error) {
   if (!requests) return FT_FAIL(error, FT_INVALID, "there is no kernel to build");
   qsort(requests, job->requests.count, sizeof *requests, in_pack_order);
   job->count = 1;
+  job->distinct_count = 0;
   for (size_t i = 1; i < job->requests.count; i++)
     if (in_pack_order(&requests[i], &requests[job->count - 1]) != 0) requests[job->count++] = requests[i];
   job->builds = calloc(job->count, sizeof *job->builds);

@@ -77,7 +77,7 @@ static bool check_sample(checker *check, double budget, accuracy *result, ft_err
   uint64_t state = rows;
   for (size_t i = 0; i < samples; i++) {
     const size_t first = i * rows / samples, end = (i + 1) * rows / samples;
-    size_t index = i == 0 ? 0 : first + next_random(&state) % (end - first);
+    size_t index = i == 0 || end == first ? first : first + next_random(&state) % (end - first);
     if (end == rows) index = rows - 1;
     check_row(check, index, result, error);
   }
@@ -92,9 +92,9 @@ static bool check_sample(checker *check, double budget, accuracy *result, ft_err
 bool check_accuracy(const workload *work, double budget, accuracy *result, ft_error *error) {
   *result = (accuracy){0};
   checker check = {.work = work, .row = create_unfused(work)};
-  const bool ok = check.row ? check_append(work, error) && check_coverage(&check, error) &&
-                                  check_sample(&check, budget, result, error)
-                            : FT_OUT_OF_MEMORY(error);
+  if (!check.row) return FT_OUT_OF_MEMORY(error);
+  const bool ok =
+      check_append(work, error) && check_coverage(&check, error) && check_sample(&check, budget, result, error);
   free(check.row);
   return ok;
 }

@@ -2,7 +2,14 @@
 #include "runtime/driver.h"
 #include "runtime/params.h"
 
-static int64_t common_divisor(int64_t a, int64_t b) { return b == 0 ? a : common_divisor(b, a % b); }
+static int64_t common_divisor(int64_t a, int64_t b) {
+  while (b != 0) {
+    const int64_t rest = a % b;
+    a = b;
+    b = rest;
+  }
+  return a;
+}
 
 // `rows` and `entries` are the sizes of the view's row and batch axes.
 static bool encode(const flasht_problem *problem, ft_tensor_id id, ft_tensor_view view, int64_t rows, int64_t entries,

@@ -15,7 +15,7 @@ from flasht._options import Options
 
 _CPU, _CUDA, _CUDA_MANAGED = 1, 2, 13
 _DEFAULT_STREAM = 1  # as DLPack numbers it
-_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 6: "bool"}
+_KINDS, _BOOL = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}, 6
 
 
 class _Description(ctypes.Structure):
@@ -56,7 +56,7 @@ class _View:
             raise InvalidError(f"{name} is not on a CUDA device: move it to one")
         self._capsule = array.__dlpack__(stream=None if self.on_host else _DEFAULT_STREAM)
         found = _open_capsule(self._capsule, b"dltensor").contents
-        self.dtype = f"{_KINDS.get(found.kind, 'unknown')}{found.bits}"
+        self.dtype = "bool" if found.kind == _BOOL else f"{_KINDS.get(found.kind, 'unknown')}{found.bits}"
         self.shape: tuple[int, ...] = tuple(found.shape[: found.axes])
         self._strides = tuple(found.strides[: found.axes]) if found.strides else _dense_strides(self.shape)
         self._address: int = (found.data or 0) + found.byte_offset
@@ -73,10 +73,6 @@ class _View:
 
 def _check_readable(name: str, view: _View) -> None:
     """Nothing is converted or copied here, since that would take the framework's own kernels."""
-    wanted = {"mask": "bool8", "block_mask": "bool8", "sinks": "float32", "alibi_slopes": "float32"}.get(name)
-    wanted = "int32" if name in _problem.INTEGERS else wanted
-    if wanted and view.dtype != wanted:
-        raise InvalidError(f"{name} is {view.dtype}: convert it to {wanted.replace('bool8', 'bool')}")
     axes = list(zip(view.shape, view.stride(), _dense_strides(view.shape), strict=True))
     if any(
         size > 1 and found != dense

@@ -1,6 +1,6 @@
 """The custom ops and their gradients. Plain eager calls go round the dispatcher, which costs more than they do."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -90,33 +90,54 @@ def is_tracked(*tensors: Tensor) -> bool:
     return torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors])
 
 
+def _differentiate(
+    saved: Tensors, options: Options, d_out: Tensor | None, d_lse: Tensor | None, wanted: Mapping[str, bool]
+) -> Tensors:
+    """By the name of what each gradient belongs to."""
+    tensors = saved | {"d_out": torch.zeros_like(saved["out"]) if d_out is None else d_out}
+    if d_lse is not None:
+        tensors["d_lse"] = d_lse
+    of_bias = wanted.get("bias", False)
+    if is_plain(saved["q"], tensors["d_out"]) and not torch.is_grad_enabled():
+        found = _launch.backward(tensors, options, of_bias).values()
+    else:
+        found = backward_op(*flatten(BACKWARD, tensors, options), of_bias)
+    return {name: x.to(saved[name].dtype) for name, x in zip(FORWARD, found, strict=False) if wanted.get(name)}
+
+
 def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
     ctx.save_for_backward(*inputs[: len(FORWARD)], *output)
-    ctx.options = inputs[len(FORWARD) :]
+    ctx.options = Options(*inputs[len(FORWARD) :])
     ctx.set_materialize_grads(False)
 
 
 def _gradients(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tuple[Tensor | None, ...]:
-    saved = ctx.saved_tensors
-    d_out = torch.zeros_like(saved[-2]) if d_out is None else d_out
-    of_bias, of_sinks = ctx.needs_input_grad[3:5]
-    call = _backward if is_plain(saved[0], d_out) and not torch.is_grad_enabled() else backward_op
-    d_q, d_k, d_v, d_bias, d_sinks = call(*saved, d_out, d_lse, *ctx.options, of_bias)
-    others = [None] * (len(ctx.needs_input_grad) - 5)
-    return d_q, d_k, d_v, d_bias.to(saved[3].dtype) if of_bias else None, d_sinks if of_sinks else None, *others
+    saved = {name: x for name, x in zip(BACKWARD, ctx.saved_tensors, strict=False) if x is not None}
+    found = _differentiate(saved, ctx.options, d_out, d_lse, dict(zip(FORWARD, ctx.needs_input_grad, strict=False)))
+    return tuple(found.get(name) for name in (*FORWARD, *Options._fields))
 
 
 attention_op.register_autograd(_gradients, setup_context=_save)
 
 
 class _EagerAttention(torch.autograd.Function):
+    """Takes only the tensors that are given, since autograd's cost grows with each argument."""
+
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
-        output = _forward(*arguments)
-        _save(ctx, arguments, output)
+    def forward(ctx: Any, call: tuple[Tensors, Options], *inputs: Tensor) -> tuple[Tensor, ...]:
+        output = _replay.forward(*call, True)
+        ctx.save_for_backward(*inputs, *output)
+        ctx.names, ctx.options = tuple(call[0]), call[1]
+        ctx.set_materialize_grads(False)
         return output
 
-    backward = staticmethod(_gradients)
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tuple[Tensor | None, ...]:
+        saved = dict(zip((*ctx.names, "out", "lse"), ctx.saved_tensors, strict=True))
+        found = _differentiate(
+            saved, ctx.options, d_out, d_lse, dict(zip(ctx.names, ctx.needs_input_grad[1:], strict=True))
+        )
+        return None, *(found.get(name) for name in ctx.names)
 
 
 def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> Sequence[Tensor]:
@@ -129,5 +150,6 @@ def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> 
         return _replay.forward(tensors, options, with_lse)
     if cached:
         return tuple((appending_op if "new_k" in tensors else cached_op)(*flatten(CACHED, tensors, options)))
-    call: Any = _EagerAttention.apply if plain else attention_op
-    return tuple(call(*flatten(FORWARD, tensors, options)))
+    if plain:
+        return _EagerAttention.apply((tensors, options), *tensors.values())  # type: ignore[no-untyped-call]
+    return attention_op(*flatten(FORWARD, tensors, options))

@@ -34,6 +34,11 @@ INTEGERS = frozenset(
 CACHE = frozenset(("cache_seqlens", "cache_batch_idx", "cache_leftpad", "page_table"))
 
 _DTYPES = {"float16": _library.FP16, "bfloat16": _library.BF16, "float32": _library.FP32}
+_FIXED_DTYPES = {
+    **dict.fromkeys(INTEGERS, "int32"),
+    **dict.fromkeys(("mask", "block_mask"), "bool"),
+    **dict.fromkeys(("sinks", "alibi_slopes", "lse", "d_lse"), "float32"),
+}
 _DENSE, _RAGGED = "[batch, length, heads, dim]", "[length, heads, dim]"
 
 
@@ -173,7 +178,8 @@ def _set_options(problem: Problem, options: Options) -> None:
 
 
 def describe(arrays: Arrays, options: Options) -> Problem:
-    """Takes arrays that passed check_rows, and whose dtypes and layouts the kernels can read."""
+    """Takes arrays whose columns or keys are contiguous, and small arrays that are dense."""
+    check_rows(arrays)
     q, v, problem = arrays["q"], arrays["v"], _library.new_problem()
     problem.pass_ = _library.BACKWARD if "d_out" in arrays else _library.FORWARD
     problem.dtype = _DTYPES[dtype_name(q)]
@@ -186,6 +192,8 @@ def describe(arrays: Arrays, options: Options) -> Problem:
     if "bias" in arrays:
         problem.bias_dtype = _DTYPES.get(dtype_name(arrays["bias"]), -1)
     for name, array in arrays.items():
+        if name in _FIXED_DTYPES and dtype_name(array) != _FIXED_DTYPES[name]:
+            raise InvalidError(f"{name} is {dtype_name(array)}: convert it to {_FIXED_DTYPES[name]}")
         if name in ROWS:
             setattr(problem, name, rows_view(array))
         elif name in SCORES:

@@ -67,7 +67,7 @@ def attend(arrays: Mapping[str, object], options: Options, cached: bool, with_ls
     if torch.is_autocast_enabled(device):
         dtype = tensors["k"].dtype if cached else torch.get_autocast_dtype(device)
         tensors = {name: x.to(dtype) if name in _problem.ROWS else x for name, x in tensors.items()}
-    if _ops.is_plain(*tensors.values()) and not _ops.is_tracked(*tensors.values()):
+    if not _ops.is_tracked(*tensors.values()) and _ops.is_plain(*tensors.values()):
         # Only inputs that needed no converting can match a call that was made before.
         replayed = _replay.replay(_replay.signature(tensors, options, with_lse), tensors)
         if replayed:

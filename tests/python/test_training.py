@@ -108,6 +108,12 @@ def test_the_ops_pass_opcheck():
     )
 
 
+def test_an_op_converts_nothing_and_misreads_nothing():
+    tensors = inputs(1, 30) | dict(cache_seqlens=integers(5, 20).long())
+    with pytest.raises(flasht.InvalidError, match="convert it to int32"):
+        _ops.cached_op(*_ops.flatten(_ops.CACHED, tensors, Options()))
+
+
 def test_one_compiled_graph_serves_every_length():
     def model(q, k, v, bias):
         return flasht.attention(q, k, v, causal=True, window=(50, 0), bias=bias, deterministic=True)
