@@ -62,7 +62,8 @@ static void fill_cache(filler *from, ft_tensor_id id) {
 static uint8_t mask_byte(filler *from, uint64_t matrix, int64_t row, int64_t key) {
   uint64_t patch = matrix + (uint64_t)(row / 150 * 1000003 + key / 170);
   const uint64_t kind = next_random(&patch) % 4;
-  return kind < 2 || (kind == 2 && next_random(&from->state) % 2) ? (uint8_t)(1 + key % 255) : 0;
+  const bool kept = kind < 2 || (kind == 2 && next_random(&from->state) % 2);
+  return (uint8_t)(kept ? 1 + key % 255 : 0);
 }
 
 static void fill_scores(filler *from, ft_tensor_id id) {
