@@ -204,6 +204,12 @@ DEVICE float fast_log2(float x) {
   return y;
 }
 
+DEVICE float min_keeping_nan(float a, float b) {
+  float y;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b));
+  return y;
+}
+
 template <Format FORMAT>
 DEVICE u32 pack_pair(float low, float high) {
   u32 pair;
@@ -754,7 +760,10 @@ DEVICE void recompute_weights(Square at, Statistics statistics, bool partly_mask
     mask(at, scores, partly_masked);
   if (statistics.has_tops())
     UNROLL for (int step = 0; step < BLOCK_M / 16; step++)
-      statistics.each(TOP, step, [&](int i, float top) { scores.at[i] -= top; });
+      statistics.each(TOP, step, [&](int i, float top) {
+        // Should these huge scores differ in a last bit from those that gave the top, their weights still stay finite.
+        if (top != 0.f) scores.at[i] = min_keeping_nan(scores.at[i] - top, 0.f);
+      });
   UNROLL for (int step = 0; step < BLOCK_M / 16; step++)
     statistics.each(SHIFT, step, [&](int i, float shift) {
       scores.at[i] = fast_exp2(fmaf(scores.at[i], params.scale_log2, -shift));

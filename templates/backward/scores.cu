@@ -94,7 +94,10 @@ DEVICE void recompute_weights(Square at, Statistics statistics, bool partly_mask
     mask(at, scores, partly_masked);
   if (statistics.has_tops())
     UNROLL for (int step = 0; step < BLOCK_M / 16; step++)
-      statistics.each(TOP, step, [&](int i, float top) { scores.at[i] -= top; });
+      statistics.each(TOP, step, [&](int i, float top) {
+        // Should these huge scores differ in a last bit from those that gave the top, their weights still stay finite.
+        if (top != 0.f) scores.at[i] = min_keeping_nan(scores.at[i] - top, 0.f);
+      });
   UNROLL for (int step = 0; step < BLOCK_M / 16; step++)
     statistics.each(SHIFT, step, [&](int i, float shift) {
       scores.at[i] = fast_exp2(fmaf(scores.at[i], params.scale_log2, -shift));

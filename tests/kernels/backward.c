@@ -168,7 +168,7 @@ TEST(deterministic_mode_repeats) {
   problem.heads = on_emulator() ? 2 : 8;
   problem.kv_heads = on_emulator() ? 1 : 2;
   problem.deterministic = 1;
-  problem.device = on_emulator() ? 2 : 0;
+  problem.device = on_emulator();  // its second GPU has the most SMs
   workload work = make_workload(problem, 0);
   ft_error error;
   uint64_t first = 0;

@@ -104,6 +104,34 @@ def test_run_checks_and_times(emulated):
     assert "correct, against float64 on 280 of 280 rows" in output
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--batch 2 --ragged --page-size 3 --rotary --causal --splits 2",
+        "--cache --mask --block-mask --bias=fp32 --kv-seqlen 300",
+        "--pass backward --dropout 0.1 --bias-gradient --deterministic --sinks",
+    ],
+)
+def test_run_takes_every_feature(emulated, options):
+    assert "correct" in emulated(*SMALL_RUN, *options.split())
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"),
+    [
+        ("--dropout 2", 2, "not from 0 to 1"),
+        ("--page-size 0", 2, "at least one key"),
+        ("--bias=int8", 2, "not fp32"),
+        ("--pass sideways", 2, "forward, backward or merge"),
+        ("--pass merge", 1, "is for `flasht emit`"),
+        ("--pass backward --cache", 1, "no backward pass"),
+        ("--splits 999", 1, "splits is 999"),
+    ],
+)
+def test_bad_features_name_the_cause(emulated, options, status, message):
+    assert message in emulated(*SMALL_RUN, *options.split(), status=status)
+
+
 def test_run_fails_on_a_wrong_result(emulated, templates):
     mask = templates / "common/range.cu"
     mask.write_text(mask.read_text().replace("row + 1 + sequence.diagonal", "row + 2 + sequence.diagonal"))
