@@ -42,6 +42,13 @@ static void draw_kernel(kernel_choice *choice, bool hopper) {
   problem->schedule = choice->schedule;
 }
 
+// A cache leaves the consumers fewer registers.
+static bool has_a_plan(const kernel_choice *choice) {
+  flasht_problem problem = choice->problem;
+  problem.cache_seqlens = choice->cache ? ANY_VALUES : NULL;
+  return flasht_supported(&problem) != FLASHT_ERROR_UNSUPPORTED;
+}
+
 static void check_one_problem(const kernel_choice *choice) {
   workload work = draw_workload(choice);
   if (below(4) == 0) work.problem.lse = NULL;
@@ -58,7 +65,7 @@ TEST(random_schedules_and_problems) {
     do {
       draw_kernel(&choice, open_architecture() == HOPPER && index / 8 % 2 == 0);
       assert_in_range(++attempts, 1, 200);
-    } while (flasht_supported(&choice.problem) == FLASHT_ERROR_UNSUPPORTED);
+    } while (!has_a_plan(&choice));
     for (int i = 0; i < PROBLEMS_PER_KERNEL; i++) check_one_problem(&choice);
   }
 }
