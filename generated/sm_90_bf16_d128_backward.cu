@@ -1091,6 +1091,9 @@ template <class Tiles> DEVICE constexpr u32 step_offset(int step) {
   return step / 4 * Tiles::CHUNK_GAP + step % 4 * 32;
 }
 
+// In any other tile a step is 16 rows.
+constexpr int STEP_BYTES = 16 * 128;
+
 // A warpgroup's 64 keys times the block's rows.
 template <int COLUMNS, class Keys, class Rows>
 DEVICE void issue_scores(Scores &product, int group_key, const Rows &rows) {
@@ -1102,8 +1105,6 @@ DEVICE void issue_scores(Scores &product, int group_key, const Rows &rows) {
         product.at, a.descriptor(step_offset<Keys>(step)), b.descriptor(step_offset<Rows>(step)), true);
   wgmma_commit();
 }
-
-constexpr int STEP_BYTES = 16 * 128;
 
 template <int COLUMNS, class Rows>
 DEVICE void issue_sum(Fragment<COLUMNS> &sum, const Operands &a, const Rows &rows, int slice) {

@@ -998,6 +998,9 @@ template <class Tiles> DEVICE constexpr u32 step_offset(int step) {
   return step / 4 * Tiles::CHUNK_GAP + step % 4 * 32;
 }
 
+// In any other tile a step is 16 rows.
+constexpr int STEP_BYTES = 16 * 128;
+
 struct Query {
   u32 held[32];  // the first 128 columns
 
@@ -1019,7 +1022,6 @@ struct Query {
 };
 
 DEVICE void issue_output(Output &output, const Weights &weights, const VRing &v, bool accumulate) {
-  constexpr int STEP_BYTES = 16 * 128;
   wgmma_fence();
   // The chunk after V's last holds ones, so the row sum comes with the product.
   const Operand values = Operand::at(v.tile(), VRing::CHUNK_GAP);

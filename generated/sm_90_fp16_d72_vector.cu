@@ -917,6 +917,9 @@ template <class Tiles> DEVICE constexpr u32 step_offset(int step) {
   return step / 4 * Tiles::CHUNK_GAP + step % 4 * 32;
 }
 
+// In any other tile a step is 16 rows.
+constexpr int STEP_BYTES = 16 * 128;
+
 struct Query {
   DEVICE void issue_scores(Scores &scores, const QRing &q, const KRing &k, int group) const {
     const Operand rows = Operand::at(q.tile() + group * 64 * 128);
@@ -930,7 +933,6 @@ struct Query {
 };
 
 DEVICE void issue_output(Output &output, const Weights &weights, const VRing &v, bool accumulate) {
-  constexpr int STEP_BYTES = 16 * 128;
   wgmma_fence();
   const Operand values = Operand::at(v.tile(), VRing::CHUNK_GAP);
   UNROLL for (int step = 0; step < BLOCK_N / 16; step++)

@@ -113,10 +113,10 @@ def attend(arrays: Mapping[str, Any], options: Options, cached: bool, with_lse: 
     _problem.check_rows(views)
     for name, view in views.items():
         _check_readable(name, view)
-    q, (*batch, length, heads, _) = arrays["q"], views["q"].shape
-    results = {"out": _allocate(q, (*batch, length, heads, views["v"].shape[-1]), q.dtype)}
+    q = arrays["q"]
+    results = {"out": _allocate(q, (*views["q"].shape[:-1], views["v"].shape[-1]), q.dtype)}
     if with_lse:
-        results["lse"] = _allocate(q, (*batch, heads, length), "float32")
+        results["lse"] = _allocate(q, _problem.lse_shape(views["q"]), "float32")
     views |= {name: _View(name, array) for name, array in results.items()}
     problem = _problem.describe(views, options)
     problem.device = views["q"].device

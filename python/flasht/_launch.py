@@ -83,7 +83,7 @@ def new_out(q: Tensor, v: Tensor) -> Tensor:
 
 
 def new_lse(q: Tensor) -> Tensor:
-    return q.new_empty((*q.shape[:-3], q.shape[-2], q.shape[-3]), dtype=torch.float32)
+    return q.new_empty(_problem.lse_shape(q), dtype=torch.float32)
 
 
 def new_results(inputs: Tensors, with_lse: bool) -> Tensors:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from flasht import _launch, _library, _ops, _problem
-from flasht._library import InvalidError, UnsupportedError
+from flasht._library import InvalidError
 
 
 def _merge(outs: list[Tensor], lses: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -20,7 +20,7 @@ def _merge(outs: list[Tensor], lses: list[Tensor]) -> tuple[Tensor, Tensor]:
     out, lse = _fake_merge(outs, lses)
     problem = _library.new_problem()
     problem.device, stream = _launch.locate(out)
-    problem.dtype = _library.FP16 if out.dtype == torch.float16 else _library.BF16
+    problem.dtype = _problem.require_half_dtype(out)
     problem.batch, problem.q_length, problem.heads, problem.head_dim = (1, *out.shape)[-4:]
     problem.out, problem.lse = _problem.rows_view(out), lse.data_ptr()
     _library.merge(problem, [part.data_ptr() for part in outs], [part.data_ptr() for part in lses], stream)
@@ -55,11 +55,10 @@ def _check(outs: list[Tensor], lses: list[Tensor]) -> None:
     if not outs or len(outs) != len(lses):
         raise InvalidError(f"there are {len(outs)} outputs and {len(lses)} LSEs: give one of each for every part")
     first = outs[0]
-    if first.dtype not in (torch.float16, torch.bfloat16):
-        raise UnsupportedError(f"{first.dtype} is not supported: convert to float16 or bfloat16")
+    _problem.require_half_dtype(first)
     if first.dim() not in (3, 4):
         raise InvalidError(f"the outputs are {tuple(first.shape)}: they must be [batch, length, heads, dim], or ragged")
-    lse_shape = (*first.shape[:-3], first.shape[-2], first.shape[-3])
+    lse_shape = _problem.lse_shape(first)
     for index, (out, lse) in enumerate(zip(outs, lses, strict=True)):
         alike = out.dtype == first.dtype and out.device == lse.device == first.device
         if not alike or out.shape != first.shape or lse.shape != lse_shape:

@@ -46,6 +46,17 @@ def dtype_name(array: Array) -> str:
     return str(array.dtype).removeprefix("torch.")
 
 
+def require_half_dtype(array: Array) -> int:
+    if dtype_name(array) not in ("float16", "bfloat16"):
+        raise UnsupportedError(f"{array.dtype} is not supported: convert to float16 or bfloat16")
+    return _DTYPES[dtype_name(array)]
+
+
+def lse_shape(q: Array) -> tuple[int, ...]:
+    *batch, length, heads, _ = q.shape
+    return *batch, heads, length
+
+
 def _require_axes(name: str, array: Array, ragged: bool) -> None:
     if len(array.shape) != (3 if ragged else 4):
         raise InvalidError(f"{name} has shape {tuple(array.shape)}: it must be {_RAGGED if ragged else _DENSE}")
@@ -68,8 +79,7 @@ def check_rows(arrays: Arrays) -> None:
             raise InvalidError(
                 f"{name} is {array.dtype} on {array.device}, and q is {q.dtype} on {q.device}: they must match"
             )
-    if dtype_name(q) not in ("float16", "bfloat16"):
-        raise UnsupportedError(f"{q.dtype} is not supported: convert to float16 or bfloat16")
+    require_half_dtype(q)
     if k.shape[:-1] != v.shape[:-1] or k.shape[-1] != q.shape[-1] or not (cached or k.shape[:-3] == q.shape[:-3]):
         raise InvalidError(
             f"q {tuple(q.shape)}, k {tuple(k.shape)} and v {tuple(v.shape)} do not fit: in "
@@ -182,7 +192,7 @@ def describe(arrays: Arrays, options: Options) -> Problem:
     check_rows(arrays)
     q, v, problem = arrays["q"], arrays["v"], _library.new_problem()
     problem.pass_ = _library.BACKWARD if "d_out" in arrays else _library.FORWARD
-    problem.dtype = _DTYPES[dtype_name(q)]
+    problem.dtype = require_half_dtype(q)
     problem.heads, problem.head_dim = q.shape[-2], q.shape[-1]
     problem.kv_heads, problem.value_dim = v.shape[-2], v.shape[-1]
     _set_options(problem, options)

@@ -60,8 +60,6 @@ DEVICE void issue_scores(Scores &product, int group_key, const Rows &rows) {
   wgmma_commit();
 }
 
-constexpr int STEP_BYTES = 16 * 128;
-
 @wgmma(layout.key_columns, "registers", "N_MAJOR")
 @wgmma(layout.value_columns, "registers", "N_MAJOR")
 template <int COLUMNS, class Rows>

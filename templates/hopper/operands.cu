@@ -13,3 +13,6 @@ struct Operand {
 template <class Tiles> DEVICE constexpr u32 step_offset(int step) {
   return step / 4 * Tiles::CHUNK_GAP + step % 4 * 32;
 }
+
+// In any other tile a step is 16 rows.
+constexpr int STEP_BYTES = 16 * 128;

@@ -43,7 +43,6 @@ struct Query {
 };
 
 DEVICE void issue_output(Output &output, const Weights &weights, const VRing &v, bool accumulate) {
-  constexpr int STEP_BYTES = 16 * 128;
   wgmma_fence();
 @for _, product in ipairs(layout.products) do
 @  local operand

@@ -32,11 +32,8 @@ TEST(hidden_tiles_are_never_read) {
 
 TEST(empty_tiles_and_splits) {
   static const int32_t OFFSETS[] = {0, 1024, 1153};
-  flasht_problem problem = usual_problem(1024, 1024);
-  problem.batch = 2;
+  flasht_problem problem = with_offsets(usual_problem(1024, 1024), 2, OFFSETS, OFFSETS);
   problem.heads = 1;
-  problem.cu_seqlens_q = problem.cu_seqlens_k = OFFSETS;
-  problem.total_q = problem.total_k = 1153;
   problem.block_mask = SHARED_BY_HEADS;
   problem.block_mask.data = ANY_VALUES;
   for (problem.splits = 1; problem.splits <= 4; problem.splits += 3) {

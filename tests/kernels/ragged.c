@@ -4,13 +4,7 @@
 #include "tests/support/kernel_test.h"
 
 static flasht_problem ragged_problem(int batch, const int32_t *q_offsets, const int32_t *kv_offsets) {
-  flasht_problem problem = usual_problem(200, 200);
-  problem.batch = batch;
-  problem.cu_seqlens_q = q_offsets;
-  problem.cu_seqlens_k = kv_offsets;
-  problem.total_q = q_offsets[batch];
-  problem.total_k = kv_offsets[batch];
-  return problem;
+  return with_offsets(usual_problem(200, 200), batch, q_offsets, kv_offsets);
 }
 
 TEST(rows_before_and_after_the_sequences) {
@@ -82,23 +76,13 @@ TEST(many_short_sequences) {
   test_free(offsets);
 }
 
-// The emulator and memcheck see any access outside the tensors, and the emulator any hang.
 TEST(bad_offsets_stay_in_bounds) {
-  static const int32_t GOOD[] = {0, 100, 200, 250, 300}, USED[] = {-5, INT32_MAX, 7, INT32_MIN};
-  static const int32_t BAD[][5] = {{300, 200, 100, 50, 0},
-                                   {0, 300, 0, 300, 0},
-                                   {-70, 100, 1000, 200, 301},
-                                   {INT32_MIN, INT32_MAX, INT32_MIN, INT32_MAX, -1}};
-  ft_error error;
-  for (size_t i = 0; i < 2 * FT_COUNT(BAD); i++) {
-    flasht_problem problem = ragged_problem(4, GOOD, GOOD);
+  static const int32_t USED[] = {-5, INT32_MAX, 7, INT32_MIN};
+  for (size_t i = 0; i < BAD_OFFSET_CASES; i++) {
+    flasht_problem problem = usual_problem(200, 200);
     problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
     problem.seqused_q = problem.seqused_k = i % 2 ? USED : NULL;
-    workload work = make_workload(problem, i);
-    memcpy(work.offsets[0], BAD[i / 2], sizeof GOOD);
-    memcpy(work.offsets[1], BAD[(i + 1) / 2 % FT_COUNT(BAD)], sizeof GOOD);
-    ASSERT_OK(run_workload(&work, &error));
-    free_workload(&work);
+    run_with_bad_offsets(problem, i);
   }
 }
 

@@ -50,6 +50,15 @@ flasht_problem usual_problem(int64_t q_length, int64_t kv_length) {
   return problem;
 }
 
+flasht_problem with_offsets(flasht_problem problem, int batch, const int32_t *q_offsets, const int32_t *kv_offsets) {
+  problem.batch = batch;
+  problem.cu_seqlens_q = q_offsets;
+  problem.cu_seqlens_k = kv_offsets;
+  problem.total_q = q_offsets[batch];
+  problem.total_k = kv_offsets[batch];
+  return problem;
+}
+
 workload make_workload(flasht_problem problem, uint64_t seed) {
   workload work;
   ft_error error;
@@ -101,6 +110,20 @@ void run_and_check_allowing(workload *work, const char *label, int *allowances) 
        ", splits %d, scale %g, schedule '%s'",
        label, error.message, ft_format_key(&key).text, p->causal, p->batch, p->heads, p->kv_heads, p->q_length,
        p->kv_length, p->splits, p->scale, p->schedule ? p->schedule : "");
+}
+
+void run_with_bad_offsets(flasht_problem problem, size_t index) {
+  static const int32_t GOOD[] = {0, 100, 200, 250, 300};
+  static const int32_t BAD[BAD_OFFSET_CASES / 2][5] = {{300, 200, 100, 50, 0},
+                                                       {0, 300, 0, 300, 0},
+                                                       {-70, 100, 1000, 200, 301},
+                                                       {INT32_MIN, INT32_MAX, INT32_MIN, INT32_MAX, -1}};
+  ft_error error;
+  workload work = make_workload(with_offsets(problem, 4, GOOD, GOOD), index);
+  memcpy(work.offsets[0], BAD[index / 2], sizeof GOOD);
+  memcpy(work.offsets[1], BAD[(index + 1) / 2 % FT_COUNT(BAD)], sizeof GOOD);
+  ASSERT_OK(run_workload(&work, &error));
+  free_workload(&work);
 }
 
 double output_at(const workload *work, int64_t row, int64_t column) {

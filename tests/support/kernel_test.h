@@ -22,6 +22,8 @@ void require_architecture(int lowest, int highest);
 // bf16, batch 1, two heads of dimension 64, with the overrides in FLASHT_TEST_SCHEDULE.
 flasht_problem usual_problem(int64_t q_length, int64_t kv_length);
 
+flasht_problem with_offsets(flasht_problem problem, int batch, const int32_t *q_offsets, const int32_t *kv_offsets);
+
 workload make_workload(flasht_problem problem, uint64_t seed);
 
 enum { EVERY = -1 };
@@ -38,6 +40,10 @@ void run_and_check(workload *work, const char *label);
 
 // Gradients that pass only the lenient check use up an allowance.
 void run_and_check_allowing(workload *work, const char *label, int *allowances);
+
+// As a ragged batch of four. The emulator and memcheck see any access outside the tensors, and the emulator any hang.
+enum { BAD_OFFSET_CASES = 8 };
+void run_with_bad_offsets(flasht_problem problem, size_t index);
 
 // Of the first batch entry and head.
 double output_at(const workload *work, int64_t row, int64_t column);
