@@ -26,11 +26,18 @@ if find_spec("torch"):
 _WINDOW, _BLOCK = "(left, right), with -1 for an unbounded side", "(rows, keys)"
 
 
-def _attend(given: dict[str, Any], options: Options, cached: bool, return_lse: bool) -> Any:
-    arrays = {name: array for name, array in given.items() if array is not None or len(name) == 1}
-    attend = _torch.attend if isinstance(given["q"], _TENSOR) else _dlpack.attend
+# What `attention` compares its rarer options with, since converting them all costs a tenth of a call.
+_USUAL = ((-1, -1), 0, 0.0, 0.0, None, (128, 128), 0, False, None)
+
+
+def _attend(arrays: dict[str, Any], options: Options, cached: bool, return_lse: bool) -> Any:
+    attend = _torch.attend if isinstance(arrays["q"], _TENSOR) else _dlpack.attend
     results: Sequence[Any] = attend(arrays, options, cached, return_lse)
     return (results[0], results[1]) if return_lse else results[0]
+
+
+def _given(**arrays: Any) -> dict[str, Any]:
+    return {name: array for name, array in arrays.items() if array is not None}
 
 
 @overload
@@ -116,17 +123,21 @@ def attention(
     Returns:
         [batch, q_length, heads, value_dim], or that and the log-sum-exp. A row that sees no key gives 0 and -inf.
     """
-    arrays = {"q": q, "k": k, "v": v, "alibi_slopes": alibi_slopes, "sinks": sinks}
-    arrays |= {"bias": bias, "mask": mask, "block_mask": block_mask}
+    arrays = {"q": q, "k": k, "v": v}
+    if not (alibi_slopes is sinks is bias is mask is block_mask is None):
+        arrays |= _given(alibi_slopes=alibi_slopes, sinks=sinks, bias=bias, mask=mask, block_mask=block_mask)
     if cu_seqlens is not None:
-        arrays["cu_seqlens_q"], arrays["cu_seqlens_k"] = pair("cu_seqlens", cu_seqlens)
-        arrays["seqused_q"], arrays["seqused_k"] = pair("seqused", seqused)
+        offsets, used = pair("cu_seqlens", cu_seqlens), pair("seqused", seqused)
+        arrays |= _given(cu_seqlens_q=offsets[0], cu_seqlens_k=offsets[1], seqused_q=used[0], seqused_k=used[1])
     elif seqused is not None:
         raise InvalidError("seqused needs a ragged batch: pass cu_seqlens too")
+    common = alignment(causal), None if scale is None else float(scale)
+    rare = (window, chunk, softcap, dropout, max_seqlen, block_mask_size, splits, deterministic, schedule)
+    if backward_schedule is None and rare == _USUAL:
+        return _attend(arrays, Options(*common), False, return_lse)
     longest_q, longest_kv = pair("max_seqlen", max_seqlen)
     options = Options(
-        alignment(causal),
-        None if scale is None else float(scale),
+        *common,
         *sides("window", window, _WINDOW),
         whole(chunk),
         float(softcap),
@@ -222,7 +233,7 @@ def cached_attention(
     """
     if cache_seqlens is None:
         raise TypeError("cache_seqlens is None: give each sequence's length, or use `attention`")
-    arrays = {"q": q, "k": k_cache, "v": v_cache, "new_k": k, "new_v": v, "cache_seqlens": cache_seqlens}
+    arrays = {"new_k": k, "new_v": v, "cache_seqlens": cache_seqlens}
     arrays |= {"page_table": page_table, "cache_batch_idx": cache_batch_idx, "cache_leftpad": cache_leftpad}
     arrays |= {"alibi_slopes": alibi_slopes, "sinks": sinks, "bias": bias, "mask": mask, "block_mask": block_mask}
     arrays["cu_seqlens_q"], new_offsets = pair("cu_seqlens", cu_seqlens)
@@ -246,4 +257,4 @@ def cached_attention(
         False,
         schedule_text(schedule),
     )
-    return _attend(arrays, options, True, return_lse)
+    return _attend({"q": q, "k": k_cache, "v": v_cache} | _given(**arrays), options, True, return_lse)

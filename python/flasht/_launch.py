@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -31,6 +32,10 @@ def locate(tensor: Tensor) -> tuple[int, int]:
     raise InvalidError(f"the tensors are on {tensor.device}: move them to a CUDA device")
 
 
+def stream_finder(tensor: Tensor) -> Callable[[], int]:
+    return partial(_current_stream, tensor.get_device()) if tensor.is_cuda else int
+
+
 def has_readable_rows(tensor: Tensor) -> bool:
     *outer, inner = tensor.stride()
     if inner != 1 or tensor.data_ptr() % 16:
@@ -52,16 +57,10 @@ class Launch(NamedTuple):
     workspace_bytes: int
 
 
-def start(launch: Launch, q: Tensor) -> None:
-    size = launch.workspace_bytes
-    workspace = q.new_empty(size, dtype=torch.uint8) if size else None
-    _library.launch(launch.problem, 0 if workspace is None else workspace.data_ptr(), size, locate(q)[1])
-
-
 def run(inputs: Tensors, results: Tensors, options: Options) -> Launch | None:
     """Returns the launch if it read every input in place."""
     q = inputs["q"]
-    device = locate(q)[0]
+    device, stream = locate(q)
     tensors = {name: readable(name, tensor) for name, tensor in inputs.items()} | results
     problem = _problem.describe(tensors, options)
     # An empty tensor has no address, so the library would take it for absent.
@@ -71,7 +70,8 @@ def run(inputs: Tensors, results: Tensors, options: Options) -> Launch | None:
         return None
     problem.device = device
     launch = Launch(problem, _library.workspace_bytes(problem))
-    start(launch, q)
+    workspace = q.new_empty(launch.workspace_bytes, dtype=torch.uint8)
+    _library.launch(problem, workspace.data_ptr(), launch.workspace_bytes, stream)
     copied = [name for name, tensor in inputs.items() if tensors[name] is not tensor]
     for name in {"k", "v"}.intersection(copied) if "new_k" in inputs else ():
         inputs[name].copy_(tensors[name])

@@ -124,7 +124,7 @@ def _load() -> ctypes.CDLL:
     library.flasht_problem_init_sized.argtypes = (POINTER(Problem), c_size_t)
     library.flasht_problem_init_sized.restype = None
     library.flasht_prepare.argtypes = (POINTER(Problem), POINTER(KernelInfo))
-    library.flasht_forward.argtypes = (POINTER(Problem), c_void_p, c_size_t, c_void_p)
+    library.flasht_forward.argtypes = (c_void_p, c_void_p, c_size_t, c_void_p)
     library.flasht_backward.argtypes = library.flasht_forward.argtypes
     library.flasht_merge.argtypes = (POINTER(Problem), POINTER(c_void_p), POINTER(c_void_p), c_size_t, c_void_p)
     library.flasht_add_pack.argtypes = (c_char_p,)
@@ -158,7 +158,13 @@ def workspace_bytes(problem: Problem) -> int:
 
 def launch(problem: Problem, workspace: int, size: int, stream: int) -> None:
     call = _library.flasht_backward if problem.pass_ == BACKWARD else _library.flasht_forward
-    _check(call(problem, workspace, size, stream))
+    _check(call(ctypes.byref(problem), workspace, size, stream))
+
+
+def forward(problem: "ctypes.Array[c_uint64]", workspace: int, size: int, stream: int) -> None:
+    """Takes the problem as words, which are quicker to set than fields."""
+    if status := _library.flasht_forward(problem, workspace, size, stream):
+        _check(status)
 
 
 def merge(problem: Problem, outs: Sequence[int], lses: Sequence[int], stream: int) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from flasht import _launch, _replay
 from flasht._launch import Tensors
@@ -77,13 +78,16 @@ _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 # Where a release lacks these private names, every call takes the dispatcher.
 _dispatch_modes: Callable[[], int] = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
 _transforms_are_active: Callable[[], bool] = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
+_tracing_state = torch._C._get_tracing_state
+
+
+def _is_watched() -> bool:
+    return bool(is_compiling() or _dispatch_modes() or _transforms_are_active() or _tracing_state())
 
 
 def is_plain(*tensors: Tensor) -> bool:
     """Whether nothing is watching that needs to see an op."""
-    if torch.compiler.is_compiling() or _dispatch_modes() or _transforms_are_active() or torch._C._get_tracing_state():
-        return False
-    return all([type(tensor) in _PLAIN_TYPES and not tensor.is_meta for tensor in tensors])
+    return not _is_watched() and all([type(tensor) in _PLAIN_TYPES and not tensor.is_meta for tensor in tensors])
 
 
 def is_tracked(*tensors: Tensor) -> bool:
@@ -121,23 +125,45 @@ attention_op.register_autograd(_gradients, setup_context=_save)
 
 
 class _EagerAttention(torch.autograd.Function):
-    """Takes only the tensors that are given, since autograd's cost grows with each argument."""
+    """Takes only the tensors that are given, since autograd's cost grows with each argument and result."""
 
     @staticmethod
-    def forward(ctx: Any, call: tuple[Tensors, Options], *inputs: Tensor) -> tuple[Tensor, ...]:
-        output = _replay.forward(*call, True)
-        ctx.save_for_backward(*inputs, *output)
-        ctx.names, ctx.options = tuple(call[0]), call[1]
+    def forward(ctx: Any, call: tuple[Callable[..., Any], tuple[str, ...], Options, bool], *inputs: Tensor) -> Any:
+        run, ctx.names, ctx.options, with_lse = call
+        results = run(inputs)
+        ctx.save_for_backward(*inputs, *results)
+        if not with_lse:
+            return results[:1]
         ctx.set_materialize_grads(False)
-        return output
+        return results
 
     @staticmethod
-    def backward(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None = None) -> tuple[Tensor | None, ...]:
         saved = dict(zip((*ctx.names, "out", "lse"), ctx.saved_tensors, strict=True))
         found = _differentiate(
             saved, ctx.options, d_out, d_lse, dict(zip(ctx.names, ctx.needs_input_grad[1:], strict=True))
         )
         return None, *(found.get(name) for name in ctx.names)
+
+
+# Function.apply adds only what functorch needs, and plain calls have none of that.
+_apply_eagerly: Callable[..., Sequence[Tensor]] = super(torch.autograd.Function, _EagerAttention).apply  # type: ignore[misc]
+
+
+def repeat(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> Sequence[Tensor] | None:
+    """The results, if this is a plain call like an earlier one that needed no converting. It is then checked already."""
+    if _is_watched():
+        return None
+    inputs, tracked = tuple(tensors.values()), False
+    for tensor in inputs:
+        if type(tensor) not in _PLAIN_TYPES or tensor.is_meta:
+            return None
+        tracked = tracked or tensor.requires_grad
+    if not (tracked and torch.is_grad_enabled()):
+        call = _replay.find(tensors, options, with_lse)
+        return call and call.run(inputs)
+    call = None if cached or "alibi_slopes" in tensors else _replay.find(tensors, options, True)
+    return call and _apply_eagerly((call.run, tuple(tensors), options, with_lse), *inputs)
 
 
 def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> Sequence[Tensor]:
@@ -151,5 +177,6 @@ def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> 
     if cached:
         return tuple((appending_op if "new_k" in tensors else cached_op)(*flatten(CACHED, tensors, options)))
     if plain:
-        return _EagerAttention.apply((tensors, options), *tensors.values())  # type: ignore[no-untyped-call]
+        call = (lambda _: _replay.forward(tensors, options, True), tuple(tensors), options, with_lse)
+        return _apply_eagerly(call, *tensors.values())
     return attention_op(*flatten(FORWARD, tensors, options))

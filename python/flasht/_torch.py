@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from flasht import _ops, _problem, _replay
+from flasht import _ops, _problem
 from flasht._launch import Tensors
 from flasht._library import InvalidError, UnsupportedError
 from flasht._options import Options
@@ -57,21 +57,24 @@ def _attend_padded(tensors: Tensors, options: Options, cached: bool, with_lse: b
     return out[..., : tensors["v"].shape[-1]], *lse
 
 
-def attend(arrays: Mapping[str, object], options: Options, cached: bool, with_lse: bool) -> Sequence[Tensor]:
-    tensors: Tensors = {}
+def _require_tensors(arrays: Mapping[str, object]) -> None:
     for name, value in arrays.items():
         if not isinstance(value, Tensor):
             raise TypeError(f"{name} is a {type(value).__name__}, not a torch.Tensor")
-        tensors[name] = value
-    device = "cuda" if tensors["q"].is_cuda else "cpu"
-    if torch.is_autocast_enabled(device):
-        dtype = tensors["k"].dtype if cached else torch.get_autocast_dtype(device)
-        tensors = {name: x.to(dtype) if name in _problem.ROWS else x for name, x in tensors.items()}
-    if not _ops.is_tracked(*tensors.values()) and _ops.is_plain(*tensors.values()):
-        # Only inputs that needed no converting can match a call that was made before.
-        replayed = _replay.replay(_replay.signature(tensors, options, with_lse), tensors)
-        if replayed:
-            return replayed
+
+
+def _autocast(tensors: Tensors, cached: bool) -> Tensors:
+    _require_tensors(tensors)
+    dtype = tensors["k"].dtype if cached else torch.get_autocast_dtype(tensors["q"].device.type)
+    return {name: x.to(dtype) if name in _problem.ROWS and x.dtype != dtype else x for name, x in tensors.items()}
+
+
+def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> Sequence[Tensor]:
+    if torch.is_autocast_enabled("cuda" if tensors["q"].is_cuda else "cpu"):
+        tensors = _autocast(tensors, cached)
+    if results := _ops.repeat(tensors, options, cached, with_lse):
+        return results
+    _require_tensors(tensors)
     _problem.check_rows(tensors)
     q = tensors["q"]
     if len(tensors) > 3:
