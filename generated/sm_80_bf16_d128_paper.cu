@@ -217,12 +217,12 @@ DEVICE u32 pack_pair(float low, float high) {
 }
 
 template <Format FORMAT>
-DEVICE float sum_of_pair(u32 pair) {
+DEVICE float unpack_pair(u32 pair, bool upper) {
   float low = __uint_as_float(pair << 16), high = __uint_as_float(pair & 0xffff0000);
   if (FORMAT == FP16)
     asm("{ .reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
         : "=f"(low), "=f"(high) : "r"(pair));
-  return low + high;
+  return upper ? high : low;
 }
 
 // Keeps the compiler from moving uses of these registers across an asynchronous instruction's wait.
@@ -267,7 +267,7 @@ constexpr Format FORMAT = BF16;
 [[maybe_unused]] constexpr float LOG2_E = 1.44269504f;
 
 DEVICE float infinity() { return bits_to_float(0x7f800000); }
-DEVICE float from_half(u32 bits) { return sum_of_pair<FORMAT>(bits & 0xffff); }
+DEVICE float from_half(u32 bits) { return unpack_pair<FORMAT>(bits, false); }
 DEVICE int load_int(u64 array, i64 index) { return global_load_word(array + 4 * index); }
 DEVICE float load_float(u64 array, i64 index) { return bits_to_float(global_load_word(array + 4 * index)); }
 DEVICE void store_float(u64 array, i64 index, float value) {

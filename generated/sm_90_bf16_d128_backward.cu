@@ -1,6 +1,7 @@
 // FlashT attention, backward: bf16, head dimension 128, value dimension 128, causal.
 // Generated; edit the templates instead. Compile as C++17 for sm_90a.
-// family=hopper block_m=64 block_n=128 stages=3 slices=1
+// family=hopper block_m=64 block_n=128 sweeps=1 stages=2 kv_stages=1
+// gradient_stages=2 piece_stages=2 l2_mib=16
 
 using u32 = unsigned;
 using u64 = unsigned long long;
@@ -130,9 +131,13 @@ DEVICE bool warp_any(bool vote) { return __any_sync(~0u, vote); }
 
 DEVICE void warp_sync() { __syncwarp(); }
 
-DEVICE void cta_sync() { __syncthreads(); }
+DEVICE bool elect_one() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+}
 
-DEVICE void barrier_sync(u32 id, u32 threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+DEVICE void cta_sync() { __syncthreads(); }
 
 template <int COUNT>
 DEVICE void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
@@ -140,14 +145,43 @@ DEVICE void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;
 template <int COUNT>
 DEVICE void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 
+DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+
+// Global memory is off limits until this returns.
+DEVICE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
 DEVICE u32 shared_base() {
   extern __shared__ __align__(1024) unsigned char shared[];
   return (u32)__cvta_generic_to_shared(shared);
 }
 
+DEVICE u32 shared_load_word(u32 address) {
+  u32 word;
+  asm volatile("ld.shared.u32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
+  return word;
+}
+
+DEVICE void shared_store_word(u32 address, u32 word) {
+  asm volatile("st.shared.u32 [%0], %1;" ::"r"(address), "r"(word) : "memory");
+}
+
 DEVICE Words shared_load(u32 address) {
   Words words;
   asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "r"(address) : "memory");
+  return words;
+}
+
+DEVICE void shared_store(u32 address, Words words) {
+  asm volatile("st.shared.v4.u32 [%4], {%0, %1, %2, %3};"
+               ::"r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]), "r"(address) : "memory");
+}
+
+// Four 8 x 8 matrices; lane i gives the address of row i % 8 of matrix i / 8.
+DEVICE Words load_matrices(u32 address) {
+  Words words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
                : "r"(address) : "memory");
   return words;
@@ -183,9 +217,21 @@ DEVICE void global_store_if(bool wanted, u64 address, Words words) {
                  "l"(address), "r"((u32)wanted) : "memory");
 }
 
-DEVICE void global_add_four(u64 address, const float *amounts) {
-  asm volatile("red.global.add.v4.f32 [%4], {%0, %1, %2, %3};"
-               ::"f"(amounts[0]), "f"(amounts[1]), "f"(amounts[2]), "f"(amounts[3]), "l"(address) : "memory");
+DEVICE u32 global_fetch_add(u64 address, u32 amount) {
+  u32 before;
+  asm volatile("atom.global.add.u32 %0, [%1], %2;" : "=r"(before) : "l"(address), "r"(amount) : "memory");
+  return before;
+}
+
+// Whoever then sees the new count also sees what this thread had written, or seen written.
+DEVICE void global_count_up(u64 address) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(address) : "memory");
+}
+
+DEVICE void global_await_count(u64 address, u32 least) {
+  u32 count;
+  do asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(address) : "memory");
+  while (count < least);
 }
 
 DEVICE float bits_to_float(u32 bits) { return __uint_as_float(bits); }
@@ -219,12 +265,12 @@ DEVICE u32 pack_pair(float low, float high) {
 }
 
 template <Format FORMAT>
-DEVICE float sum_of_pair(u32 pair) {
+DEVICE float unpack_pair(u32 pair, bool upper) {
   float low = __uint_as_float(pair << 16), high = __uint_as_float(pair & 0xffff0000);
   if (FORMAT == FP16)
     asm("{ .reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
         : "=f"(low), "=f"(high) : "r"(pair));
-  return low + high;
+  return upper ? high : low;
 }
 
 // Keeps the compiler from moving uses of these registers across an asynchronous instruction's wait.
@@ -260,14 +306,38 @@ DEVICE void tma_load(u32 to, u32 barrier, const TensorMap &map, int column, int 
                ::"r"(to), "r"(barrier), "l"(&map), "r"(column), "r"(row), "r"(head), "r"(batch) : "memory");
 }
 
-// 16 bytes. Where they do not exist, it reads nothing and writes zeros.
-DEVICE void copy_async(u32 to, u64 from, bool exists) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
-               ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
+// Contiguous bytes, with no tensor map.
+DEVICE void bulk_load(u32 to, u32 barrier, u64 from, u32 bytes) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%2], %3, [%1];"
+               ::"r"(to), "r"(barrier), "l"(from), "r"(bytes) : "memory");
 }
 
-// This thread's own.
-DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+DEVICE void bulk_store(u64 to, u32 from, u32 bytes) {
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2; cp.async.bulk.commit_group;"
+               ::"l"(to), "r"(from), "r"(bytes) : "memory");
+}
+
+// Adds floats.
+DEVICE void bulk_add(u64 to, u32 from, u32 bytes) {
+  asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;"
+               "cp.async.bulk.commit_group;"
+               ::"l"(to), "r"(from), "r"(bytes) : "memory");
+}
+
+DEVICE void tma_prefetch(const TensorMap &map, int column, int row, int head, int batch) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];"
+               ::"l"(&map), "r"(column), "r"(row), "r"(head), "r"(batch) : "memory");
+}
+
+DEVICE void prefetch_tensor_map(const TensorMap &map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+// Until this thread's stores have read their shared memory.
+DEVICE void tma_await_buffers() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+
+// Until they are in global memory.
+DEVICE void tma_await_stores() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
 
 // d += a b, 16 x 8 x 16.
 template <Format FORMAT>
@@ -290,6 +360,20 @@ DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n
 // d = a b + (accumulate ? d : 0), 64 x N x 16. An operand in shared memory is a descriptor.
 template <Format, int N, Major B, class A>
 DEVICE void wgmma(float *d, A a, u64 b, bool accumulate);
+template <>
+DEVICE void wgmma<BF16, 64, K_MAJOR>(float *d, const u32 *a, u64 b, bool accumulate) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %37, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
+      "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31},"
+      "{%32, %33, %34, %35}, %36, p, 1, 1, 0; }"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+        "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]), "+f"(d[15]),
+        "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]), "+f"(d[22]), "+f"(d[23]),
+        "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]), "+f"(d[29]), "+f"(d[30]), "+f"(d[31])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((u32)accumulate));
+}
 template <>
 DEVICE void wgmma<BF16, 64, K_MAJOR>(float *d, u64 a, u64 b, bool accumulate) {
   asm volatile(
@@ -343,6 +427,20 @@ DEVICE void wgmma<BF16, 64, N_MAJOR>(float *d, MMajor a, u64 b, bool accumulate)
 template <Format, int N, Major B, class A>
 DEVICE void wgmma_fresh(float *d, A a, u64 b);
 template <>
+DEVICE void wgmma_fresh<BF16, 64, K_MAJOR>(float *d, const u32 *a, u64 b) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %37, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
+      "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31},"
+      "{%32, %33, %34, %35}, %36, p, 1, 1, 0; }"
+      : "=f"(d[0]), "=f"(d[1]), "=f"(d[2]), "=f"(d[3]), "=f"(d[4]), "=f"(d[5]), "=f"(d[6]), "=f"(d[7]),
+        "=f"(d[8]), "=f"(d[9]), "=f"(d[10]), "=f"(d[11]), "=f"(d[12]), "=f"(d[13]), "=f"(d[14]), "=f"(d[15]),
+        "=f"(d[16]), "=f"(d[17]), "=f"(d[18]), "=f"(d[19]), "=f"(d[20]), "=f"(d[21]), "=f"(d[22]), "=f"(d[23]),
+        "=f"(d[24]), "=f"(d[25]), "=f"(d[26]), "=f"(d[27]), "=f"(d[28]), "=f"(d[29]), "=f"(d[30]), "=f"(d[31])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(0));
+}
+template <>
 DEVICE void wgmma_fresh<BF16, 64, K_MAJOR>(float *d, u64 a, u64 b) {
   asm volatile(
       "{ .reg .pred p; setp.ne.u32 p, %34, 0;"
@@ -378,7 +476,7 @@ constexpr Format FORMAT = BF16;
 [[maybe_unused]] constexpr float LOG2_E = 1.44269504f;
 
 DEVICE float infinity() { return bits_to_float(0x7f800000); }
-DEVICE float from_half(u32 bits) { return sum_of_pair<FORMAT>(bits & 0xffff); }
+DEVICE float from_half(u32 bits) { return unpack_pair<FORMAT>(bits, false); }
 DEVICE int load_int(u64 array, i64 index) { return global_load_word(array + 4 * index); }
 DEVICE float load_float(u64 array, i64 index) { return bits_to_float(global_load_word(array + 4 * index)); }
 DEVICE void store_float(u64 array, i64 index, float value) {
@@ -395,6 +493,8 @@ DEVICE u64 row_address(const Tensor &tensor, Place place, int down) {
 
 // A small kernel's first call. It touches no global memory before.
 DEVICE void take_turn_in_stream() {
+  let_next_kernel_start();
+  await_previous_kernel();
 }
 
 // ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
@@ -586,7 +686,7 @@ constexpr u32 STATISTICS_BYTES = 4 * STATISTICS * BLOCK_M;
 // dQ is added up in pieces of 16 rows by this many columns.
 constexpr int PIECE_COLUMNS = 64, PIECES_ACROSS = 2;
 
-// After the statistics: a share of the sink's gradient for each 16 rows, a turn counter for each piece, and dQ.
+// After the statistics: a share of the sink's gradient for each 16 rows, turn counters, and dQ.
 constexpr u32 SINK_SHARES = 768, TURNS = 896, SUMS = 1024;
 constexpr u32 SLOT_BYTES = 33792;
 
@@ -613,17 +713,18 @@ DEVICE u64 slot_of(const Params &params, Block rows) {
 
 // For the kernels before and after the main one, which have a CTA for each slot and a warp for each 16 rows of it.
 constexpr u32 SLOT_THREADS = 2 * BLOCK_M;
-DEVICE bool has_slot(const Params &params) { return cta_index() < slots_per_head(params) * params.heads; }
+DEVICE bool has_slot(const Params &params, u32 index) { return index < slots_per_head(params) * params.heads; }
 
-DEVICE Block rows_of_warp(const Params &params) {
-  Block rows = rows_in_slot(params, cta_index() % slots_per_head(params));
-  rows.head = cta_index() / slots_per_head(params);
+DEVICE Block rows_of_warp(const Params &params, u32 index) {
+  Block rows = rows_in_slot(params, index % slots_per_head(params));
+  rows.head = index / slots_per_head(params);
   return rows.down(thread_index() / 32 * 16);
 }
 
 // dQ's sums lie in the order of the registers that hold them, so a warp's additions are contiguous.
+DEVICE constexpr u32 sums_offset(u32 row, u32 column) { return 4 * (row * HEAD_DIM + column * 16); }
 DEVICE u64 sums_at(u64 slot, u32 row, u32 column) {
-  return slot + SUMS + 4 * (row * HEAD_DIM + column * 16) + 16 * lane_index();
+  return slot + SUMS + sums_offset(row, column) + 16 * lane_index();
 }
 
 // ---- Visits: a CTA owns a tile of keys, and takes it through every block of rows that sees it ----
@@ -633,31 +734,39 @@ struct KeyTile {
   int first_key;
 };
 
-DEVICE KeyTile key_tile_at(const Params &params, u32 index) {
-  const u32 tiles = tiles_holding(params.kv_length), head = index / tiles;
-  return {{int(head / params.kv_heads), int(head % params.kv_heads)}, int(index % tiles * BLOCK_N)};
+// Numbers the tiles of `heads` KV heads that have the same lengths. A group of heads whose rows fit in L2 goes tile by
+// tile. So a causal mask's longest tiles come first, and tiles that add to the same dQ start some time apart.
+DEVICE KeyTile order_tiles(const Params &params, u32 index, u32 heads, Sequence sequence) {
+  constexpr u32 ROWS_IN_L2 = (16 << 20) / (6 * HEAD_DIM + 2 * VALUE_DIM);
+  const u32 tiles = tiles_holding(sequence.kv_length);
+  u32 group = min(max(ROWS_IN_L2 / max(sequence.q_length, BLOCK_M) / max(params.group_size, 1), 1u), heads);
+  u32 heads_before = index / (group * tiles) * group;
+  // The last group needs enough short tiles to level the finish, whether or not it fits.
+  constexpr u32 LAST_TILES = 256;
+  const u32 last_group = (heads - min(max(LAST_TILES / tiles, 1u), heads)) / group * group;
+  if (heads_before >= last_group) heads_before = last_group, group = heads;
+  group = min(group, heads - heads_before), index -= heads_before * tiles;
+  return {{0, int(heads_before + index % group)}, int(index / group * BLOCK_N)};
 }
 
-// Returns false if there is none for this CTA.
-DEVICE bool take_key_tile(const Params &params, KeyTile &tile) {
-  const u32 index = cta_index();
-  tile = key_tile_at(params, index);
-  tile = {warp_uniform(tile.sequence), warp_uniform(tile.first_key)};
-  return true;
+DEVICE u32 key_tile_count(const Params &params) {
+  return tiles_holding(params.kv_length) * params.kv_heads * params.batch;
+}
+
+DEVICE KeyTile key_tile_at(const Params &params, u32 index) {
+  const KeyTile tile = order_tiles(params, index, params.batch * params.kv_heads, sequence_of(params, Block{}));
+  const u32 head = tile.sequence.head;
+  return {{int(head / params.kv_heads), int(head % params.kv_heads)}, tile.first_key};
 }
 
 struct RowRange { int first, end; };
 
-// The rows whose range reaches into these keys. Both its ends only ever move up, so bisection finds them.
+// The rows whose range reaches into these keys.
 DEVICE RowRange rows_seeing(const Params &params, Block block, int first_key, int last_key) {
   const Sequence sequence = sequence_of(params, block);
   if (first_key >= sequence.kv_length) return {};
   RowRange rows = {0, sequence.q_length};
-  ROLLED for (int step = sequence.q_length; step > 0; step = step == 1 ? 0 : (step + 1) / 2) {
-    const auto exists = [&](int row) { return row < sequence.q_length; };
-    if (exists(rows.first + step - 1) && key_limit(params, sequence, rows.first + step - 1) <= first_key)
-      rows.first += step;
-  }
+  rows.first = max(first_key - sequence.diagonal, 0);
   return rows.first < sequence.q_length ? rows : RowRange{};
 }
 
@@ -733,65 +842,113 @@ template <int ROWS> DEVICE void mask(Square at, Fragment<ROWS> &scores, bool par
   }
 }
 
-using Scores = Fragment<BLOCK_M>;
-using Operands = Pairs<BLOCK_M>;
+constexpr int WARP_ROWS = BLOCK_M / 1;  // of a block, whose scores one warp computes
+using Scores = Fragment<WARP_ROWS>;
+using Operands = Pairs<WARP_ROWS>;
 
-// A block's statistics in shared memory.
+// One statistic of a warp's rows, in shared memory. A step is 16 rows, of which a lane has four.
+struct StoredValues {
+  u32 address;
+
+  DEVICE Words of(int step) const { return shared_load(address + 64 * step + lane_index() % 4 * 16); }
+};
+
+// The same in registers, where they serve twice or can be fetched early.
+struct LoadedValues {
+  Words at[WARP_ROWS / 16];
+
+  DEVICE LoadedValues(StoredValues stored) { UNROLL for (int i = 0; i < WARP_ROWS / 16; i++) at[i] = stored.of(i); }
+  DEVICE Words of(int step) const { return at[step]; }
+};
+
+// Calls use(i, value) for each of a lane's scores in a step.
+template <class Values, class Use> DEVICE void each_score(const Values &values, int step, Use use) {
+  const Words words = values.of(step);
+  UNROLL for (int j = 0; j < 8; j++) use(8 * step + j, bits_to_float(words.at[j / 4 * 2 + j % 2]));
+}
+
 struct Statistics {
   u32 address;
 
-  // Calls use(i, value) for each of a lane's scores from 16 x step on.
-  template <class Use> DEVICE void each(Statistic which, int step, Use use) const {
-    const Words words = shared_load(address + statistic_offset(which, 16 * step) + lane_index() % 4 * 16);
-    UNROLL for (int j = 0; j < 8; j++) use(8 * step + j, bits_to_float(words.at[j / 4 * 2 + j % 2]));
-  }
+  DEVICE StoredValues operator[](Statistic which) const { return {address + statistic_offset(which, 0)}; }
 
   DEVICE bool has_tops() const {
-    const Words tops = shared_load(address + statistic_offset(TOP, 0) + lane_index() % (BLOCK_M / 4) * 16);
-    return warp_any(tops.at[0] | tops.at[1] | tops.at[2] | tops.at[3]);
+    u32 bits = 0;
+    UNROLL for (int row = 0; row < WARP_ROWS; row += 32)
+      bits |= shared_load_word(address + statistic_offset(TOP, 0) + 4 * ((row + lane_index()) % WARP_ROWS));
+    return warp_any(bits);
   }
 };
 
-// Turns scores into weights.
-DEVICE void recompute_weights(Square at, Statistics statistics, bool partly_masked, Scores &scores, Scores &slopes) {
+// What turns a warp's scores into weights. It can be had before they are.
+struct Normalizer {
+  const StoredValues tops;
+  const bool has_tops;
+  const LoadedValues shifts;
+
+  DEVICE Normalizer(Statistics statistics)
+      : tops(statistics[TOP]), has_tops(statistics.has_tops()), shifts(statistics[SHIFT]) {}
+};
+
+DEVICE void recompute_weights(Square at, const Normalizer &normalizer, bool partly_masked, Scores &scores,
+                              Scores &slopes) {
   const Params &params = at.params;
   modify(at, scores, slopes);
   if (params.scale < 0 || partly_masked || !is_within_range(params, at.rows, at.keys.first, 16))
     mask(at, scores, partly_masked);
-  if (statistics.has_tops())
-    UNROLL for (int step = 0; step < BLOCK_M / 16; step++)
-      statistics.each(TOP, step, [&](int i, float top) {
+  if (normalizer.has_tops)
+    UNROLL for (int step = 0; step < WARP_ROWS / 16; step++)
+      each_score(normalizer.tops, step, [&](int i, float top) {
         // Should these huge scores differ in a last bit from those that gave the top, their weights still stay finite.
         if (top != 0.f) scores.at[i] = min_keeping_nan(scores.at[i] - top, 0.f);
       });
-  UNROLL for (int step = 0; step < BLOCK_M / 16; step++)
-    statistics.each(SHIFT, step, [&](int i, float shift) {
+  UNROLL for (int step = 0; step < WARP_ROWS / 16; step++)
+    each_score(normalizer.shifts, step, [&](int i, float shift) {
       scores.at[i] = fast_exp2(fmaf(scores.at[i], params.scale_log2, -shift));
     });
 }
 
+DEVICE void round_rows(int step, const Scores &values, Operands &rounded) {
+  UNROLL for (int j = 4 * step; j < 4 * step + 4; j++)
+    rounded.at[j] = pack_pair<FORMAT>(values.at[2 * j], values.at[2 * j + 1]);
+}
+
+DEVICE Operands rounded(const Scores &values) {
+  Operands pairs;
+  UNROLL for (int step = 0; step < WARP_ROWS / 16; step++) round_rows(step, values, pairs);
+  return pairs;
+}
+
+DEVICE Operands rounded_if_kept(Square at, Scores weights) {
+  return rounded(weights);
+}
+
+DEVICE Scores widened(const Operands &pairs) {
+  Scores values;
+  UNROLL for (int i = 0; i < Scores::SIZE; i++) values.at[i] = unpack_pair<FORMAT>(pairs.at[i / 2], i % 2);
+  return values;
+}
+
 // From the weights and dP to the operands of dV and dK. dV's dropout gain, and dK's and dQ's scale, are left for later.
-DEVICE void differentiate(Square at, Statistics statistics, Scores &weights, Scores &gradients, const Scores &slopes,
-                          bool owns_bias, Operands &rounded_weights, Operands &rounded_gradients) {
+template <class Deltas>
+DEVICE void differentiate(Square at, const Deltas &deltas, Scores &weights, Scores &gradients, const Scores &slopes,
+                          Operands &rounded_weights, Operands &rounded_gradients) {
   [[maybe_unused]] const Params &params = at.params;
-  UNROLL for (int step = 0; step < BLOCK_M / 16; step++) {
-    statistics.each(DELTA, step, [&](int i, float delta) {
+  UNROLL for (int step = 0; step < WARP_ROWS / 16; step++) {
+    each_score(deltas, step, [&](int i, float delta) {
       gradients.at[i] = weights.at[i] * (gradients.at[i] - delta);
     });
-    UNROLL for (int j = 4 * step; j < 4 * step + 4; j++) {
-      rounded_weights.at[j] = pack_pair<FORMAT>(weights.at[2 * j], weights.at[2 * j + 1]);
-      rounded_gradients.at[j] = pack_pair<FORMAT>(gradients.at[2 * j], gradients.at[2 * j + 1]);
-    }
+    round_rows(step, weights, rounded_weights), round_rows(step, gradients, rounded_gradients);
   }
 }
 
-// dQ needs dS the other way round, so it goes through shared memory, in chunks of BLOCK_N keys by 64 rows.
-constexpr u32 GRADIENT_CHUNK_BYTES = BLOCK_N * 128;
+// For other warps, such as dS for dQ. In shared memory they lie in chunks of BLOCK_N keys by 64 rows.
+constexpr u32 SHARED_CHUNK_BYTES = BLOCK_N * 128;
 
-DEVICE void share_gradients(u32 buffer, int key, const Operands &gradients) {
-  UNROLL for (int row = 0; row < BLOCK_M; row += 16) {
-    const u32 *pairs = gradients.at + row / 4;
-    stage_pairs(buffer + row / 64 * GRADIENT_CHUNK_BYTES + key * 128, row, {{pairs[0], pairs[1], pairs[2], pairs[3]}});
+DEVICE void share_operands(u32 buffer, int key, u32 first_row, const Operands &operands) {
+  UNROLL for (int down = 0; down < WARP_ROWS; down += 16) {
+    const u32 *pairs = operands.at + down / 4, row = first_row + down;
+    stage_pairs(buffer + row / 64 * SHARED_CHUNK_BYTES + key * 128, row, {{pairs[0], pairs[1], pairs[2], pairs[3]}});
   }
 }
 
@@ -910,17 +1067,16 @@ DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
 }
 
 KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
-  if (!has_slot(params)) return;
+  take_turn_in_stream();
+  global_store_if(cta_index() == 0 && thread_index() == 0, params.workspace, {});  // the counters of key tiles
+  if (!has_slot(params, cta_index())) return;
   const u64 slot = slot_address(params, cta_index());
-  write_statistics(params, rows_of_warp(params), slot);
-  for (u32 at = TURNS + 16 * thread_index(); at < SLOT_BYTES; at += 16 * SLOT_THREADS)
+  write_statistics(params, rows_of_warp(params, cta_index()), slot);
+  for (u32 at = TURNS + 16 * thread_index(); at < SUMS; at += 16 * SLOT_THREADS)
     global_store_if(true, slot + at, {});
 }
 
 // ---- Results: dK and dV leave from registers, and dQ is added up in the slots and rounded by the kernel after ----
-
-// A warp's share of dK's and dV's columns.
-constexpr int KEY_COLUMNS = 128, VALUE_COLUMNS = 128;
 
 struct GradientRows {
   const Tensor &tensor;
@@ -939,30 +1095,21 @@ template <int COLUMNS> DEVICE void store_gradient(GradientRows to, const Fragmen
   store_fragment<COLUMNS>(StagedWriter<GradientRows>{to}, values, {{factor, factor}});
 }
 
-// For 16 keys, once every warp is done with dS, whose buffer it takes.
-DEVICE void store_key_gradients(const Params &params, KeyTile tile, int key, int slice,
-                                const Fragment<KEY_COLUMNS> &d_k, const Fragment<VALUE_COLUMNS> &d_v) {
-  const Place place = key_place(params, tile.sequence, tile.sequence.head, tile.first_key + key);
-  const int left = sequence_of(params, tile.sequence).kv_length - tile.first_key - key;
-  const u32 staging = shared_base() + 163840 + (slice * BLOCK_N + key) * 128;
-  store_gradient({params.d_k, place, left, slice * KEY_COLUMNS, HEAD_DIM, staging}, d_k, params.gradient_scale);
-  store_gradient({params.d_v, place, left, slice * VALUE_COLUMNS, VALUE_DIM, staging}, d_v,
-                 1.f);
+// A tile's 16 keys from `key` on.
+DEVICE GradientRows key_rows(const Params &params, const Tensor &tensor, KeyTile tile, int key, int first_column,
+                             int end_column, u32 staging) {
+  key += tile.first_key;
+  return {tensor, key_place(params, tile.sequence, tile.sequence.head, key),
+          sequence_of(params, tile.sequence).kv_length - key, first_column, end_column, staging};
 }
+
+DEVICE float kept_weight(const Params &params) { return 1.f; }
 
 using Piece = Fragment<PIECE_COLUMNS>;
 
-// Adds a warp's pieces of dQ into their slot.
-struct QueryGradients {
-  DEVICE void add(const Params &params, const Visits &visits, int row, int across, const Piece &piece) {
-    const u64 slot = slot_of(params, visits.rows);
-    const u64 sums = sums_at(slot, row, across * PIECE_COLUMNS);
-    UNROLL for (int first = 0; first < Piece::SIZE; first += 4) {
-      if (HEAD_DIM % PIECE_COLUMNS && across * PIECE_COLUMNS + 2 * first >= HEAD_DIM) break;
-      global_add_four(sums + 128 * first, piece.at + first);
-    }
-  }
-};
+DEVICE Words bits_of_four(const float *values) {
+  return {{float_to_bits(values[0]), float_to_bits(values[1]), float_to_bits(values[2]), float_to_bits(values[3])}};
+}
 
 // A warp adds up one head's shares, in an order that never changes.
 DEVICE void add_up_sinks(const Params &params) {
@@ -977,24 +1124,25 @@ DEVICE void add_up_sinks(const Params &params) {
 }
 
 KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
+  take_turn_in_stream();
   if (params.d_sinks && thread_index() < 32) add_up_sinks(params);
-  if (!has_slot(params)) return;
-  const Block rows = rows_of_warp(params);
+  const u32 index = cta_count() - 1 - cta_index();  // the last slots are still in L2
+  if (!has_slot(params, index)) return;
+  const Block rows = rows_of_warp(params, index);
   if (!row_exists(params, rows, 0)) return;
-  const u64 sums = sums_at(slot_address(params, cta_index()), thread_index() / 32 * 16, 0);
+  const u64 sums = sums_at(slot_address(params, index), thread_index() / 32 * 16, 0);
   Fragment<HEAD_DIM> d_q;
   UNROLL for (int first = 0; first < d_q.SIZE; first += 4) {
     const Words words = global_load(sums + 128 * first);
     UNROLL for (int i = 0; i < 4; i++) d_q.at[first + i] = bits_to_float(words.at[i]);
   }
+  if (global_load_word(slot_address(params, index) + TURNS) == 0) d_q = {};  // no tile came to store its share
   const int left = row_count(params, rows) - rows.row;
   const u32 staging = shared_base() + thread_index() / 32 * 16 * 128;
   store_gradient({params.d_q, query_place(params, rows), left, 0, HEAD_DIM, staging}, d_q, params.gradient_scale);
 }
 
-// ---- Pipeline: K and V come once, and then a ring of Q, dO and their statistics ----
-
-constexpr int GROUPS = 2, CONSUMER_WARPS = 4 * GROUPS, THREADS = 384;
+constexpr int CONSUMER_WARPS = BLOCK_N / 16;
 
 // One party's position in a ring. Each stage has a barrier for "full" and one for "free".
 template <int STAGES, u32 BARRIERS> struct Ring {
@@ -1007,13 +1155,19 @@ template <int STAGES, u32 BARRIERS> struct Ring {
   DEVICE void advance() {
     if (++stage == STAGES) stage = 0, lap ^= 1;
   }
-  // Every consumer warp releases every stage.
+  // Every warp that uses a ring releases every stage.
   DEVICE void release() {
     mbarrier_arrive_if(lane_index() == 0, free());
     advance();
   }
-  DEVICE void init() {
-    UNROLL for (int i = 0; i < STAGES; i++, advance()) mbarrier_init(full(), 1), mbarrier_init(free(), CONSUMER_WARPS);
+  // For a ring that whole warps fill.
+  DEVICE void publish() {
+    warp_sync();
+    mbarrier_arrive_if(lane_index() == 0, full());
+    advance();
+  }
+  DEVICE void init(u32 users = CONSUMER_WARPS, u32 fillers = 1) {
+    UNROLL for (int i = 0; i < STAGES; i++, advance()) mbarrier_init(full(), fillers), mbarrier_init(free(), users);
   }
 };
 
@@ -1024,9 +1178,10 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   static constexpr u32 CHUNK_GAP = INTERLEAVED ? STAGES * CHUNK_BYTES : CHUNK_BYTES;
 
   DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * (INTERLEAVED ? 1 : CHUNKS) * CHUNK_BYTES; }
-  DEVICE void load(const TensorMap &map, Place from, int column = 0) {
+  // The stage is full when the tile has come, and `more_bytes` that the caller sends after it.
+  DEVICE void load(const TensorMap &map, Place from, int column = 0, u32 more_bytes = 0) {
     this->await_free();
-    mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
+    mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES + more_bytes);
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
       tma_load(tile() + chunk * CHUNK_GAP, this->full(), map, column + 64 * chunk, from.row, from.head, from.batch);
     this->advance();
@@ -1037,41 +1192,6 @@ struct TileRing : Ring<STAGES, BARRIERS> {
     this->release();
   }
 };
-
-using KRing = TileRing<1, 198912, 0, BLOCK_N, 2>;
-using VRing = TileRing<1, 198928, 32768, BLOCK_N, 2>;
-using QRing = TileRing<3, 198944, 65536, BLOCK_M, 2>;
-using DOutRing = TileRing<3, 198992, 114688, BLOCK_M, 2>;
-
-DEVICE Statistics statistics_beside(const QRing &q) {
-  return {shared_base() + 196608 + q.stage * STATISTICS_BYTES};
-}
-
-// One warp. Its lanes copy the statistics, which are free when Q is, and full when dO is.
-DEVICE void produce(const Params &params, KeyTile tile) {
-  const bool leader = lane_index() == 0;
-  QRing q;
-  DOutRing d_out;
-  Visits visits(params, tile);
-  ROLLED for (bool first = true; visits.next(params); first = false) {
-    if (first && leader) {
-      const Place keys = key_place(params, tile.sequence, tile.sequence.head, tile.first_key);
-      KRing().load(params.k_map, keys), VRing().load(params.v_map, keys);
-    }
-    const Place rows = query_place(params, visits.rows);
-    const u32 statistics = statistics_beside(q).address;
-    q.await_free();
-    warp_sync();
-    if (leader) q.load(params.q_map, rows);
-    else q.advance();
-    for (u32 at = 16 * lane_index(); at < STATISTICS_BYTES; at += 16 * 32)
-      copy_async(statistics + at, slot_of(params, visits.rows) + at, true);
-    await_copies();
-    warp_sync();
-    if (leader) d_out.load(params.d_out_map, rows);
-    warp_sync();
-  }
-}
 
 // ---- Products ----
 
@@ -1094,30 +1214,50 @@ template <class Tiles> DEVICE constexpr u32 step_offset(int step) {
 // In any other tile a step is 16 rows.
 constexpr int STEP_BYTES = 16 * 128;
 
-// A warpgroup's 64 keys times the block's rows.
-template <int COLUMNS, class Keys, class Rows>
-DEVICE void issue_scores(Scores &product, int group_key, const Rows &rows) {
-  const Operand a = Operand::at(Keys().tile() + group_key * 128), b = Operand::at(rows.tile());
+// A warpgroup's 64 rows of K or V, with the first HELD columns in registers.
+template <class Tiles, int COLUMNS, int HELD = 0> struct Keys : Tiles {
+  Words held[HELD / 16 + 1];
+
+  DEVICE void take(int warp_key) {
+    this->await_full();
+    UNROLL for (int step = 0; step < HELD / 16; step++) {
+      const u32 chunk = this->tile() + step / 4 * Tiles::CHUNK_GAP + warp_key * 128;
+      held[step] = load_matrices(chunk + swizzled(lane_index() % 16, step % 4 * 2 + lane_index() / 16));
+    }
+  }
+
+  // Times the block's rows of Q or dO.
+  template <class Rows> DEVICE void issue(Scores &product, int warp_key, const Rows &rows) const {
+    const Operand a = Operand::at(this->tile() + warp_key / 64 * 64 * 128), b = Operand::at(rows.tile());
+    wgmma_fence();
+    if (HELD > 0) wgmma_fresh<BF16, 64, K_MAJOR>(product.at, held[0].at, b.descriptor());
+    else wgmma_fresh<BF16, 64, K_MAJOR>(product.at, a.descriptor(), b.descriptor());
+    UNROLL for (int step = 1; step < (COLUMNS + 15) / 16; step++) {
+      const u64 right = b.descriptor(step_offset<Rows>(step));
+      if (step < HELD / 16) wgmma<BF16, 64, K_MAJOR>(product.at, held[step].at, right, true);
+      else wgmma<BF16, 64, K_MAJOR>(product.at, a.descriptor(step_offset<Tiles>(step)), right, true);
+    }
+    wgmma_commit();
+  }
+};
+
+// In parts of 128 columns: ptxas fits each instruction into the registers that a thread has at launch.
+template <int COLUMNS, class Rows> DEVICE void issue_sum(Fragment<COLUMNS> &sum, const Operands &a, const Rows &rows) {
+  const Operand b = Operand::at(rows.tile(), Rows::CHUNK_GAP);
   wgmma_fence();
-  wgmma_fresh<BF16, 64, K_MAJOR>(product.at, a.descriptor(), b.descriptor());
-  UNROLL for (int step = 1; step < (COLUMNS + 15) / 16; step++)
-    wgmma<BF16, 64, K_MAJOR>(
-        product.at, a.descriptor(step_offset<Keys>(step)), b.descriptor(step_offset<Rows>(step)), true);
+  UNROLL for (int step = 0; step < BLOCK_M / 16; step++) {
+    const u32 *left = a.at + 4 * step;
+    wgmma<FORMAT, (COLUMNS < 128 ? COLUMNS : 128), N_MAJOR>(sum.at, left, b.descriptor(step * STEP_BYTES), true);
+    if constexpr (COLUMNS > 128)
+      wgmma<FORMAT, COLUMNS - 128, N_MAJOR>(
+          sum.at + 64, left, b.descriptor(step * STEP_BYTES + 2 * Rows::CHUNK_GAP), true);
+  }
   wgmma_commit();
 }
 
-template <int COLUMNS, class Rows>
-DEVICE void issue_sum(Fragment<COLUMNS> &sum, const Operands &a, const Rows &rows, int slice) {
-  const Operand b = Operand::at(rows.tile() + slice * (COLUMNS / 64) * Rows::CHUNK_GAP, Rows::CHUNK_GAP);
-  wgmma_fence();
-  UNROLL for (int step = 0; step < BLOCK_M / 16; step++)
-    wgmma<FORMAT, COLUMNS, N_MAJOR>(sum.at, (const u32 *)a.at + 4 * step, b.descriptor(step * STEP_BYTES), true);
-  wgmma_commit();
-}
-
-// dS K, for 64 rows.
-DEVICE void issue_piece(Piece &piece, u32 gradients, int across) {
-  const Operand a = Operand::at(gradients), b = Operand::at(KRing().tile() + across * KRing::CHUNK_GAP);
+// dS K, for 64 rows and one chunk of columns.
+DEVICE void issue_piece(Piece &piece, u32 gradients, u32 keys) {
+  const Operand a = Operand::at(gradients), b = Operand::at(keys);
   wgmma_fence();
   wgmma_fresh<BF16, 64, N_MAJOR>(piece.at, MMajor{a.descriptor()}, b.descriptor());
   UNROLL for (int step = 1; step < BLOCK_N / 16; step++)
@@ -1126,102 +1266,294 @@ DEVICE void issue_piece(Piece &piece, u32 gradients, int across) {
   wgmma_commit();
 }
 
-// ---- Consumers: each warpgroup has 64 of the CTA's keys, and one slice of dK's and dV's columns ----
+// ==== The sweep for dQ, dK and dV ====
 
-struct Consumer {
-  static constexpr int KEY_WARPS = BLOCK_N / 16, PIECES = BLOCK_M / 64 * PIECES_ACROSS;
-  const Params &params;
-  const int warp, warp_key, slice;
-  QRing q;
-  DOutRing d_out;
-  Fragment<KEY_COLUMNS> d_k = {};
-  Fragment<VALUE_COLUMNS> d_v = {};
-  QueryGradients d_q;
-  WarpKeys keys;
-  u32 parity = 0;  // dS has two buffers, so that one barrier a visit is enough
+namespace for_all {
 
-  DEVICE Consumer(const Params &params, int warp)
-      : params(params), warp(warp), warp_key(warp % KEY_WARPS * 16),
-        slice(0) {}
+// ---- Pipeline: a tile of keys stays while the blocks of rows go round ----
 
-  DEVICE u32 gradient_chunk(int chunk) const {
-    return shared_base() + 163840 + (parity * (BLOCK_M / 64) + chunk) * GRADIENT_CHUNK_BYTES;
+using QRing = TileRing<2, 198168, 65536, BLOCK_M, 2>;
+using DOutRing = TileRing<2, 198200, 98304, BLOCK_M, 2>;
+using KRing = TileRing<1, 198232, 0, BLOCK_N, 2>;
+using VRing = TileRing<1, 198248, 32768, BLOCK_N, 2>;
+using GradientRing =
+    TileRing<2, 198264, 131072, BLOCK_N, BLOCK_M / 64>;  // dS
+using PieceRing = Ring<2, 198296>;  // dQ
+constexpr int SENDERS = 3;
+using BatonRing = Ring<SENDERS, 198360>;
+
+// They come and go with Q.
+DEVICE Statistics statistics_beside(const QRing &q) {
+  return {shared_base() + 196608 + q.stage * STATISTICS_BYTES};
+}
+
+// A ticket names a tile. A negative first key means that none is left.
+struct TicketRing : Ring<2, 198328> {
+  DEVICE u32 word(int index) const { return shared_base() + 198144 + 4 * (3 * stage + index); }
+
+  DEVICE void post(KeyTile tile) {
+    await_free();
+    shared_store_word(word(0), tile.sequence.batch);
+    shared_store_word(word(1), tile.sequence.head);
+    shared_store_word(word(2), tile.first_key);
+    mbarrier_arrive_if(true, full());
+    advance();
   }
 
-  // A warpgroup with no piece left repeats the last and drops it: ptxas serializes products that depend on a branch.
-  template <class Meanwhile> DEVICE void add_piece(const Visits &visits, int first, Meanwhile meanwhile) {
-    const u32 index = min(first + warp / 4, PIECES - 1), chunk = index / PIECES_ACROSS, across = index % PIECES_ACROSS;
-    Piece piece;
-    issue_piece(piece, gradient_chunk(chunk), across);
-    meanwhile();
-    pin(piece.at);
-    if (PIECES % GROUPS == 0 || first + warp / 4 < PIECES)
-      d_q.add(params, visits, 64 * chunk + warp % 4 * 16, across, piece);
-  }
-
-  DEVICE void visit(const Visits &visits) {
-    Scores weights, gradients, slopes;
-    q.await_full();
-    issue_scores<HEAD_DIM, KRing>(weights, warp_key / 64 * 64, q);
-    d_out.await_full();
-    issue_scores<VALUE_DIM, VRing>(gradients, warp_key / 64 * 64, d_out);
-
-    const Square at = {params, visits.rows, keys};
-    wgmma_wait<1>();
-    pin(weights.at);
-    recompute_weights(at, statistics_beside(q), visits.is_partly_masked(), weights, slopes);
-    pin(weights.at);
-    // Long since true, but it ends the basic block: ptxas would otherwise lift the wait over the exponentials.
-    d_out.await_full();
-    wgmma_wait<0>();
-    pin(gradients.at);
-    Operands rounded_weights, rounded_gradients;
-    differentiate(at, statistics_beside(q), weights, gradients, slopes, slice == 0, rounded_weights, rounded_gradients);
-    pin(rounded_weights.at), pin(rounded_gradients.at);
-
-    // dV covers the barrier, and dK the additions to dQ.
-    issue_sum(d_v, rounded_weights, d_out, slice);
-    if (slice == 0) share_gradients(gradient_chunk(0), warp_key, rounded_gradients);
-    fence_async_proxy();
-    barrier_sync(1, 32 * CONSUMER_WARPS);
-    add_piece(visits, 0, [&] {
-      issue_sum(d_k, rounded_gradients, q, slice);
-      wgmma_wait<1>();
-      d_out.release();
-    });
-    wgmma_wait<0>();
-    pin(d_k.at), pin(d_v.at), pin(rounded_weights.at), pin(rounded_gradients.at);
-    q.release();
-    UNROLL for (int first = GROUPS; first < PIECES; first += GROUPS) add_piece(visits, first, [] { wgmma_wait<0>(); });
-    parity ^= 1;
-  }
-
-  DEVICE void run(KeyTile tile) {
-    Visits visits(params, tile);
-    keys.take(params, tile.sequence, tile.first_key + warp_key);
-    pin(d_k.at), pin(d_v.at);
-    bool more = visits.next(params);
-    if (more) KRing().await_full(), VRing().await_full();
-    ROLLED for (; more; more = visits.next(params)) visit(visits);
-    barrier_sync(1, 32 * CONSUMER_WARPS);
-    store_key_gradients(params, tile, warp_key, slice, d_k, d_v);
+  DEVICE bool take(KeyTile &tile) {
+    await_full();
+    tile = {};
+    tile.sequence.batch = warp_uniform(shared_load_word(word(0)));
+    tile.sequence.head = warp_uniform(shared_load_word(word(1)));
+    tile.first_key = warp_uniform(shared_load_word(word(2)));
+    release();
+    return tile.first_key >= 0;
   }
 };
 
-// A CTA for each tile of keys. Warpgroup 0 produces, the others consume.
-KERNEL(THREADS, 1) void flasht_backward_bf16_d128_causal(ARGUMENT(Params) params) {
-  KeyTile tile;
-  if (!take_key_tile(params, tile)) return;
-  const int warp = warp_uniform(thread_index() / 32);
-  if (thread_index() == 0) KRing().init(), VRing().init(), QRing().init(), DOutRing().init();
-  fence_async_proxy();
-  cta_sync();
+DEVICE void init_rings() {
+  QRing().init(), DOutRing().init();
+  KRing().init(4), VRing().init(), GradientRing().init(4, CONSUMER_WARPS);
+  PieceRing().init(1, 4), BatonRing().init(), TicketRing().init(CONSUMER_WARPS + 4 + SENDERS);
+}
 
-  if (warp < 4) {
-    shrink_registers<24>();
-    if (warp == 0) produce(params, tile);
-  } else {
-    grow_registers<240>();
-    Consumer(params, warp - 4).run(tile);
+// ---- Loader: one warp draws tiles from a counter, and its first lane loads them and their blocks of rows ----
+
+struct Loader {
+  const Params &params;
+  QRing q;
+  DOutRing d_out;
+  KRing k;
+  VRing v;
+
+  DEVICE void load_rows(Block rows) {
+    const Place place = query_place(params, rows);
+    const u32 statistics = statistics_beside(q).address, barrier = q.full();
+    q.load(params.q_map, place, 0, STATISTICS_BYTES);
+    bulk_load(statistics, barrier, slot_of(params, rows), STATISTICS_BYTES);
+    d_out.load(params.d_out_map, place);
+  }
+
+  DEVICE void begin_tile(KeyTile tile, Block rows) {
+    const Place keys = key_place(params, tile.sequence, tile.sequence.head, tile.first_key);
+    // The buffers are busy until the tile before has ended. Meanwhile this one can get as far as L2.
+    UNROLL for (int column = 0; column < HEAD_DIM; column += 64)
+      tma_prefetch(params.k_map, column, keys.row, keys.head, keys.batch);
+    UNROLL for (int column = 0; column < VALUE_DIM; column += 64)
+      tma_prefetch(params.v_map, column, keys.row, keys.head, keys.batch);
+    load_rows(rows);
+    v.load(params.v_map, keys);
+    k.load(params.k_map, keys);
+  }
+};
+
+DEVICE void load_tiles(const Params &params, u64 counter) {
+  const bool leader = lane_index() == 0;
+  Loader loader = {params};
+  ROLLED for (TicketRing tickets;;) {
+    const u32 index = warp_uniform(leader ? global_fetch_add(counter, 1) : 0);
+    const KeyTile tile = index < key_tile_count(params) ? key_tile_at(params, index) : KeyTile{{}, -1};
+    if (leader) tickets.post(tile);
+    if (tile.first_key < 0) return;
+    Visits visits(params, tile);
+    ROLLED for (bool first = true; visits.next(params); first = false) {
+      if (leader) first ? loader.begin_tile(tile, visits.rows) : loader.load_rows(visits.rows);
+      warp_sync();
+    }
   }
 }
+
+// ---- Key owners: each warpgroup has 64 of the tile's keys. They do not wait for each other, so that one's vector
+// work runs under the other's products ----
+
+struct KeyOwner {
+  const Params &params;
+  const int warp_key;
+  WarpKeys keys;
+  QRing q;
+  DOutRing d_out;
+  Keys<KRing, HEAD_DIM, 0> k;
+  Keys<VRing, VALUE_DIM> v;
+  GradientRing d_s;
+  Fragment<HEAD_DIM> d_k;
+  Fragment<VALUE_DIM> d_v;
+
+  DEVICE KeyOwner(const Params &params, int warp) : params(params), warp_key(16 * warp) {}
+
+  DEVICE void compute_weights(Square at, bool partly_masked, Scores &weights, Scores &slopes) {
+    q.await_full();
+    k.issue(weights, warp_key, q);
+    q.await_full();  // again, to end the basic block: ptxas would put what follows between the products
+    const Normalizer normalizer(statistics_beside(q));
+    wgmma_wait<0>();
+    pin(weights.at);
+    recompute_weights(at, normalizer, partly_masked, weights, slopes);
+  }
+
+  DEVICE void visit(const Visits &visits) {
+    const Square at = {params, visits.rows, keys};
+    Scores weights, slopes;
+    compute_weights(at, visits.is_partly_masked(), weights, slopes);
+    Operands held = rounded(weights);  // they leave their registers to dP
+    pin(held.at);
+
+    d_out.await_full();
+    Scores gradients;
+    issue_sum(d_v, held, d_out);
+    v.issue(gradients, warp_key, d_out);
+    wgmma_commit();
+    d_s.await_free();
+    wgmma_wait<1>();
+    pin(gradients.at);
+
+    Operands unused, rounded_gradients;
+    weights = widened(held);
+    differentiate(at, statistics_beside(q)[DELTA], weights, gradients, slopes, unused, rounded_gradients);
+    pin(rounded_gradients.at);
+    share_operands(d_s.tile(), warp_key, 0, rounded_gradients);
+    issue_sum(d_k, rounded_gradients, q);
+    fence_async_proxy();
+    d_s.publish();
+    wgmma_wait<1>();
+    pin(held.at);
+    d_out.release();
+    wgmma_wait<0>();
+    pin(d_k.at), pin(d_v.at), pin(rounded_gradients.at);
+    q.release();
+  }
+
+  DEVICE void visit_all(KeyTile tile) {
+    Visits visits(params, tile);
+    if (!visits.next(params)) return;
+    keys.take(params, tile.sequence, tile.first_key + warp_key);
+    v.take(warp_key);
+    k.take(warp_key);
+    ROLLED do visit(visits);
+    while (visits.next(params));
+    v.release(), k.advance();  // dQ is the last to need K
+  }
+
+  DEVICE void run() {
+    KeyTile tile;
+    ROLLED for (TicketRing tickets; tickets.take(tile);) {
+      d_k = {}, pin(d_k.at);
+      d_v = {}, pin(d_v.at);
+      visit_all(tile);
+      d_s.await_free();  // results leave through the rows that this warp's next dS will take
+      const u32 staging = d_s.tile() + warp_key * 128;
+      store_gradient(key_rows(params, params.d_k, tile, warp_key, 0, HEAD_DIM, staging), d_k, params.gradient_scale);
+      store_gradient(key_rows(params, params.d_v, tile, warp_key, 0, VALUE_DIM, staging), d_v, kept_weight(params));
+      warp_sync();  // or ptxas takes the loop for divergent, and gives up its uniform registers
+    }
+  }
+};
+
+// ---- Queries: a warpgroup turns each visit's dS into pieces of dQ, and senders add those into the block's slot ----
+
+constexpr int PIECES = BLOCK_M / 64 * PIECES_ACROSS;
+constexpr u32 WARP_PIECE_BYTES = sums_offset(0, PIECE_COLUMNS);
+
+DEVICE u32 piece_buffer(const PieceRing &pieces, int warp) {
+  return shared_base() + 163840 + (4 * pieces.stage + warp) * WARP_PIECE_BYTES;
+}
+
+DEVICE void compute_query_gradients(const Params &params, int warp) {
+  KRing k;
+  GradientRing d_s;
+  PieceRing pieces;
+  KeyTile tile;
+  ROLLED for (TicketRing tickets; tickets.take(tile);) {
+    Visits visits(params, tile);
+    ROLLED for (bool more = visits.next(params); more;) {
+      more = visits.next(params);
+      k.await_full(), d_s.await_full();
+      ROLLED for (int index = 0; index < PIECES; index++) {
+        Piece piece;
+        issue_piece(piece, d_s.tile() + index / PIECES_ACROSS * GradientRing::CHUNK_GAP,
+                    k.tile() + index % PIECES_ACROSS * KRing::CHUNK_GAP);
+        pieces.await_free();
+        wgmma_wait<0>();
+        pin(piece.at);
+        if (index == PIECES - 1) {
+          d_s.release();
+          if (!more) k.release();
+        }
+        UNROLL for (int i = 0; i < Piece::SIZE; i += 4)
+          shared_store(piece_buffer(pieces, warp) + 128 * i + 16 * lane_index(), bits_of_four(piece.at + i));
+        fence_async_proxy();
+        pieces.publish();
+      }
+    }
+  }
+}
+
+DEVICE void send_pieces(PieceRing pieces, u64 slot, bool is_first) {
+  ROLLED for (int index = 0; index < PIECES; index++, pieces.advance()) {
+    const int row = index / PIECES_ACROSS * 64, column = index % PIECES_ACROSS * PIECE_COLUMNS;
+    const u32 bytes = sums_offset(0, min(HEAD_DIM - column, PIECE_COLUMNS));
+    pieces.await_full();
+    UNROLL for (int warp = 0; warp < 4; warp++) {
+      const u64 to = slot + SUMS + sums_offset(row + 16 * warp, column);
+      is_first ? bulk_store(to, piece_buffer(pieces, warp), bytes) : bulk_add(to, piece_buffer(pieces, warp), bytes);
+    }
+    tma_await_buffers();
+    mbarrier_arrive_if(true, pieces.free());
+  }
+}
+
+// The first tile that visits a block stores its share, so no sum needs zeroing, and the others wait for that.
+// Waiting for a turn and passing it on are both slow, so several warps send, and a baton goes round them.
+DEVICE void send_query_gradients(const Params &params, int sender) {
+  BatonRing baton;
+  PieceRing pieces;
+  KeyTile tile;
+  mbarrier_arrive_if(sender == 0 && lane_index() == 0, baton.full());
+  ROLLED for (TicketRing tickets; tickets.take(tile);)
+    ROLLED for (Visits visits(params, tile); visits.next(params);) {
+      BatonRing next = baton;
+      next.advance();
+      if (baton.stage == sender && elect_one()) {
+        const u64 slot = slot_of(params, visits.rows);
+        const u32 turn = visits.turn(params);
+        if (turn > 0) global_await_count(slot + TURNS, 1);
+        baton.await_full();
+        send_pieces(pieces, slot, turn == 0);
+        mbarrier_arrive_if(true, next.full());
+        if (turn == 0) tma_await_stores(), global_count_up(slot + TURNS);
+      }
+      warp_sync();
+      baton = next;
+      UNROLL for (int i = 0; i < PIECES; i++) pieces.advance();
+    }
+}
+
+// Persistent: one CTA for each SM. The first two warpgroups own the keys, and the last loads.
+KERNEL(512, 1) void flasht_backward_bf16_d128_causal(ARGUMENT(Params) params) {
+  constexpr int LOADER = 12;
+  const int warp = warp_uniform(thread_index() / 32);
+  if (thread_index() == 0) init_rings();
+  if (thread_index() == 32) {
+    prefetch_tensor_map(params.q_map);
+    prefetch_tensor_map(params.k_map);
+    prefetch_tensor_map(params.d_out_map);
+    prefetch_tensor_map(params.v_map);
+  }
+  fence_async_proxy();
+  cta_sync();
+  await_previous_kernel();
+  let_next_kernel_start();
+
+  if (warp < CONSUMER_WARPS) {
+    grow_registers<208>();
+    KeyOwner(params, warp).run();
+  } else if (warp < LOADER) {
+    shrink_registers<64>();
+    compute_query_gradients(params, warp - CONSUMER_WARPS);
+  } else {
+    shrink_registers<32>();
+    if (warp == LOADER) load_tiles(params, params.workspace + 0);
+    else send_query_gradients(params, warp - LOADER - 1);
+  }
+}
+
+}  // namespace for_all

@@ -222,12 +222,12 @@ DEVICE u32 pack_pair(float low, float high) {
 }
 
 template <Format FORMAT>
-DEVICE float sum_of_pair(u32 pair) {
+DEVICE float unpack_pair(u32 pair, bool upper) {
   float low = __uint_as_float(pair << 16), high = __uint_as_float(pair & 0xffff0000);
   if (FORMAT == FP16)
     asm("{ .reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
         : "=f"(low), "=f"(high) : "r"(pair));
-  return low + high;
+  return upper ? high : low;
 }
 
 // Keeps the compiler from moving uses of these registers across an asynchronous instruction's wait.
@@ -346,7 +346,7 @@ constexpr Format FORMAT = FP16;
 [[maybe_unused]] constexpr float LOG2_E = 1.44269504f;
 
 DEVICE float infinity() { return bits_to_float(0x7f800000); }
-DEVICE float from_half(u32 bits) { return sum_of_pair<FORMAT>(bits & 0xffff); }
+DEVICE float from_half(u32 bits) { return unpack_pair<FORMAT>(bits, false); }
 DEVICE int load_int(u64 array, i64 index) { return global_load_word(array + 4 * index); }
 DEVICE float load_float(u64 array, i64 index) { return bits_to_float(global_load_word(array + 4 * index)); }
 DEVICE void store_float(u64 array, i64 index, float value) {
@@ -759,13 +759,19 @@ template <int STAGES, u32 BARRIERS> struct Ring {
   DEVICE void advance() {
     if (++stage == STAGES) stage = 0, lap ^= 1;
   }
-  // Every consumer warp releases every stage.
+  // Every warp that uses a ring releases every stage.
   DEVICE void release() {
     mbarrier_arrive_if(lane_index() == 0, free());
     advance();
   }
-  DEVICE void init() {
-    UNROLL for (int i = 0; i < STAGES; i++, advance()) mbarrier_init(full(), 1), mbarrier_init(free(), CONSUMER_WARPS);
+  // For a ring that whole warps fill.
+  DEVICE void publish() {
+    warp_sync();
+    mbarrier_arrive_if(lane_index() == 0, full());
+    advance();
+  }
+  DEVICE void init(u32 users = CONSUMER_WARPS, u32 fillers = 1) {
+    UNROLL for (int i = 0; i < STAGES; i++, advance()) mbarrier_init(full(), fillers), mbarrier_init(free(), users);
   }
 };
 
@@ -776,9 +782,10 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   static constexpr u32 CHUNK_GAP = INTERLEAVED ? STAGES * CHUNK_BYTES : CHUNK_BYTES;
 
   DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * (INTERLEAVED ? 1 : CHUNKS) * CHUNK_BYTES; }
-  DEVICE void load(const TensorMap &map, Place from, int column = 0) {
+  // The stage is full when the tile has come, and `more_bytes` that the caller sends after it.
+  DEVICE void load(const TensorMap &map, Place from, int column = 0, u32 more_bytes = 0) {
     this->await_free();
-    mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
+    mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES + more_bytes);
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
       tma_load(tile() + chunk * CHUNK_GAP, this->full(), map, column + 64 * chunk, from.row, from.head, from.batch);
     this->advance();
@@ -835,7 +842,7 @@ DEVICE void init_shared_memory() {
   cta_sync();
 }
 
-// ---- Producers: one thread deals blocks and loads Q; another, or for pages a whole warp, loads K and V ----
+// ---- Producers: one thread deals blocks and loads Q; another loads K and V ----
 
 // Hands out this CTA's blocks. The first is its own; the rest go round the grid.
 struct Deck {
@@ -870,10 +877,10 @@ DEVICE void deal_blocks(const Params &params) {
   }
 }
 
+constexpr int LEAD = 2;  // tiles' worth of time for the dealer to find the next block
+
 // K runs one tile ahead of V, across blocks too, because that is the order of their use.
 DEVICE void load_keys_and_values(const Params &params) {
-  constexpr int LEAD = 2;  // tiles' worth of time for the dealer to find the next block
-  const bool leader = true;
   KRing k;
   VRing v;
   Place owed;
@@ -885,7 +892,7 @@ DEVICE void load_keys_and_values(const Params &params) {
     const int tiles = key_tiles(params, ticket.block, BLOCK_M).count;
     const int kv_head = kv_head_of(params, ticket.block.head);
     ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
-      mbarrier_arrive_if(leader && tile == min(tiles - 1, LEAD), ticket_wanted());
+      mbarrier_arrive_if(tile == min(tiles - 1, LEAD), ticket_wanted());
       const auto keys = key_place(params, ticket.block, kv_head, first_key_of(params, ticket.block, tile));
       k.load(params.k_map, keys);
       if (owes_v) v.load(params.v_map, owed, owed_column);
@@ -895,7 +902,7 @@ DEVICE void load_keys_and_values(const Params &params) {
     if (owes_v) v.load(params.v_map, owed, owed_column);
     owes_v = false;
     if (ticket.order == STOP) return;
-    mbarrier_arrive_if(leader, ticket_wanted());
+    mbarrier_arrive_if(true, ticket_wanted());
   }
 }
 

@@ -54,10 +54,15 @@ static int take_choice(line *from, const char *name, const char *const *choices,
 }
 
 static void read_launch(line *from, ft_launch *launch) {
-  static const char *const GRIDS[] = {
-      [FT_GRID_PERSISTENT] = "persistent", [FT_GRID_ONE_IF_QUEUED] = "one_if_queued", [FT_GRID_PER_BLOCK] = "per_block",
-      [FT_GRID_PER_SM] = "per_sm",         [FT_GRID_PER_LIST] = "per_list",           [FT_GRID_PER_ROWS] = "per_rows",
-      [FT_GRID_PER_SLOT] = "per_slot",     [FT_GRID_PER_KEY_TILE] = "per_key_tile"};
+  static const char *const GRIDS[] = {[FT_GRID_PERSISTENT] = "persistent",
+                                      [FT_GRID_ONE_IF_QUEUED] = "one_if_queued",
+                                      [FT_GRID_PER_BLOCK] = "per_block",
+                                      [FT_GRID_PER_SM] = "per_sm",
+                                      [FT_GRID_PER_LIST] = "per_list",
+                                      [FT_GRID_PER_ROWS] = "per_rows",
+                                      [FT_GRID_PER_SLOT] = "per_slot",
+                                      [FT_GRID_PER_KEY_TILE] = "per_key_tile",
+                                      [FT_GRID_PERSISTENT_ON_KEYS] = "persistent_on_keys"};
   static const char *const CONDITIONS[] = {
       [FT_ALWAYS] = "", [FT_WHEN_APPENDING] = "appending", [FT_WHEN_SPLITTING] = "splitting"};
   const int length = snprintf(launch->entry, sizeof launch->entry, "%s", take_text(from, "entry"));
@@ -79,8 +84,16 @@ static void read_tiling(line *from, ft_tiling *tiling) {
   tiling->resident = take_number(from, "resident", 1, 32);
 }
 
+static void read_workspace(line *from, ft_record *record) {
+  enum { FIXED, PER_SEQUENCE, IF_QUEUED };
+  static const char *const RULES[] = {[FIXED] = "fixed", [PER_SEQUENCE] = "per_sequence", [IF_QUEUED] = "if_queued"};
+  const int rule = take_choice(from, "rule", RULES, FT_COUNT(RULES));
+  if (rule == PER_SEQUENCE) record->workspace_per_sequence = take_number(from, "each", 1, INT32_MAX);
+  record->workspace_if_queued = rule == IF_QUEUED;
+  record->workspace_bytes = take_number(from, "bytes", 0, INT32_MAX);
+}
+
 static bool read_line(line *from, ft_record *record) {
-  static const char *const WORKSPACE_RULES[] = {"fixed", "per_sequence"};
   static const char *const MAPPED[FT_MAPPED_COUNT] = {
       [FT_Q] = "q", [FT_K] = "k", [FT_V] = "v", [FT_OUT] = "out", [FT_D_OUT] = "d_out"};
   if (strcmp(from->kind, "params") == 0) {
@@ -95,9 +108,7 @@ static bool read_line(line *from, ft_record *record) {
   } else if (strcmp(from->kind, "slots") == 0) {
     record->slot_bytes = take_number(from, "bytes", 1, INT32_MAX);
   } else if (strcmp(from->kind, "workspace") == 0) {
-    if (take_choice(from, "rule", WORKSPACE_RULES, FT_COUNT(WORKSPACE_RULES)) == 1)
-      record->workspace_per_sequence = take_number(from, "each", 1, INT32_MAX);
-    record->workspace_bytes = take_number(from, "bytes", 0, INT32_MAX);
+    read_workspace(from, record);
   } else if (strcmp(from->kind, "launch") == 0 && record->launch_count < FT_MAX_LAUNCHES) {
     read_launch(from, &record->launches[record->launch_count++]);
   } else {

@@ -10,14 +10,15 @@ enum { FT_MAX_LAUNCHES = 8 };
 
 // Packs depend on these rules: one may be added, but none may change its meaning.
 typedef enum {
-  FT_GRID_PERSISTENT,     // one CTA for each SM, or for each block if those are fewer
-  FT_GRID_ONE_IF_QUEUED,  // one CTA if there are more blocks than SMs, or else no launch
-  FT_GRID_PER_BLOCK,      // one CTA for each block
-  FT_GRID_PER_SM,         // one CTA for each SM
-  FT_GRID_PER_LIST,       // one CTA for each list of tiles
-  FT_GRID_PER_ROWS,       // one CTA for each block_m rows of the output, all heads counted
-  FT_GRID_PER_SLOT,       // one CTA for each block, and at least one
-  FT_GRID_PER_KEY_TILE,   // one CTA for each tile of each KV head
+  FT_GRID_PERSISTENT,          // one CTA for each SM, or for each block if those are fewer
+  FT_GRID_ONE_IF_QUEUED,       // one CTA if there are more blocks than SMs, or else no launch
+  FT_GRID_PER_BLOCK,           // one CTA for each block
+  FT_GRID_PER_SM,              // one CTA for each SM
+  FT_GRID_PER_LIST,            // one CTA for each list of tiles
+  FT_GRID_PER_ROWS,            // one CTA for each block_m rows of the output, all heads counted
+  FT_GRID_PER_SLOT,            // one CTA for each block, and at least one
+  FT_GRID_PER_KEY_TILE,        // one CTA for each tile of each KV head
+  FT_GRID_PERSISTENT_ON_KEYS,  // one CTA for each SM, or for each such tile if those are fewer
 } ft_grid_rule;
 
 typedef enum { FT_ALWAYS, FT_WHEN_APPENDING, FT_WHEN_SPLITTING } ft_condition;
@@ -46,7 +47,8 @@ typedef struct {
 typedef struct {
   ft_tiling tiling;
   uint32_t workspace_bytes, workspace_per_sequence;
-  uint32_t slot_bytes;  // of the workspace, for each block
+  bool workspace_if_queued;  // those bytes are needed only if there are more blocks than SMs
+  uint32_t slot_bytes;       // of the workspace, for each block
   ft_box boxes[FT_MAPPED_COUNT];
   ft_launch launches[FT_MAX_LAUNCHES];
   int launch_count;

@@ -68,7 +68,8 @@ static double share_lists(const ft_tiling *tiling, const flasht_problem *problem
 }
 
 // In doubles, which cannot wrap round.
-static double lay_out_workspace(const ft_record *record, const flasht_problem *problem, double lists, ft_work *work) {
+static double lay_out_workspace(const ft_record *record, const flasht_problem *problem, int sm_count, double lists,
+                                ft_work *work) {
   const double rows = (double)output_rows(problem), partials = work->splits > 1 ? rows * (double)work->splits : 0;
   const double sizes[FT_REGION_COUNT] = {
       [FT_TURNED_Q] = problem->rotary_cos ? rows * (double)problem->head_dim * FT_ELEMENT_BYTES : 0,
@@ -80,6 +81,8 @@ static double lay_out_workspace(const ft_record *record, const flasht_problem *p
                              : 0,
   };
   double end = (double)(record->workspace_bytes + record->workspace_per_sequence * problem->batch);
+  const double blocks = (double)block_count(&record->tiling, problem, record->tiling.rows) * (double)work->splits;
+  if (record->workspace_if_queued && blocks <= sm_count) end = 0;
   for (int region = 0; region < FT_REGION_COUNT; region++) {
     if (sizes[region] == 0) continue;
     end = ceil(end / REGION_ALIGNMENT) * REGION_ALIGNMENT;
@@ -88,6 +91,9 @@ static double lay_out_workspace(const ft_record *record, const flasht_problem *p
   }
   return end;
 }
+
+// A count that is too large for the kernel's counter passes through, to be refused.
+static double persistent(double count, int sm_count) { return count > INT32_MAX ? count : fmin(count, sm_count); }
 
 static double grid_size(const ft_launch *launch, const ft_tiling *tiling, const flasht_problem *problem, int sm_count,
                         double lists, const ft_work *work) {
@@ -99,7 +105,8 @@ static double grid_size(const ft_launch *launch, const ft_tiling *tiling, const 
   const double blocks =
       launch->block_m ? (double)block_count(tiling, problem, launch->block_m) * (double)work->splits : 0;
   switch (launch->grid) {
-    case FT_GRID_PERSISTENT: return blocks > INT32_MAX ? blocks : fmin(blocks, sm_count);
+    case FT_GRID_PERSISTENT: return persistent(blocks, sm_count);
+    case FT_GRID_PERSISTENT_ON_KEYS: return persistent((double)key_tile_count(tiling, problem), sm_count);
     case FT_GRID_ONE_IF_QUEUED: return blocks > sm_count;
     case FT_GRID_PER_SM: return sm_count;
     case FT_GRID_PER_BLOCK: return blocks;
@@ -115,7 +122,8 @@ bool ft_divide_work(const ft_record *record, const flasht_problem *problem, int 
                     ft_error *error) {
   const ft_tiling *tiling = &record->tiling;
   *work = (ft_work){.splits = choose_splits(tiling, problem, sm_count)};
-  const double lists = share_lists(tiling, problem, work), bytes = lay_out_workspace(record, problem, lists, work);
+  const double lists = share_lists(tiling, problem, work),
+               bytes = lay_out_workspace(record, problem, sm_count, lists, work);
   const int64_t rows = ft_extent_of(problem, FT_OUT).rows,
                 longest = rows > problem->q_length ? rows : problem->q_length;
   bool fits = bytes < 0x1p50 && longest * rows_per_token(tiling, problem) <= FT_MAX_SIZE;

@@ -77,14 +77,14 @@ function engine.render(text, name, scope)
   return table.concat(output, "\n")
 end
 
----Renders a template file, in which include(name) renders another with the same scope.
+---Renders a template file, in which include(name, more) renders another with the same scope, and any more names.
 ---@param name string
 ---@param scope table<string, any>
 ---@return string
 function engine.render_file(name, scope)
   local with_include = setmetatable({
-    include = function(other)
-      return engine.render_file(other, scope)
+    include = function(other, more)
+      return engine.render_file(other, more and setmetatable(more, { __index = scope }) or scope)
     end,
   }, { __index = scope })
   return engine.render(read_template(name), name, with_include)

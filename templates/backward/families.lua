@@ -2,77 +2,114 @@
 local common = require("common.fields")
 local schedules = require("schedule")
 
----@type Field
-local SLICES = { name = "slices", least = 1, most = 2, meaning = "warps that share out the same keys' dK and dV" }
-local ROWS, KEYS, STAGES = "query rows in a block", "keys that a CTA owns", "blocks of Q and dO in flight"
+local ROWS, KEYS, STAGES = "query rows in a block", "keys in a tile", "blocks of Q and dO in flight"
 
----Lists put tilings with slices late, since those compute the scores and dP twice.
----@param tilings Schedule[]
----@param fixed Schedule
----@param stages integer[]
+---@type Field
+local L2_MIB = { name = "l2_mib", least = 1, most = 64, meaning = "Q, dO and dQ that a group of heads keeps in L2" }
+
+---Short tiles that take turns need more heads between them, to start far enough apart.
+---@param key Key
+---@return integer
+local function l2_mib(key)
+  return key.deterministic and key.causal and 32 or 16
+end
+
+---@param names string[]
+---@param rows integer[][]
 ---@return Schedule[]
-local function each_tiling(tilings, fixed, stages)
+local function tabulate(names, rows)
   local list = {}
-  for _, sizes in ipairs(tilings) do
-    for _, count in ipairs(stages) do
-      list[#list + 1] = schedules.merge(fixed, sizes, { stages = count })
+  for index, row in ipairs(rows) do
+    list[index] = {}
+    for column, name in ipairs(names) do
+      list[index][name] = row[column]
     end
   end
   return list
 end
 
----@param block_m integer
----@param block_n integer
----@param slices integer
----@param warp_keys integer?
----@param ctas integer?
----@return Schedule
-local function tiling(block_m, block_n, slices, warp_keys, ctas)
-  return { block_m = block_m, block_n = block_n, slices = slices, warp_keys = warp_keys, ctas = ctas }
+---@param fixed Schedule
+---@param tilings Schedule[]
+---@param buffers Schedule[]
+---@return Schedule[]
+local function each_tiling(fixed, tilings, buffers)
+  local list = {}
+  for _, tiling in ipairs(tilings) do
+    for _, counts in ipairs(buffers) do
+      list[#list + 1] = schedules.merge(fixed, tiling, counts)
+    end
+  end
+  return list
+end
+
+---@param key Key
+---@return Schedule[]
+local function hopper_candidates(key)
+  local fixed = { family = "hopper", block_n = 128, l2_mib = l2_mib(key) }
+  local list = each_tiling(fixed, tabulate({ "block_m", "sweeps" }, { { 128, 1 }, { 64, 1 }, { 64, 2 } }), tabulate(
+    { "stages", "gradient_stages", "kv_stages", "piece_stages" },
+    { { 2, 2, 2, 2 }, { 2, 2, 2, 1 }, { 2, 2, 1, 2 }, { 2, 2, 1, 1 }, { 2, 1, 1, 1 } }))
+  list[#list + 1] = schedules.merge(list[#list], { stages = 1 })
+  return list
+end
+
+---@param key Key
+---@param chip Chip
+---@return Schedule[]
+local function ampere_candidates(key, _, chip)
+  local turing = chip.capability < 80
+  local fixed = {
+    family = "ampere", l2_mib = l2_mib(key), mma_k = turing and 8 or 16, copies = turing and "plain" or "async",
+  }
+  local tilings = {
+    { 32, 128, 1, 32, 2 }, { 64, 128, 1, 16, 1 }, { 32, 128, 1, 16, 1 }, { 32, 64, 1, 16, 1 },
+    { 64, 64, 2, 16, 1 }, { 32, 64, 2, 16, 1 }, { 32, 32, 2, 16, 1 }, { 32, 16, 2, 16, 1 },
+  }
+  -- Square shares need fewer loads, but slices are padded to whole chunks.
+  if math.min(key.head_dim, key.value_dim) > 96 then
+    table.insert(tilings, 2, { 64, 128, 2, 32, 1 })
+  end
+  return each_tiling(fixed, tabulate({ "block_m", "block_n", "slices", "warp_keys", "ctas" }, tilings),
+    turing and { { stages = 1 } } or { { stages = 2 }, { stages = 1 } })
 end
 
 ---@param name string
----@param fields Field[]
 ---@param candidates fun(key: Key, overrides: Schedule, chip: Chip): Schedule[]
+---@param fields Field[]
 ---@return Family
-local function family(name, fields, candidates)
+local function family(name, candidates, fields)
   table.insert(fields, 1, { name = "family", choices = { name }, meaning = "main loop and copy pipeline" })
   return {
     fields = fields,
     presets = {},
-    template = "backward/" .. name .. ".cu",
+    template = "backward/" .. name .. "/kernel.cu",
     candidates = candidates,
     settle = function() end,
-    layout = require("backward.layout"),
+    layout = require("backward." .. name .. ".layout"),
   }
 end
 
 return {
-  hopper = family("hopper", {
+  hopper = family("hopper", hopper_candidates, {
     { name = "block_m", least = 64, most = 128, step = 64, meaning = ROWS },
-    { name = "block_n", least = 64, most = 128, step = 64, meaning = KEYS },
+    { name = "block_n", least = 128, most = 128, meaning = KEYS },
+    { name = "sweeps", least = 1, most = 2, meaning = "one kernel for all gradients, or another for dV" },
     { name = "stages", least = 1, most = 4, meaning = STAGES },
-    SLICES,
-  }, function()
-    local tilings = { tiling(128, 128, 1), tiling(64, 128, 1), tiling(64, 64, 2), tiling(64, 64, 1) }
-    return each_tiling(tilings, { family = "hopper" }, { 3, 2 })
-  end),
+    { name = "kv_stages", least = 1, most = 2, meaning = "tiles of K and V in flight" },
+    { name = "gradient_stages", least = 1, most = 3, meaning = "blocks of dS in flight" },
+    { name = "piece_stages", least = 1, most = 3, meaning = "pieces of dQ in flight" },
+    L2_MIB,
+  }),
 
-  ampere = family("ampere", {
+  ampere = family("ampere", ampere_candidates, {
     { name = "block_m", least = 16, most = 128, step = 16, meaning = ROWS },
     { name = "block_n", least = 16, most = 128, step = 16, meaning = KEYS },
     { name = "warp_keys", least = 16, most = 32, step = 16, meaning = "keys for each warp" },
+    { name = "slices", least = 1, most = 2, meaning = "warps that share out the same keys' work" },
     common.ctas,
     { name = "stages", least = 1, most = 2, meaning = STAGES },
-    SLICES,
+    L2_MIB,
     common.mma_k,
     common.copies,
-  }, function(_, _, chip)
-    local turing = chip.capability < 80
-    local fixed = { family = "ampere", mma_k = turing and 8 or 16, copies = turing and "plain" or "async" }
-    return each_tiling({
-      tiling(32, 128, 1, 32, 2), tiling(64, 128, 1, 16, 1), tiling(32, 128, 1, 16, 1), tiling(32, 64, 1, 16, 1),
-      tiling(64, 64, 2, 16, 1), tiling(32, 64, 2, 16, 1), tiling(32, 32, 2, 16, 1), tiling(16, 32, 2, 16, 1),
-    }, fixed, turing and { 1 } or { 2, 1 })
-  end),
+  }),
 }

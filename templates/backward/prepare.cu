@@ -130,16 +130,15 @@ DEVICE void clear_rows_in_no_sequence(const Params &params) {
 @end
 
 KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
-@if key.deterministic then
-  if (cta_index() == 0 && thread_index() == 0) global_store_word(params.workspace, 0);  // the counter of key tiles
-@end
+  take_turn_in_stream();
+  global_store_if(cta_index() == 0 && thread_index() == 0, params.workspace, {});  // the counters of key tiles
 @if key.ragged then
   if (cta_index() == 0) count_blocks<SLOT_THREADS>(params, params.kv_length / BLOCK_N + params.batch);
   clear_rows_in_no_sequence(params);
 @end
-  if (!has_slot(params)) return;
+  if (!has_slot(params, cta_index())) return;
   const u64 slot = slot_address(params, cta_index());
-  write_statistics(params, rows_of_warp(params), slot);
-  for (u32 at = TURNS + 16 * thread_index(); at < SLOT_BYTES; at += 16 * SLOT_THREADS)
+  write_statistics(params, rows_of_warp(params, cta_index()), slot);
+  for (u32 at = TURNS + 16 * thread_index(); at < ${layout.first_stores and "SUMS" or "SLOT_BYTES"}; at += 16 * SLOT_THREADS)
     global_store_if(true, slot + at, {});
 }

@@ -1,8 +1,5 @@
 // ---- Results: dK and dV leave from registers, and dQ is added up in the slots and rounded by the kernel after ----
 
-// A warp's share of dK's and dV's columns.
-constexpr int KEY_COLUMNS = ${layout.key_columns}, VALUE_COLUMNS = ${layout.value_columns};
-
 struct GradientRows {
   const Tensor &tensor;
   const Place place;
@@ -20,51 +17,21 @@ template <int COLUMNS> DEVICE void store_gradient(GradientRows to, const Fragmen
   store_fragment<COLUMNS>(StagedWriter<GradientRows>{to}, values, {{factor, factor}});
 }
 
-// For 16 keys, once every warp is done with dS, whose buffer it takes.
-DEVICE void store_key_gradients(const Params &params, KeyTile tile, int key, int slice,
-                                const Fragment<KEY_COLUMNS> &d_k, const Fragment<VALUE_COLUMNS> &d_v) {
-  const Place place = key_place(params, tile.sequence, tile.sequence.head, tile.first_key + key);
-  const int left = sequence_of(params, tile.sequence).kv_length - tile.first_key - key;
-  const u32 staging = shared_base() + ${layout.at.gradients} + (slice * BLOCK_N + key) * 128;
-  store_gradient({params.d_k, place, left, slice * KEY_COLUMNS, HEAD_DIM, staging}, d_k, params.gradient_scale);
-  store_gradient({params.d_v, place, left, slice * VALUE_COLUMNS, VALUE_DIM, staging}, d_v,
-                 ${key.dropout and "params.dropout_gain" or "1.f"});
+// A tile's 16 keys from `key` on.
+DEVICE GradientRows key_rows(const Params &params, const Tensor &tensor, KeyTile tile, int key, int first_column,
+                             int end_column, u32 staging) {
+  key += tile.first_key;
+  return {tensor, key_place(params, tile.sequence, tile.sequence.head, key),
+          sequence_of(params, tile.sequence).kv_length - key, first_column, end_column, staging};
 }
+
+DEVICE float kept_weight(const Params &params) { return ${key.dropout and "params.dropout_gain" or "1.f"}; }
 
 using Piece = Fragment<PIECE_COLUMNS>;
 
-// Adds a warp's pieces of dQ into their slot.
-struct QueryGradients {
-@if key.deterministic then
-  u64 held_turn = 0;
-
-  // Put off until the next piece, by when the additions have landed and there is nothing to wait for.
-  DEVICE void pass_turn() {
-    warp_sync();
-    if (held_turn && lane_index() == 0) global_count_up(held_turn);
-    held_turn = 0;
-  }
-
-@end
-  DEVICE void add(const Params &params, const Visits &visits, int row, int across, const Piece &piece) {
-    const u64 slot = slot_of(params, visits.rows);
-@if key.deterministic then
-    pass_turn();
-    held_turn = slot + TURNS + 4 * (row / 16 * PIECES_ACROSS + across);
-    if (lane_index() == 0) global_await_count(held_turn, visits.turn(params));
-    warp_sync();
-@end
-    const u64 sums = sums_at(slot, row, across * PIECE_COLUMNS);
-    UNROLL for (int first = 0; first < Piece::SIZE; first += 4) {
-      if (HEAD_DIM % PIECE_COLUMNS && across * PIECE_COLUMNS + 2 * first >= HEAD_DIM) break;
-@if ptx.vector_adds then
-      global_add_four(sums + 128 * first, piece.at + first);
-@else
-      UNROLL for (int i = first; i < first + 4; i++) global_add_float(sums + 128 * i, piece.at[i]);
-@end
-    }
-  }
-};
+DEVICE Words bits_of_four(const float *values) {
+  return {{float_to_bits(values[0]), float_to_bits(values[1]), float_to_bits(values[2]), float_to_bits(values[3])}};
+}
 
 // A warp adds up one head's shares, in an order that never changes.
 DEVICE void add_up_sinks(const Params &params) {
@@ -79,11 +46,13 @@ DEVICE void add_up_sinks(const Params &params) {
 }
 
 KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
+  take_turn_in_stream();
   if (params.d_sinks && thread_index() < 32) add_up_sinks(params);
-  if (!has_slot(params)) return;
-  const Block rows = rows_of_warp(params);
+  const u32 index = cta_count() - 1 - cta_index();  // the last slots are still in L2
+  if (!has_slot(params, index)) return;
+  const Block rows = rows_of_warp(params, index);
   if (!row_exists(params, rows, 0)) return;
-  const u64 sums = sums_at(slot_address(params, cta_index()), thread_index() / 32 * 16, 0);
+  const u64 sums = sums_at(slot_address(params, index), thread_index() / 32 * 16, 0);
   Fragment<HEAD_DIM> d_q;
   UNROLL for (int first = 0; first < d_q.SIZE; first += 4) {
 @if ptx.vector_adds then
@@ -93,6 +62,9 @@ KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
     UNROLL for (int i = first; i < first + 4; i++) d_q.at[i] = load_float(sums, 32 * i);
 @end
   }
+@if layout.first_stores then
+  if (global_load_word(slot_address(params, index) + TURNS) == 0) d_q = {};  // no tile came to store its share
+@end
   const int left = row_count(params, rows) - rows.row;
   const u32 staging = shared_base() + thread_index() / 32 * 16 * 128;
   store_gradient({params.d_q, query_place(params, rows), left, 0, HEAD_DIM, staging}, d_q, params.gradient_scale);

@@ -56,10 +56,15 @@ template <int ROWS> DEVICE void mask(Square at, Fragment<ROWS> &scores, bool par
   const Params &params = at.params;
   if (params.scale < 0)
     UNROLL for (int i = 0; i < scores.SIZE; i++) scores.at[i] = -scores.at[i];
+@if key.causal or key.window or key.chunk then
   UNROLL for (int i = 0; i < scores.SIZE; i++) {
     const RowRange seen_by = at.keys.seen_by[half_of(i)];
     if (column_of(i) < seen_by.first - at.row(0) || column_of(i) >= seen_by.end - at.row(0)) scores.at[i] = -infinity();
   }
+@else
+  UNROLL for (int i = 0; i < scores.SIZE; i++)
+    if (at.key(i) >= sequence_of(params, at.rows).kv_length) scores.at[i] = -infinity();
+@end
 @for _, name in ipairs(layout.masks) do
   if (partly_masked)
     UNROLL for (int i = 0; i < scores.SIZE; i++)
@@ -67,85 +72,151 @@ template <int ROWS> DEVICE void mask(Square at, Fragment<ROWS> &scores, bool par
 @end
 }
 
-using Scores = Fragment<BLOCK_M>;
-using Operands = Pairs<BLOCK_M>;
+constexpr int WARP_ROWS = BLOCK_M / ${layout.slices};  // of a block, whose scores one warp computes
+using Scores = Fragment<WARP_ROWS>;
+using Operands = Pairs<WARP_ROWS>;
 
-// A block's statistics in shared memory.
+// One statistic of a warp's rows, in shared memory. A step is 16 rows, of which a lane has four.
+struct StoredValues {
+  u32 address;
+
+  DEVICE Words of(int step) const { return shared_load(address + 64 * step + lane_index() % 4 * 16); }
+};
+
+// The same in registers, where they serve twice or can be fetched early.
+struct LoadedValues {
+  Words at[WARP_ROWS / 16];
+
+  DEVICE LoadedValues(StoredValues stored) { UNROLL for (int i = 0; i < WARP_ROWS / 16; i++) at[i] = stored.of(i); }
+  DEVICE Words of(int step) const { return at[step]; }
+};
+
+// Calls use(i, value) for each of a lane's scores in a step.
+template <class Values, class Use> DEVICE void each_score(const Values &values, int step, Use use) {
+  const Words words = values.of(step);
+  UNROLL for (int j = 0; j < 8; j++) use(8 * step + j, bits_to_float(words.at[j / 4 * 2 + j % 2]));
+}
+
 struct Statistics {
   u32 address;
 
-  // Calls use(i, value) for each of a lane's scores from 16 x step on.
-  template <class Use> DEVICE void each(Statistic which, int step, Use use) const {
-    const Words words = shared_load(address + statistic_offset(which, 16 * step) + lane_index() % 4 * 16);
-    UNROLL for (int j = 0; j < 8; j++) use(8 * step + j, bits_to_float(words.at[j / 4 * 2 + j % 2]));
-  }
+  DEVICE StoredValues operator[](Statistic which) const { return {address + statistic_offset(which, 0)}; }
 
   DEVICE bool has_tops() const {
-    const Words tops = shared_load(address + statistic_offset(TOP, 0) + lane_index() % (BLOCK_M / 4) * 16);
-    return warp_any(tops.at[0] | tops.at[1] | tops.at[2] | tops.at[3]);
+    u32 bits = 0;
+    UNROLL for (int row = 0; row < WARP_ROWS; row += 32)
+      bits |= shared_load_word(address + statistic_offset(TOP, 0) + 4 * ((row + lane_index()) % WARP_ROWS));
+    return warp_any(bits);
   }
 };
 
-// Turns scores into weights.
-DEVICE void recompute_weights(Square at, Statistics statistics, bool partly_masked, Scores &scores, Scores &slopes) {
+// What turns a warp's scores into weights. It can be had before they are.
+struct Normalizer {
+  const StoredValues tops;
+  const bool has_tops;
+  const LoadedValues shifts;
+
+  DEVICE Normalizer(Statistics statistics)
+      : tops(statistics[TOP]), has_tops(statistics.has_tops()), shifts(statistics[SHIFT]) {}
+};
+
+DEVICE void recompute_weights(Square at, const Normalizer &normalizer, bool partly_masked, Scores &scores,
+                              Scores &slopes) {
   const Params &params = at.params;
   modify(at, scores, slopes);
   if (params.scale < 0 || partly_masked || !is_within_range(params, at.rows, at.keys.first, 16))
     mask(at, scores, partly_masked);
-  if (statistics.has_tops())
-    UNROLL for (int step = 0; step < BLOCK_M / 16; step++)
-      statistics.each(TOP, step, [&](int i, float top) {
+  if (normalizer.has_tops)
+    UNROLL for (int step = 0; step < WARP_ROWS / 16; step++)
+      each_score(normalizer.tops, step, [&](int i, float top) {
         // Should these huge scores differ in a last bit from those that gave the top, their weights still stay finite.
         if (top != 0.f) scores.at[i] = min_keeping_nan(scores.at[i] - top, 0.f);
       });
-  UNROLL for (int step = 0; step < BLOCK_M / 16; step++)
-    statistics.each(SHIFT, step, [&](int i, float shift) {
+  UNROLL for (int step = 0; step < WARP_ROWS / 16; step++)
+    each_score(normalizer.shifts, step, [&](int i, float shift) {
       scores.at[i] = fast_exp2(fmaf(scores.at[i], params.scale_log2, -shift));
     });
 }
 
+@if key.dropout then
+// Which weights of 16 rows were kept: the draws of the two lanes that held these scores in the forward pass.
+struct Kept {
+  const Dropout dropout;
+  Words bits[2];
+
+  DEVICE Kept(Square at, int step) : dropout(at.params, at.rows) {
+    UNROLL for (int j = 0; j < 2; j++)
+      bits[j] = dropout.draw(at.rows.row + 16 * step, at.keys.first, 4 * lane_column() + lane_index() / 8 + 4 * j);
+  }
+  DEVICE bool operator()(int i) const {
+    return dropout.keeps(bits[i % 2].at[2 * half_of(i) + i / 4 % 2], lane_index() / 4 % 2);
+  }
+};
+
+@end
+DEVICE void round_rows(int step, const Scores &values, Operands &rounded) {
+  UNROLL for (int j = 4 * step; j < 4 * step + 4; j++)
+    rounded.at[j] = pack_pair<FORMAT>(values.at[2 * j], values.at[2 * j + 1]);
+}
+@if schedule.family == "hopper" then
+
+DEVICE Operands rounded(const Scores &values) {
+  Operands pairs;
+  UNROLL for (int step = 0; step < WARP_ROWS / 16; step++) round_rows(step, values, pairs);
+  return pairs;
+}
+
+DEVICE Operands rounded_if_kept(Square at, Scores weights) {
+@  if key.dropout then
+  UNROLL for (int step = 0; step < WARP_ROWS / 16; step++) {
+    const Kept kept(at, step);
+    UNROLL for (int i = 8 * step; i < 8 * step + 8; i++) weights.at[i] = kept(i) ? weights.at[i] : 0.f;
+  }
+@  end
+  return rounded(weights);
+}
+
+DEVICE Scores widened(const Operands &pairs) {
+  Scores values;
+  UNROLL for (int i = 0; i < Scores::SIZE; i++) values.at[i] = unpack_pair<FORMAT>(pairs.at[i / 2], i % 2);
+  return values;
+}
+@end
+
 // From the weights and dP to the operands of dV and dK. dV's dropout gain, and dK's and dQ's scale, are left for later.
-DEVICE void differentiate(Square at, Statistics statistics, Scores &weights, Scores &gradients, const Scores &slopes,
-                          bool owns_bias, Operands &rounded_weights, Operands &rounded_gradients) {
+template <class Deltas>
+DEVICE void differentiate(Square at, const Deltas &deltas, Scores &weights, Scores &gradients, const Scores &slopes,
+                          Operands &rounded_weights, Operands &rounded_gradients) {
   [[maybe_unused]] const Params &params = at.params;
+  UNROLL for (int step = 0; step < WARP_ROWS / 16; step++) {
 @if key.dropout then
-  const Dropout dropout(params, at.rows);
+    const Kept kept(at, step);
 @end
-  UNROLL for (int step = 0; step < BLOCK_M / 16; step++) {
+    each_score(deltas, step, [&](int i, float delta) {
 @if key.dropout then
-    // The draws of the two lanes that hold these scores in the forward pass.
-    const u32 lane = 4 * lane_column() + lane_index() / 8, top_row = at.rows.row + 16 * step;
-    const Words bits[2] = {dropout.draw(top_row, at.keys.first, lane), dropout.draw(top_row, at.keys.first, lane + 4)};
-@end
-    statistics.each(DELTA, step, [&](int i, float delta) {
-@if key.dropout then
-      const bool kept = dropout.keeps(bits[i % 2].at[2 * half_of(i) + i / 4 % 2], lane_index() / 4 % 2);
-      gradients.at[i] = weights.at[i] * fmaf(kept ? gradients.at[i] : 0.f, params.dropout_gain, -delta);
-      if (!kept) weights.at[i] = 0.f;
+      gradients.at[i] = weights.at[i] * fmaf(kept(i) ? gradients.at[i] : 0.f, params.dropout_gain, -delta);
+      if (!kept(i)) weights.at[i] = 0.f;
 @else
       gradients.at[i] = weights.at[i] * (gradients.at[i] - delta);
 @end
 @if key.bias_gradient then
-      if (owns_bias && gradients.at[i] != 0.f)
+      if (gradients.at[i] != 0.f)
         global_add_float(row_of_scores(params.d_bias, at.query(i)) + 4ull * at.nearest_key(i), gradients.at[i]);
 @end
 @if key.softcap then
       gradients.at[i] *= slopes.at[i];
 @end
     });
-    UNROLL for (int j = 4 * step; j < 4 * step + 4; j++) {
-      rounded_weights.at[j] = pack_pair<FORMAT>(weights.at[2 * j], weights.at[2 * j + 1]);
-      rounded_gradients.at[j] = pack_pair<FORMAT>(gradients.at[2 * j], gradients.at[2 * j + 1]);
-    }
+    round_rows(step, weights, rounded_weights), round_rows(step, gradients, rounded_gradients);
   }
 }
 
-// dQ needs dS the other way round, so it goes through shared memory, in chunks of BLOCK_N keys by 64 rows.
-constexpr u32 GRADIENT_CHUNK_BYTES = BLOCK_N * 128;
+// For other warps, such as dS for dQ. In shared memory they lie in chunks of BLOCK_N keys by 64 rows.
+constexpr u32 SHARED_CHUNK_BYTES = BLOCK_N * 128;
 
-DEVICE void share_gradients(u32 buffer, int key, const Operands &gradients) {
-  UNROLL for (int row = 0; row < BLOCK_M; row += 16) {
-    const u32 *pairs = gradients.at + row / 4;
-    stage_pairs(buffer + row / 64 * GRADIENT_CHUNK_BYTES + key * 128, row, {{pairs[0], pairs[1], pairs[2], pairs[3]}});
+DEVICE void share_operands(u32 buffer, int key, u32 first_row, const Operands &operands) {
+  UNROLL for (int down = 0; down < WARP_ROWS; down += 16) {
+    const u32 *pairs = operands.at + down / 4, row = first_row + down;
+    stage_pairs(buffer + row / 64 * SHARED_CHUNK_BYTES + key * 128, row, {{pairs[0], pairs[1], pairs[2], pairs[3]}});
   }
 }

@@ -8,7 +8,7 @@ constexpr u32 STATISTICS_BYTES = 4 * STATISTICS * BLOCK_M;
 // dQ is added up in pieces of 16 rows by this many columns.
 constexpr int PIECE_COLUMNS = ${layout.piece_columns}, PIECES_ACROSS = ${layout.pieces_across};
 
-// After the statistics: a share of the sink's gradient for each 16 rows, a turn counter for each piece, and dQ.
+// After the statistics: a share of the sink's gradient for each 16 rows, turn counters, and dQ.
 constexpr u32 SINK_SHARES = ${layout.slot.sink_shares}, TURNS = ${layout.slot.turns}, SUMS = ${layout.slot.sums};
 constexpr u32 SLOT_BYTES = ${layout.slot.bytes};
 
@@ -51,15 +51,16 @@ DEVICE u64 slot_of(const Params &params, Block rows) {
 
 // For the kernels before and after the main one, which have a CTA for each slot and a warp for each 16 rows of it.
 constexpr u32 SLOT_THREADS = 2 * BLOCK_M;
-DEVICE bool has_slot(const Params &params) { return cta_index() < slots_per_head(params) * params.heads; }
+DEVICE bool has_slot(const Params &params, u32 index) { return index < slots_per_head(params) * params.heads; }
 
-DEVICE Block rows_of_warp(const Params &params) {
-  Block rows = rows_in_slot(params, cta_index() % slots_per_head(params));
-  rows.head = cta_index() / slots_per_head(params);
+DEVICE Block rows_of_warp(const Params &params, u32 index) {
+  Block rows = rows_in_slot(params, index % slots_per_head(params));
+  rows.head = index / slots_per_head(params);
   return rows.down(thread_index() / 32 * 16);
 }
 
 // dQ's sums lie in the order of the registers that hold them, so a warp's additions are contiguous.
+DEVICE constexpr u32 sums_offset(u32 row, u32 column) { return 4 * (row * HEAD_DIM + column * 16); }
 DEVICE u64 sums_at(u64 slot, u32 row, u32 column) {
-  return slot + SUMS + 4 * (row * HEAD_DIM + column * 16) + ${ptx.vector_adds and 16 or 4} * lane_index();
+  return slot + SUMS + sums_offset(row, column) + ${ptx.vector_adds and 16 or 4} * lane_index();
 }

@@ -5,6 +5,23 @@ struct KeyTile {
   int first_key;
 };
 
+// Numbers the tiles of `heads` KV heads that have the same lengths. A group of heads whose rows fit in L2 goes tile by
+// tile. So a causal mask's longest tiles come first, and tiles that add to the same dQ start some time apart.
+DEVICE KeyTile order_tiles(const Params &params, u32 index, u32 heads, Sequence sequence) {
+  constexpr u32 ROWS_IN_L2 = (${schedule.l2_mib} << 20) / (6 * HEAD_DIM + 2 * VALUE_DIM);
+  const u32 tiles = tiles_holding(sequence.kv_length);
+  u32 group = min(max(ROWS_IN_L2 / max(sequence.q_length, BLOCK_M) / max(params.group_size, 1), 1u), heads);
+  u32 heads_before = index / (group * tiles) * group;
+@if key.causal then
+  // The last group needs enough short tiles to level the finish, whether or not it fits.
+  constexpr u32 LAST_TILES = 256;
+  const u32 last_group = (heads - min(max(LAST_TILES / tiles, 1u), heads)) / group * group;
+  if (heads_before >= last_group) heads_before = last_group, group = heads;
+@end
+  group = min(group, heads - heads_before), index -= heads_before * tiles;
+  return {{0, int(heads_before + index % group)}, int(index / group * BLOCK_N)};
+}
+
 @if key.ragged then
 DEVICE u32 blocks_of_sequence(const Params &params, u32 sequence) {
   return tiles_holding(key_span(params, sequence).length);
@@ -19,51 +36,38 @@ DEVICE u32 key_tile_count(const Params &params) {
 DEVICE KeyTile key_tile_at(const Params &params, u32 index) {
   Block sequence = sequence_at(params, search(blocks_before(params, 0), params.batch, index / params.kv_heads));
   index -= global_load_word(blocks_before(params, sequence.batch)) * params.kv_heads;
-  const u32 tiles = tiles_holding(sequence.kv_length);
-  sequence.head = index / tiles;
-  return {sequence, int(index % tiles * BLOCK_N)};
+  const KeyTile tile = order_tiles(params, index, params.kv_heads, sequence_of(params, sequence));
+  sequence.head = tile.sequence.head;
+  return {sequence, tile.first_key};
 }
 @else
-DEVICE KeyTile key_tile_at(const Params &params, u32 index) {
-  const u32 tiles = tiles_holding(params.kv_length), head = index / tiles;
-  return {{int(head / params.kv_heads), int(head % params.kv_heads)}, int(index % tiles * BLOCK_N)};
+DEVICE u32 key_tile_count(const Params &params) {
+  return tiles_holding(params.kv_length) * params.kv_heads * params.batch;
 }
-@end
 
-// Returns false if there is none for this CTA.
-DEVICE bool take_key_tile(const Params &params, KeyTile &tile) {
-@if key.deterministic then
-  // A CTA waits for those with earlier tiles. Taken from a counter, these are sure to be running.
-  if (thread_index() == 0)
-    shared_store_word(shared_base() + ${layout.at.ticket}, global_fetch_add(params.workspace, 1));
-  cta_sync();
-  const u32 index = warp_uniform(shared_load_word(shared_base() + ${layout.at.ticket}));
-@else
-  const u32 index = cta_index();
-@end
-@if key.ragged then
-  if (index >= warp_uniform(key_tile_count(params))) return false;
-@end
-  tile = key_tile_at(params, index);
-  tile = {warp_uniform(tile.sequence), warp_uniform(tile.first_key)};
-  return true;
+DEVICE KeyTile key_tile_at(const Params &params, u32 index) {
+  const KeyTile tile = order_tiles(params, index, params.batch * params.kv_heads, sequence_of(params, Block{}));
+  const u32 head = tile.sequence.head;
+  return {{int(head / params.kv_heads), int(head % params.kv_heads)}, tile.first_key};
 }
+@end
 
 struct RowRange { int first, end; };
 
-// The rows whose range reaches into these keys. Both its ends only ever move up, so bisection finds them.
+// The rows whose range reaches into these keys.
 DEVICE RowRange rows_seeing(const Params &params, Block block, int first_key, int last_key) {
   const Sequence sequence = sequence_of(params, block);
   if (first_key >= sequence.kv_length) return {};
   RowRange rows = {0, ${(key.window or key.chunk) and 0 or "sequence.q_length"}};
-@if key.causal or key.window or key.chunk then
+@if key.causal and not (key.window or key.chunk) then
+  rows.first = max(first_key - sequence.diagonal, 0);
+@elseif key.window or key.chunk then
+  // Both ends of a range only ever move up, so bisection finds them.
   ROLLED for (int step = sequence.q_length; step > 0; step = step == 1 ? 0 : (step + 1) / 2) {
     const auto exists = [&](int row) { return row < sequence.q_length; };
     if (exists(rows.first + step - 1) && key_limit(params, sequence, rows.first + step - 1) <= first_key)
       rows.first += step;
-@  if key.window or key.chunk then
     if (exists(rows.end + step - 1) && key_start(params, sequence, rows.end + step - 1) <= last_key) rows.end += step;
-@  end
   }
 @end
   return rows.first < sequence.q_length ? rows : RowRange{};

@@ -3,7 +3,7 @@ constexpr Format FORMAT = ${key.dtype:upper()};
 [[maybe_unused]] constexpr float LOG2_E = 1.44269504f;
 
 DEVICE float infinity() { return bits_to_float(0x7f800000); }
-DEVICE float from_half(u32 bits) { return sum_of_pair<FORMAT>(bits & 0xffff); }
+DEVICE float from_half(u32 bits) { return unpack_pair<FORMAT>(bits, false); }
 DEVICE int load_int(u64 array, i64 index) { return global_load_word(array + 4 * index); }
 DEVICE float load_float(u64 array, i64 index) { return bits_to_float(global_load_word(array + 4 * index)); }
 DEVICE void store_float(u64 array, i64 index, float value) {

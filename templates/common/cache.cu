@@ -25,14 +25,26 @@ DEVICE Keys key_place(const Params &, Block block, int kv_head, int key) {
   return {block.${key.paged and "batch" or "cache_row"}, kv_head, block.kv_start + key, block.kv_length - key};
 }
 
-// Its batch is negative if there is no such key, or its page does not exist.
-DEVICE Place cache_place(const Params &params, Keys keys, int down) {
+// Its batch is negative if there is no such key. Nothing here waits for the page table.
+DEVICE Place look_up(const Params &params, Keys keys, int down) {
   if (down >= keys.left) return {-1, keys.head, 0};
 @if key.paged then
   const u32 slot = keys.slot + down;
-  const u32 page = load_int(params.page_table, keys.owner * params.page_table_stride + slot / params.page_size);
-  return {page < (u32)params.cache_entries ? (int)page : -1, keys.head, int(slot % params.page_size)};
+  return {load_int(params.page_table, keys.owner * params.page_table_stride + slot / params.page_size), keys.head,
+          int(slot % params.page_size)};
 @else
   return {keys.owner, keys.head, keys.slot + down};
 @end
+}
+
+// It is negative too if the page does not exist.
+DEVICE Place checked(const Params &params, Place place) {
+@if key.paged then
+  place.batch = (u32)place.batch < (u32)params.cache_entries ? place.batch : -1;
+@end
+  return place;
+}
+
+DEVICE Place cache_place(const Params &params, Keys keys, int down) {
+  return checked(params, look_up(params, keys, down));
 }

@@ -54,12 +54,13 @@ end
 ---A ragged batch's counts of blocks follow the first 32 bytes.
 ---@param key Key
 ---@param bytes integer
+---@param rule "fixed"|"if_queued"
 ---@return Record
-function Record:workspace(key, bytes)
+function Record:workspace(key, bytes, rule)
   if key.ragged then
     return self:add("workspace rule=per_sequence bytes=36 each=4")
   end
-  return bytes > 0 and self:add("workspace rule=fixed bytes=%d", bytes) or self
+  return bytes > 0 and self:add("workspace rule=%s bytes=%d", rule, bytes) or self
 end
 
 ---@param schedule Schedule
@@ -78,7 +79,8 @@ end
 ---@param workspace_bytes integer
 ---@return Record
 function Record.begin_forward(key, schedule, layout, workspace_bytes)
-  local record = Record.new(layout.overlap):workspace(key, key.instrument and 32 or workspace_bytes)
+  local record = Record.new(layout.overlap)
+  record:workspace(key, key.instrument and 32 or workspace_bytes, key.instrument and "fixed" or "if_queued")
   return record:tiling(schedule, layout.packed, layout.slices)
 end
 

@@ -179,7 +179,8 @@ struct Softmax {
     }
 @end
 @if sum_rounded then
-    ${unless_bare}UNROLL for (int i = 0; i < Weights::SIZE; i++) sum.at[i % 2] += sum_of_pair<FORMAT>(weights.at[i]);
+    ${unless_bare}UNROLL for (int i = 0; i < Weights::SIZE; i++)
+      sum.at[i % 2] += unpack_pair<FORMAT>(weights.at[i], false) + unpack_pair<FORMAT>(weights.at[i], true);
 @end
   }
 

@@ -30,7 +30,9 @@ local FIELDS = {
 ---@param key Key
 ---@return integer[][]
 local function tile_sizes(key)
-  if key.shape == "decode" or key.head_dim > 256 then
+  if key.shape == "decode" and key.head_dim + key.value_dim > 128 then
+    return { { 64, 64 }, { 64, 32 }, { 64, 16 } }
+  elseif key.shape == "decode" or key.head_dim > 256 then
     return { { 64, 128 }, { 64, 64 }, { 64, 32 }, { 64, 16 } }
   end
   local sizes = { { 128, 128 }, { 128, 64 }, { 128, 32 }, { 128, 16 }, { 64, 16 } }
@@ -42,6 +44,7 @@ local function tile_sizes(key)
   return sizes
 end
 
+---Decoding keeps few stages: with more under way, SMs drift apart and memory serves them less well.
 ---@param key Key
 ---@param overrides Schedule
 ---@return Schedule[]
@@ -58,7 +61,7 @@ local function candidates(key, overrides)
       deal = (key.causal or key.ragged or key.cache or masked) and "dynamic" or "static",
     }
     for _, buffers in ipairs(schedules.combinations({
-      { "stages", block_n > 64 and { 3, 2 } or { 8, 4, 3, 2 } },
+      { "stages", (block_n > 64 or key.shape == "decode") and { 3, 2 } or { 8, 4, 3, 2 } },
       { "q_registers", { q_columns(key), 0 } },
       { "q_stages", { block_m == 256 and 2 or 1, 1 } },
     })) do

@@ -34,7 +34,11 @@ KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
     shrink_registers<${layout.split.producer}>();
 @end
     if (warp == 0 && elect_one()) deal_blocks(params);
-    if (warp == 1${key.paged and "" or " && elect_one()"}) load_keys_and_values(params);
+@if key.paged then
+    if (warp == 1 || warp == 2) load_pages(params, warp == 1);
+@else
+    if (warp == 1 && elect_one()) load_keys_and_values(params);
+@end
   } else {
 @if layout.split.producer then
     grow_registers<${layout.split.consumer}>();

@@ -58,7 +58,7 @@ DEVICE u32 ones_block() { return shared_base() + ${layout.at.ones}; }
 
 DEVICE void init_shared_memory() {
   if (thread_index() == 0) {
-    QRing().init(), KRing().init(), VRing().init(), TicketRing().init();
+    QRing().init(), KRing().init(), VRing().init(), TicketRing().init(${key.paged and "CONSUMER_WARPS + 1" or ""});
     mbarrier_init(ticket_wanted(), 1);
 @if schedule.max == "frozen" then
     for (TicketRing tickets; tickets.lap == 0; tickets.advance()) shared_store_word(tickets.failure_flag(), 0);

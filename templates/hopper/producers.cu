@@ -1,5 +1,5 @@
 @local frozen = schedule.max == "frozen"
-// ---- Producers: one thread deals blocks and loads Q; another, or for pages a whole warp, loads K and V ----
+// ---- Producers: one thread deals blocks and loads Q; another loads K and V ----
 
 @local rest = schedule.deal == "dynamic" and "come from a counter" or "go round the grid"
 // Hands out this CTA's blocks. The first is its own; the rest ${rest}.
@@ -66,10 +66,43 @@ DEVICE void deal_blocks(const Params &params) {
 @  local steps = ("{params.%s_entry_steps, params.%s_row_steps}"):format(name, name)
 @  return key.cache and ("params, params.%s_map, %s"):format(name, steps) or ("params.%s_map"):format(name)
 @end
+constexpr int LEAD = 2;  // tiles' worth of time for the dealer to find the next block
+
+@if key.paged then
+// Pages take many small copies, so K and V have a whole warp each.
+DEVICE void load_pages(const Params &params, bool of_keys) {
+  const bool asks = of_keys && lane_index() == 0;
+  KRing k;
+  VRing v;
+  ROLLED for (TicketRing tickets;;) {
+    tickets.await_full();
+    const Ticket ticket = tickets.read();
+    warp_sync();
+    of_keys ? tickets.advance() : tickets.release();
+    if (ticket.order == STOP) return;
+    const int tiles = key_tiles(params, ticket.block, BLOCK_M).count;
+    const int kv_head = kv_head_of(params, ticket.block.head);
+    mbarrier_arrive_if(asks && tiles == 0, ticket_wanted());
+
+    // Pages are looked up one tile ahead.
+    Keys keys;
+    Place piece;
+    ROLLED for (int tile = tiles; tile >= 0; tile--) {
+      Keys next_keys = {};
+      if (tile > 0) next_keys = key_place(params, ticket.block, kv_head, first_key_of(params, ticket.block, tile - 1));
+      const Place next_piece = look_up(params, next_keys, min(int(lane_index() * params.piece_rows), BLOCK_N - 1));
+      if (tile < tiles) {
+        mbarrier_arrive_if(asks && tile == min(tiles - 1, LEAD), ticket_wanted());
+        if (of_keys) k.load(${source("k")}, keys, piece);
+        else v.load(${source("v")}, keys, piece, first_column_of(ticket.block));
+      }
+      keys = next_keys, piece = next_piece;
+    }
+  }
+}
+@else
 // K runs one tile ahead of V, across blocks too, because that is the order of their use.
 DEVICE void load_keys_and_values(const Params &params) {
-  constexpr int LEAD = 2;  // tiles' worth of time for the dealer to find the next block
-  const bool leader = ${key.paged and "lane_index() == 0" or "true"};
   KRing k;
   VRing v;
   ${key.cache and "Keys" or "Place"} owed;
@@ -78,13 +111,10 @@ DEVICE void load_keys_and_values(const Params &params) {
   ROLLED for (TicketRing tickets;; tickets.advance()) {
     tickets.await_full();
     const Ticket ticket = tickets.read();
-@if key.paged then
-    warp_sync();
-@end
     const int tiles = key_tiles(params, ticket.block, BLOCK_M).count;
     const int kv_head = kv_head_of(params, ticket.block.head);
     ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
-      mbarrier_arrive_if(leader && tile == min(tiles - 1, LEAD), ticket_wanted());
+      mbarrier_arrive_if(tile == min(tiles - 1, LEAD), ticket_wanted());
       const auto keys = key_place(params, ticket.block, kv_head, first_key_of(params, ticket.block, tile));
       k.load(${source("k")}, keys);
       if (owes_v) v.load(${source("v")}, owed, owed_column);
@@ -94,6 +124,7 @@ DEVICE void load_keys_and_values(const Params &params) {
     if (owes_v) v.load(${source("v")}, owed, owed_column);
     owes_v = false;
     if (ticket.order == STOP) return;
-    mbarrier_arrive_if(leader, ticket_wanted());
+    mbarrier_arrive_if(true, ticket_wanted());
   }
 }
+@end

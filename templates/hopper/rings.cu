@@ -9,13 +9,19 @@ template <int STAGES, u32 BARRIERS> struct Ring {
   DEVICE void advance() {
     if (++stage == STAGES) stage = 0, lap ^= 1;
   }
-  // Every consumer warp releases every stage.
+  // Every warp that uses a ring releases every stage.
   DEVICE void release() {
     mbarrier_arrive_if(lane_index() == 0, free());
     advance();
   }
-  DEVICE void init() {
-    UNROLL for (int i = 0; i < STAGES; i++, advance()) mbarrier_init(full(), 1), mbarrier_init(free(), CONSUMER_WARPS);
+  // For a ring that whole warps fill.
+  DEVICE void publish() {
+    warp_sync();
+    mbarrier_arrive_if(lane_index() == 0, full());
+    advance();
+  }
+  DEVICE void init(u32 users = CONSUMER_WARPS, u32 fillers = 1) {
+    UNROLL for (int i = 0; i < STAGES; i++, advance()) mbarrier_init(full(), fillers), mbarrier_init(free(), users);
   }
 };
 
@@ -30,9 +36,10 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   static constexpr u32 CHUNK_GAP = INTERLEAVED ? STAGES * CHUNK_BYTES : CHUNK_BYTES;
 
   DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * (INTERLEAVED ? 1 : CHUNKS) * CHUNK_BYTES; }
-  DEVICE void load(const TensorMap &map, Place from, int column = 0) {
+  // The stage is full when the tile has come, and `more_bytes` that the caller sends after it.
+  DEVICE void load(const TensorMap &map, Place from, int column = 0, u32 more_bytes = 0) {
     this->await_free();
-    mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
+    mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES + more_bytes);
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
       tma_load(tile() + chunk * CHUNK_GAP, this->full(), map, column + 64 * chunk, from.row, from.head, from.batch);
     this->advance();
@@ -45,25 +52,24 @@ struct TileRing : Ring<STAGES, BARRIERS> {
     const int count = from.batch < 0 ? 0 : min(left - down, piece_rows);
     const int end = count > 0 ? from.batch * steps.entry + (from.row + count) * steps.row : 0;
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
-      tma_load(tile() + chunk * CHUNK_GAP + down * 128, this->full(), map, column + 64 * chunk, piece_rows - count,
-               from.head, end);
+      tma_load${layout.packed and "_once" or ""}(tile() + chunk * CHUNK_GAP + down * 128, this->full(), map,
+          column + 64 * chunk, piece_rows - count, from.head, end);
   }
 
-  DEVICE void load(const Params &params, const TensorMap &map, Steps steps, Keys keys, int column = 0) {
 @  if key.paged then
-    // Each lane takes a piece, and looks its page up before the wait.
-    int down = lane_index() * params.piece_rows;
-    Place from = cache_place(params, keys, min(down, ROWS - 1));
+  // Each lane takes a piece, whose page it has looked up.
+  DEVICE void load(const Params &params, const TensorMap &map, Steps steps, Keys keys, Place from, int column = 0) {
     this->await_free();
     warp_sync();
     if (lane_index() == 0) mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
     warp_sync();
-    while (down < ROWS) {
-      load_piece(map, steps, params.piece_rows, from, keys.left, down, column);
+    for (int down = lane_index() * params.piece_rows; down < ROWS;) {
+      load_piece(map, steps, params.piece_rows, checked(params, from), keys.left, down, column);
       down += 32 * params.piece_rows;
-      if (down < ROWS) from = cache_place(params, keys, down);
+      if (down < ROWS) from = look_up(params, keys, down);
     }
 @  else
+  DEVICE void load(const Params &params, const TensorMap &map, Steps steps, Keys keys, int column = 0) {
     this->await_free();
     mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
     load_piece(map, steps, ROWS, cache_place(params, keys, 0), keys.left, 0, column);

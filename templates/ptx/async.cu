@@ -25,6 +25,32 @@ DEVICE void tma_load(u32 to, u32 barrier, const TensorMap &map, int column, int 
                ::"r"(to), "r"(barrier), "l"(&map), "r"(column), "r"(row), "r"(head), "r"(batch) : "memory");
 }
 
+// For data that is read once: L2 evicts it first.
+DEVICE void tma_load_once(u32 to, u32 barrier, const TensorMap &map, int column, int row, int head, int batch) {
+  asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+               "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+               " [%0], [%2, {%3, %4, %5, %6}], [%1], policy; }"
+               ::"r"(to), "r"(barrier), "l"(&map), "r"(column), "r"(row), "r"(head), "r"(batch) : "memory");
+}
+
+// Contiguous bytes, with no tensor map.
+DEVICE void bulk_load(u32 to, u32 barrier, u64 from, u32 bytes) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%2], %3, [%1];"
+               ::"r"(to), "r"(barrier), "l"(from), "r"(bytes) : "memory");
+}
+
+DEVICE void bulk_store(u64 to, u32 from, u32 bytes) {
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2; cp.async.bulk.commit_group;"
+               ::"l"(to), "r"(from), "r"(bytes) : "memory");
+}
+
+// Adds floats.
+DEVICE void bulk_add(u64 to, u32 from, u32 bytes) {
+  asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;"
+               "cp.async.bulk.commit_group;"
+               ::"l"(to), "r"(from), "r"(bytes) : "memory");
+}
+
 DEVICE void tma_prefetch(const TensorMap &map, int column, int row, int head, int batch) {
   asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];"
                ::"l"(&map), "r"(column), "r"(row), "r"(head), "r"(batch) : "memory");

@@ -37,12 +37,12 @@ DEVICE u32 pack_pair(float low, float high) {
 }
 
 template <Format FORMAT>
-DEVICE float sum_of_pair(u32 pair) {
+DEVICE float unpack_pair(u32 pair, bool upper) {
   float low = __uint_as_float(pair << 16), high = __uint_as_float(pair & 0xffff0000);
   if (FORMAT == FP16)
     asm("{ .reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
         : "=f"(low), "=f"(high) : "r"(pair));
-  return low + high;
+  return upper ? high : low;
 }
 
 DEVICE u32 fma_fp16_pairs(u32 a, u32 b, u32 c) {

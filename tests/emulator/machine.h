@@ -89,6 +89,7 @@ typedef struct {
   tensor_map map;
   int coordinates[4];
   uint32_t shared, barrier;
+  bool unswizzled, adds;
   bool lazy;  // lands only when no thread can run
   uint64_t issued_at;
 } pending_copy;

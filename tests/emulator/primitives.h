@@ -46,7 +46,9 @@ void emu_copy_async(uint32_t to, uint64_t from, bool exists);
 void emu_await_copies(void);
 
 void emu_tma_load(uint32_t to, uint32_t barrier, const void *map, const int coordinates[4]);
+void emu_bulk_load(uint32_t to, uint32_t barrier, uint64_t from, uint32_t bytes);
 void emu_tma_store(uint32_t from, const void *map, const int coordinates[4]);
+void emu_bulk_store(uint64_t to, uint32_t from, uint32_t bytes, bool adds);
 void emu_tma_await_stores(bool until_written);
 
 typedef struct {

@@ -39,8 +39,8 @@ inline u32 pack_pair(float low, float high) {
 }
 
 template <Format FORMAT>
-inline float sum_of_pair(u32 pair) {
-  return emu_to_float(FORMAT == BF16, pair) + emu_to_float(FORMAT == BF16, pair >> 16);
+inline float unpack_pair(u32 pair, bool upper) {
+  return emu_to_float(FORMAT == BF16, upper ? pair >> 16 : pair);
 }
 
 inline u32 fma_fp16_pairs(u32 a, u32 b, u32 c) {
@@ -153,10 +153,16 @@ inline void tma_load(u32 to, u32 barrier, const TensorMap &map, int column, int 
   const int coordinates[] = {column, row, head, batch};
   emu_tma_load(to, barrier, &map, coordinates);
 }
+inline void tma_load_once(u32 to, u32 barrier, const TensorMap &map, int column, int row, int head, int batch) {
+  tma_load(to, barrier, map, column, row, head, batch);
+}
+inline void bulk_load(u32 to, u32 barrier, u64 from, u32 bytes) { emu_bulk_load(to, barrier, from, bytes); }
 inline void tma_store(const TensorMap &map, u32 from, int column, int row, int head, int batch) {
   const int coordinates[] = {column, row, head, batch};
   emu_tma_store(from, &map, coordinates);
 }
+inline void bulk_store(u64 to, u32 from, u32 bytes) { emu_bulk_store(to, from, bytes, false); }
+inline void bulk_add(u64 to, u32 from, u32 bytes) { emu_bulk_store(to, from, bytes, true); }
 inline void tma_await_buffers() { emu_tma_await_stores(false); }
 inline void tma_await_stores() { emu_tma_await_stores(true); }
 inline void tma_prefetch(const TensorMap &, int, int, int, int) {}

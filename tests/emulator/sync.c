@@ -65,6 +65,7 @@ void emu_await_count(uint64_t address, uint32_t least) {
   const uint32_t *count = emu_global(address, sizeof *count);
   for (uint32_t tries = 0; *count < least; tries++) {
     if (tries == 20000000) fault("deadlock: a count in global memory stays at %u, short of %u", *count, least);
+    if (current->cta->copy_count > 0 && random_below(64) == 0) land_copy(current->cta, 0);  // lazy ones would never
     maybe_yield();
   }
 }

@@ -40,12 +40,26 @@ static pending_copy describe_copy(uint32_t shared, const void *map, const int co
   return copy;
 }
 
-void emu_tma_load(uint32_t to, uint32_t barrier, const void *map, const int coordinates[4]) {
+static pending_copy describe_bulk_copy(uint32_t shared, uint64_t global, uint32_t bytes) {
+  if (bytes % LINE_BYTES != 0) fault("the emulator copies only whole lines, and not %u bytes", bytes);
+  const uint32_t columns = LINE_BYTES / ELEMENT_BYTES, lines = bytes / LINE_BYTES;
+  const tensor_map map = {global, {LINE_BYTES}, {columns, lines, 1, 1}, {columns, lines, 1, 1}, TENSOR_MAP_MAGIC};
+  pending_copy copy = describe_copy(shared, &map, (const int[4]){0});
+  copy.unswizzled = true;
+  return copy;
+}
+
+static uint32_t shared_piece(const pending_copy *copy, uint32_t offset) {
+  return copy->unswizzled ? copy->shared + offset : swizzle_128(copy->shared + offset);
+}
+
+static void start_load(pending_copy described, uint32_t barrier) {
   cta *owner = current->cta;
   if (owner->copy_count == MAX_COPIES) fault("the emulator holds only %d copies under way", MAX_COPIES);
   pending_copy *copy = &owner->copies[owner->copy_count++];
-  *copy = describe_copy(to, map, coordinates);
+  *copy = described;
   copy->barrier = barrier;
+  const uint32_t to = copy->shared;
   for (uint32_t offset = 0; offset < box_bytes(copy); offset += LINE_BYTES) {
     shared_line *line = line_at(owner, to + offset);
     if (line->being_copied) fault("two copies into shared offset %u are under way", to - EMU_SHARED_BASE);
@@ -54,11 +68,19 @@ void emu_tma_load(uint32_t to, uint32_t barrier, const void *map, const int coor
   maybe_yield();
 }
 
+void emu_tma_load(uint32_t to, uint32_t barrier, const void *map, const int coordinates[4]) {
+  start_load(describe_copy(to, map, coordinates), barrier);
+}
+
+void emu_bulk_load(uint32_t to, uint32_t barrier, uint64_t from, uint32_t bytes) {
+  start_load(describe_bulk_copy(to, from, bytes), barrier);
+}
+
 void land_copy(cta *owner, uint32_t which) {
   const pending_copy copy = owner->copies[which];
   owner->copies[which] = owner->copies[--owner->copy_count];
   for (uint32_t offset = 0; offset < box_bytes(&copy); offset += PIECE_BYTES) {
-    uint8_t *to = owner->shared + swizzle_128(copy.shared + offset) - EMU_SHARED_BASE;
+    uint8_t *to = owner->shared + shared_piece(&copy, offset) - EMU_SHARED_BASE;
     const void *from = global_piece(&copy, offset);
     if (from) memcpy(to, from, PIECE_BYTES);
     else memset(to, 0, PIECE_BYTES);
@@ -67,8 +89,7 @@ void land_copy(cta *owner, uint32_t which) {
   complete_bytes(owner, copy.barrier, box_bytes(&copy));
 }
 
-void emu_tma_store(uint32_t from, const void *map, const int coordinates[4]) {
-  const pending_copy copy = describe_copy(from, map, coordinates);
+static void start_store(pending_copy copy) {
   pending_store *store = malloc(sizeof *store + box_bytes(&copy));
   if (!store) fault("the host is out of memory");
   *store = (pending_store){current->cta->stores, current, copy, false};
@@ -76,11 +97,27 @@ void emu_tma_store(uint32_t from, const void *map, const int coordinates[4]) {
   current->has_stored = true;
 }
 
+void emu_tma_store(uint32_t from, const void *map, const int coordinates[4]) {
+  start_store(describe_copy(from, map, coordinates));
+}
+
+void emu_bulk_store(uint64_t to, uint32_t from, uint32_t bytes, bool adds) {
+  pending_copy copy = describe_bulk_copy(from, to, bytes);
+  copy.adds = adds;
+  start_store(copy);
+}
+
+static void add_floats(float *sums, const void *piece) {
+  float amounts[PIECE_BYTES / sizeof(float)];
+  memcpy(amounts, piece, sizeof amounts);
+  for (size_t i = 0; i < sizeof amounts / sizeof *amounts; i++) sums[i] += amounts[i];
+}
+
 static void read_buffer(pending_store *store) {
   const pending_copy *copy = &store->copy;
   for (uint32_t offset = 0; offset < box_bytes(copy); offset += PIECE_BYTES)
-    memcpy(store->data + offset,
-           read_asynchronously("a TMA store", swizzle_128(copy->shared + offset), copy->issued_at), PIECE_BYTES);
+    memcpy(store->data + offset, read_asynchronously("a TMA store", shared_piece(copy, offset), copy->issued_at),
+           PIECE_BYTES);
   store->has_read = true;
 }
 
@@ -89,7 +126,8 @@ static void land_store(pending_store **link) {
   pending_store *store = *link;
   for (uint32_t offset = 0; offset < box_bytes(&store->copy); offset += PIECE_BYTES) {
     void *to = global_piece(&store->copy, offset);
-    if (to) memcpy(to, store->data + offset, PIECE_BYTES);
+    if (store->copy.adds) add_floats(to, store->data + offset);
+    else if (to) memcpy(to, store->data + offset, PIECE_BYTES);
   }
   *link = store->next;
   free(store);

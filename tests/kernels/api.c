@@ -91,7 +91,10 @@ TEST(tensors_on_a_gpu_that_is_not_current) {
 }
 
 TEST(bad_memory_is_refused_and_the_next_call_works) {
-  workload work = causal_workload(0);
+  flasht_problem problem = usual_problem(100, 100);
+  problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
+  problem.heads = on_emulator() ? 4 : 400;  // only blocks that queue for an SM need a workspace
+  workload work = make_workload(problem, 0);
   run_and_check(&work, "before");
   char *workspace = work.workspace;
   const size_t bytes = work.workspace_bytes;

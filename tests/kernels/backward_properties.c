@@ -14,14 +14,21 @@ static void draw_kernel(kernel_choice *choice, bool hopper) {
   problem->d_sinks = problem->sinks ? ANY_VALUES : NULL;
   problem->d_bias.data = below(3) ? problem->bias.data : NULL;
   choice->block_m = hopper ? PICK(int, 64, 64, 128) : PICK(int, 16, 32, 48, 64, 80, 128);
-  choice->block_n = hopper ? PICK(int, 64, 128) : PICK(int, 16, 32, 48, 64, 128);
+  choice->block_n = hopper ? 128 : PICK(int, 16, 32, 48, 64, 128);
   char *end = choice->schedule;
   end += sprintf(end, "block_size=%dx%d", choice->block_m, choice->block_n);
-  MAYBE_SET(end, "slices", "1", "2");
   MAYBE_SET(end, "stages", "1", "2");
   problem->schedule = choice->schedule;
-  if (hopper) return;
+  MAYBE_SET(end, "l2_mib", "1", "16");
+  if (hopper) {
+    MAYBE_SET(end, "sweeps", "1", "2");
+    MAYBE_SET(end, "gradient_stages", "1", "2");
+    MAYBE_SET(end, "piece_stages", "1", "2");
+    MAYBE_SET(end, "kv_stages", "1", "2");
+    return;
+  }
   end = stpcpy(end, " family=ampere");
+  MAYBE_SET(end, "slices", "1", "2");
   MAYBE_SET(end, "warp_keys", "16", "32");
   MAYBE_SET(end, "mma_k", "8", "16");
   MAYBE_SET(end, "copies", "async", "plain");

@@ -20,7 +20,7 @@ function tests.every_pair_of_dimensions_has_a_plan_within_budget()
         local plan = planner.plan(key(head_dim, ("value_dim=%d shape=%s"):format(value_dim, shape)), "")
         local layout = plan.layout
         assert(layout.shared.used <= 227 * 1024 and layout.registers.used <= layout.registers.limit)
-        assert(plan.schedule.stages >= 2 and plan.schedule.block_n >= 64)
+        assert(plan.schedule.stages >= 2 and (plan.schedule.block_n >= 64 or plan.tuned))
         for _, tile in ipairs({ "q", "k", "v", "ones", "staging" }) do
           assert(layout.at[tile] % 1024 == 0, tile .. " breaks the swizzle's alignment")
         end
@@ -93,12 +93,14 @@ function tests.the_backward_pass_has_a_plan_for_every_pair_of_dimensions()
       for _, value_dim in ipairs({ 8, head_dim, 256 }) do
         local text = ("arch=sm_%d dtype=fp16 head_dim=%d value_dim=%d pass=backward"):format(arch, head_dim, value_dim)
         local layout = planner.plan(text .. " softcap=1 dropout=1", "").layout
-        assert(layout.slices * layout.key_columns >= head_dim and layout.slices * layout.value_columns >= value_dim)
+        assert(layout.sweeps or layout.slices * layout.key_columns >= head_dim)
+        assert(layout.sweeps or layout.slices * layout.value_columns >= value_dim)
+        assert(layout.pieces_across * layout.piece_columns >= head_dim)
       end
     end
   end
   refuses(key(512, "pass=backward"), "", "up to 256")
-  refuses(key(64, "pass=backward"), "max=lazy", "the fields are family, block_m, block_n, stages, slices")
+  refuses(key(64, "pass=backward"), "max=lazy", "the fields are family, block_m, block_n, sweeps, stages")
 end
 
 function tests.presets_stand_for_fields_and_yield_to_them()

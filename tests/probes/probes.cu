@@ -87,7 +87,9 @@ KERNEL(128, 1) void probe_conversions(ARGUMENT(Params) params) {
   ROLLED for (u32 round = 0; round < 16; round++) {
     const float a = sample(round), b = sample(round + 21);
     log.word(pack_pair<FP16>(a, b)), log.word(pack_pair<BF16>(a, b));
-    log.number(sum_of_pair<FP16>(pack_pair<FP16>(a, b))), log.number(sum_of_pair<BF16>(pack_pair<BF16>(a, b)));
+    for (int upper = 0; upper < 2; upper++)
+      log.number(unpack_pair<FP16>(pack_pair<FP16>(a, b), upper)),
+          log.number(unpack_pair<BF16>(pack_pair<BF16>(a, b), upper));
     log.word(fma_fp16_pairs(pack_pair<FP16>(a, b), pack_pair<FP16>(b, 3.f), pack_pair<FP16>(a, a)));
     log.number(max_keeping_nan(a, b)), log.number(min_keeping_nan(a, b));
   }
@@ -138,11 +140,13 @@ KERNEL(128, 1) void probe_copies(ARGUMENT(Params) params) {
     const u32 tile = shared_base() + 1024 + round / 2 * 384;  // small pages land within the swizzle's period
     if (thread_index() == 0) {
       mbarrier_wait(free, ~round & 1);
-      mbarrier_arrive_expecting(full, 2048);
-      tma_load(tile, full, params.q_map, column, row - 3, round % 3, 1);
+      mbarrier_arrive_expecting(full, 2048 + 384);
+      if (round < 3) tma_load(tile, full, params.q_map, column, row - 3, round % 3, 1);
+      else tma_load_once(tile, full, params.q_map, column, row - 3, round % 3, 1);
+      bulk_load(tile + 2048, full, params.q.address + 48 * round, 384);
     }
     mbarrier_wait(full, round & 1);
-    log.words(shared_load(tile + 16 * thread_index()));
+    log.words(shared_load(tile + 16 * thread_index())), log.word(shared_load_word(tile + 2048 + thread_index() % 96 * 4));
     if (thread_index() == 0) {
       tma_store(params.out_map, tile, column, row, 1, round % 2);
       tma_await_buffers();
@@ -150,6 +154,20 @@ KERNEL(128, 1) void probe_copies(ARGUMENT(Params) params) {
     mbarrier_arrive_if(true, free);
   }
   tma_await_stores();
+}
+
+KERNEL(128, 1) void probe_bulk_stores(ARGUMENT(Params) params) {
+  Log log = {params};
+  const u32 thread = thread_index();
+  shared_store_word(shared_base() + 4 * thread, float_to_bits(1.5f + thread));
+  fence_async_proxy();
+  cta_sync();
+  if (thread == 0) {
+    bulk_store(params.out.address + 16, shared_base(), 384), tma_await_stores();
+    bulk_add(params.out.address + 16, shared_base() + 128, 256), tma_await_stores();
+  }
+  cta_sync();
+  log.word(global_load_word(params.out.address + 16 + thread % 96 * 4));
 }
 
 KERNEL(128, 1) void probe_plain_copies(ARGUMENT(Params) params) {

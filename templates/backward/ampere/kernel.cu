@@ -1,68 +1,9 @@
 ${include("backward/preamble.cu")}
 ${include("ampere/tiles.cu")}
 
-// ---- Main loop: each warp has WARP_KEYS of the CTA's keys, and one slice of dK's and dV's columns ----
+${include("backward/ampere/products.cu")}
 
-constexpr int WARP_KEYS = ${schedule.warp_keys}, KEY_TILES = WARP_KEYS / 16, KEY_WARPS = BLOCK_N / WARP_KEYS;
-using KTile = Tile<${layout.at.k}, BLOCK_N, HEAD_DIM>;
-using VTile = Tile<${layout.at.v}, BLOCK_N, VALUE_DIM>;
-using QTile = Tile<${layout.at.q}, BLOCK_M, HEAD_DIM, ${layout.q_chunks}>;
-using DOutTile = Tile<${layout.at.d_out}, BLOCK_M, VALUE_DIM, ${layout.d_out_chunks}>;
-
-// This warp's keys times the block's rows, both as they lie in shared memory.
-template <class Keys, class Rows>
-DEVICE void multiply_tiles(Scores (&product)[KEY_TILES], const Keys &keys, int warp_key, const Rows &rows) {
-  const u32 lane = lane_index();
-  UNROLL for (int t = 0; t < KEY_TILES; t++) product[t] = {};
-  UNROLL for (int step = 0; step < Keys::PADDED_COLUMNS / 16; step++) {
-    Words a[KEY_TILES];
-    UNROLL for (int t = 0; t < KEY_TILES; t++)
-      a[t] = load_matrices(keys.address(warp_key + 16 * t, lane % 16, step, lane / 16));
-    UNROLL for (int row = 0; row < BLOCK_M; row += 16) {
-      const Words b = load_matrices(rows.address(row, lane % 8 + lane / 16 * 8, step, lane / 8 % 2));
-      UNROLL for (int t = 0; t < KEY_TILES; t++) {
-        multiply(product[t].at + row / 2, a[t].at, b.at[0], b.at[1]);
-        multiply(product[t].at + row / 2 + 4, a[t].at, b.at[2], b.at[3]);
-      }
-    }
-  }
-}
-
-// Adds 16 columns of a times b, or 8 if no more are left.
-template <int COLUMNS> DEVICE void add_columns(Fragment<COLUMNS> &sum, int column, const u32 *a, Words b) {
-  multiply(sum.at + column / 2, a, b.at[0], b.at[1]);
-  if (column + 8 < COLUMNS) multiply(sum.at + column / 2 + 4, a, b.at[2], b.at[3]);
-}
-
-template <int COLUMNS, class Rows>
-DEVICE void accumulate(Fragment<COLUMNS> (&sum)[KEY_TILES], const Operands (&a)[KEY_TILES], const Rows &rows,
-                       int slice) {
-  const u32 to_slice = slice * (COLUMNS / 64) * Rows::CHUNK_BYTES;
-  UNROLL for (int row = 0; row < BLOCK_M; row += 16)
-    UNROLL for (int column = 0; column < COLUMNS; column += 16) {
-      const Words b =
-          load_transposed_matrices(rows.address(row, lane_index() % 16, column / 16, lane_index() / 16) + to_slice);
-      UNROLL for (int t = 0; t < KEY_TILES; t++) add_columns(sum[t], column, a[t].at + row / 4, b);
-    }
-}
-
-DEVICE u32 gradient_buffer() { return shared_base() + ${layout.at.gradients}; }
-
-// dS K, for 16 rows.
-DEVICE Piece compute_piece(int row, int across) {
-  const u32 lane = lane_index();
-  const u32 gradients = gradient_buffer() + row / 64 * GRADIENT_CHUNK_BYTES +
-      swizzled(lane % 8 + lane / 16 * 8, row % 64 / 8 + lane / 8 % 2);
-  Piece piece = {};
-  UNROLL for (int key = 0; key < BLOCK_N; key += 16) {
-    const Words a = load_transposed_matrices(gradients + key * 128);
-    UNROLL for (int column = 0; column < PIECE_COLUMNS; column += 16) {
-      const u32 step = u32(across * PIECE_COLUMNS + column) / 16;
-      add_columns(piece, column, a.at, load_transposed_matrices(KTile().address(key, lane % 16, step, lane / 16)));
-    }
-  }
-  return piece;
-}
+// ---- Main loop ----
 
 struct Warp {
   const Params &params;
@@ -71,8 +12,11 @@ struct Warp {
   DOutTile d_out;
   Fragment<KEY_COLUMNS> d_k[KEY_TILES] = {};
   Fragment<VALUE_COLUMNS> d_v[KEY_TILES] = {};
-  QueryGradients d_q;
   WarpKeys keys[KEY_TILES];
+  SumOperands p = {shared_base() + ${layout.at.weights}}, d_s = {gradient_buffer()};
+@if key.deterministic then
+  u64 held_turn = 0;
+@end
 
   DEVICE Warp(const Params &params, int warp)
       : params(params), warp(warp), warp_key(warp % KEY_WARPS * WARP_KEYS),
@@ -86,8 +30,10 @@ struct Warp {
     const int left = row_count(params, rows) - rows.row;
     q.aim(params.q, query_place(params, rows)), d_out.aim(params.d_out, query_place(params, rows));
     q.load(params.q, stages_on, left), d_out.load(params.d_out, stages_on, left);
-    for (u32 at = 16 * thread_index(); at < STATISTICS_BYTES; at += 16 * THREADS)
-      copy_piece(statistics(stages_on).address + at, slot_of(params, rows) + at, true);
+    UNROLL for (u32 first = 0; first < STATISTICS_BYTES; first += 16 * THREADS) {
+      const u32 at = first + 16 * thread_index();
+      if (at < STATISTICS_BYTES) copy_piece(statistics(stages_on).address + at, slot_of(params, rows) + at, true);
+    }
   }
 
   DEVICE void load_keys(KeyTile tile) {
@@ -99,27 +45,70 @@ struct Warp {
     k.load(params.k, 0, left), v.load(params.v, 0, left);
   }
 
-  DEVICE void add_key_gradients(const Visits &visits) {
+  template <class Meanwhile> DEVICE void differentiate_block(const Visits &visits, Meanwhile meanwhile) {
+    const Statistics mine = {statistics().address + statistic_offset(SHIFT, slice * WARP_ROWS)};
     Scores weights[KEY_TILES], gradients[KEY_TILES];
-    Operands rounded_weights[KEY_TILES], rounded_gradients[KEY_TILES];
-    multiply_tiles(weights, KTile(), warp_key, q);
-    multiply_tiles(gradients, VTile(), warp_key, d_out);
+    multiply_tiles(weights, KTile(), warp_key, q, slice);
+    meanwhile();
+    multiply_tiles(gradients, VTile(), warp_key, d_out, slice);
+    const Normalizer normalizer(mine);
+    const ${schedule.warp_keys > 16 and "Loaded" or "Stored"}Values deltas = mine[DELTA];
     UNROLL for (int t = 0; t < KEY_TILES; t++) {
-      const Square at = {params, visits.rows, keys[t]};
+      const Square at = {params, visits.rows.down(slice * WARP_ROWS), keys[t]};
       Scores slopes;
-      recompute_weights(at, statistics(), visits.is_partly_masked(), weights[t], slopes);
-      differentiate(at, statistics(), weights[t], gradients[t], slopes, slice == 0, rounded_weights[t],
-                    rounded_gradients[t]);
-      if (slice == 0) share_gradients(gradient_buffer(), warp_key + 16 * t, rounded_gradients[t]);
+      recompute_weights(at, normalizer, visits.is_partly_masked(), weights[t], slopes);
+      differentiate(at, deltas, weights[t], gradients[t], slopes, p.own[t], d_s.own[t]);
+      share_operands(d_s.buffer, warp_key + 16 * t, slice * WARP_ROWS, d_s.own[t]);
+@if layout.slices > 1 then
+      share_operands(p.buffer, warp_key + 16 * t, slice * WARP_ROWS, p.own[t]);
+@end
     }
-    accumulate(d_v, rounded_weights, d_out, slice);
-    accumulate(d_k, rounded_gradients, q, slice);
   }
 
-  DEVICE void add_query_gradients(const Visits &visits) {
-    ROLLED for (u32 piece = warp; piece < BLOCK_M / 16 * PIECES_ACROSS; piece += THREADS / 32) {
-      const int row = piece / PIECES_ACROSS * 16, across = piece % PIECES_ACROSS;
-      d_q.add(params, visits, row, across, compute_piece(row, across));
+  // A part is 16 rows of dV's or dK's sum.
+  static constexpr int PARTS = 2 * BLOCK_M / 16;
+  DEVICE void add_key_gradients(int first_part, int end_part) {
+    UNROLL for (int part = 0; part < PARTS; part++) {
+      if (part < first_part || part >= end_part) continue;
+      if (part < PARTS / 2) accumulate(d_v, p, warp_key, d_out, 16 * part, slice);
+      else accumulate(d_k, d_s, warp_key, q, 16 * part - BLOCK_M, slice);
+    }
+  }
+
+@if key.deterministic then
+  // Put off until the next piece, by when the additions have landed and there is nothing to wait for.
+  DEVICE void pass_turn() {
+    warp_sync();
+    if (held_turn && lane_index() == 0) global_count_up(held_turn);
+    held_turn = 0;
+  }
+
+@end
+  // Additions leave the SM slowly, so the parts of dK and dV can go between them.
+  template <bool WITH_KEYS> DEVICE void add_query_gradients(const Visits &visits) {
+    constexpr int WARPS = THREADS / 32, PIECES = BLOCK_M / 16 * PIECES_ACROSS, ROUNDS = (PIECES + WARPS - 1) / WARPS;
+    constexpr int FOURS = Piece::SIZE / 4;
+    const u64 slot = slot_of(params, visits.rows);
+    const bool is_first = ${key.deterministic and "visits.turn(params) == 0" or "false"};
+    UNROLL for (int round = 0; round < ROUNDS; round++) {
+      const bool exists = PIECES % WARPS == 0 || round * WARPS + warp < PIECES;
+      const u32 index = exists ? round * WARPS + warp : 0;
+      const int row = index / PIECES_ACROSS * 16, column = index % PIECES_ACROSS * PIECE_COLUMNS;
+      const u64 sums = sums_at(slot, row, column);
+      Piece piece = {};
+      if (exists) piece = compute_piece(row, index % PIECES_ACROSS);
+@if key.deterministic then
+      pass_turn();
+      if (exists) held_turn = slot + TURNS + 4 * index;
+      if (exists && lane_index() == 0) global_await_count(held_turn, visits.turn(params));
+      warp_sync();
+@end
+      UNROLL for (int four = 0; four < FOURS; four++) {
+        if (exists && (HEAD_DIM % PIECE_COLUMNS == 0 || column + 8 * four < HEAD_DIM))
+          add_four(sums + sums_offset(0, 8 * four), piece.at + 4 * four, is_first);
+        const int done = round * FOURS + four;
+        if (WITH_KEYS) add_key_gradients(done * PARTS / (ROUNDS * FOURS), (done + 1) * PARTS / (ROUNDS * FOURS));
+      }
     }
   }
 
@@ -133,27 +122,50 @@ struct Warp {
       more = ahead.next(params);
       await_tiles();
 @if schedule.stages == 2 then
-      if (more) load_rows(ahead.rows, 1);
-@end
-      add_key_gradients(visits);
+      // The last block is loaded again: a branch would keep the copies from hiding between the MMAs.
+      differentiate_block(visits, [&] { load_rows(more ? ahead.rows : visits.rows, 1); });
       barrier_sync(0, THREADS);
-@if schedule.stages == 2 then
+      add_query_gradients<true>(visits);
       q.stage ^= 1, d_out.stage ^= 1;
 @else
+      differentiate_block(visits, [] {});
+@  if layout.slices > 1 then
+      barrier_sync(0, THREADS);
+@  end
+      add_key_gradients(0, PARTS);
+      barrier_sync(0, THREADS);
       if (more) load_rows(ahead.rows, 0);
+      add_query_gradients<false>(visits);
 @end
-      add_query_gradients(visits);
     }
 @if key.deterministic then
-    d_q.pass_turn();
+    pass_turn();
 @end
-    barrier_sync(0, THREADS);
-    UNROLL for (int t = 0; t < KEY_TILES; t++)
-      store_key_gradients(params, tile, warp_key + 16 * t, slice, d_k[t], d_v[t]);
+    await_tiles();
+    UNROLL for (int t = 0; t < KEY_TILES; t++) {
+      const int key = warp_key + 16 * t;
+      const u32 staging = (slice == 0 ? d_s.buffer : p.buffer) + key * 128;
+      store_gradient(key_rows(params, params.d_k, tile, key, slice * KEY_COLUMNS, HEAD_DIM, staging), d_k[t],
+                     params.gradient_scale);
+      store_gradient(key_rows(params, params.d_v, tile, key, slice * VALUE_COLUMNS, VALUE_DIM, staging), d_v[t],
+                     kept_weight(params));
+    }
   }
 };
 
 KERNEL(THREADS, ${schedule.ctas}) void ${symbol}(ARGUMENT(Params) params) {
-  KeyTile tile;
-  if (take_key_tile(params, tile)) Warp(params, warp_uniform(thread_index() / 32)).run(tile);
+@if key.deterministic then
+  // A CTA waits for those with earlier tiles. Taken from a counter, these are sure to be running.
+  if (thread_index() == 0)
+    shared_store_word(shared_base() + ${layout.at.ticket}, global_fetch_add(params.workspace, 1));
+  cta_sync();
+  const u32 index = warp_uniform(shared_load_word(shared_base() + ${layout.at.ticket}));
+@else
+  const u32 index = cta_index();
+@end
+@if key.ragged then
+  if (index >= warp_uniform(key_tile_count(params))) return;
+@end
+  const KeyTile tile = key_tile_at(params, index);
+  Warp(params, warp_uniform(thread_index() / 32)).run({warp_uniform(tile.sequence), warp_uniform(tile.first_key)});
 }

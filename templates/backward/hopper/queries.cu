@@ -1,0 +1,81 @@
+// ---- Queries: a warpgroup turns each visit's dS into pieces of dQ, and senders add those into the block's slot ----
+
+constexpr int PIECES = BLOCK_M / 64 * PIECES_ACROSS;
+constexpr u32 WARP_PIECE_BYTES = sums_offset(0, PIECE_COLUMNS);
+
+DEVICE u32 piece_buffer(const PieceRing &pieces, int warp) {
+  return shared_base() + ${sweep.at.pieces} + (4 * pieces.stage + warp) * WARP_PIECE_BYTES;
+}
+
+DEVICE void compute_query_gradients(const Params &params, int warp) {
+  KRing k;
+  GradientRing d_s;
+  PieceRing pieces;
+  KeyTile tile;
+  ROLLED for (TicketRing tickets; tickets.take(tile);) {
+    Visits visits(params, tile);
+    ROLLED for (bool more = visits.next(params); more;) {
+      more = visits.next(params);
+      k.await_full(), d_s.await_full();
+      ROLLED for (int index = 0; index < PIECES; index++) {
+        Piece piece;
+        issue_piece(piece, d_s.tile() + index / PIECES_ACROSS * GradientRing::CHUNK_GAP,
+                    k.tile() + index % PIECES_ACROSS * KRing::CHUNK_GAP);
+        pieces.await_free();
+        wgmma_wait<0>();
+        pin(piece.at);
+        if (index == PIECES - 1) {
+          d_s.release();
+          if (!more) k.release();
+        }
+        UNROLL for (int i = 0; i < Piece::SIZE; i += 4)
+          shared_store(piece_buffer(pieces, warp) + 128 * i + 16 * lane_index(), bits_of_four(piece.at + i));
+        fence_async_proxy();
+        pieces.publish();
+      }
+    }
+  }
+}
+
+DEVICE void send_pieces(PieceRing pieces, u64 slot, bool is_first) {
+  ROLLED for (int index = 0; index < PIECES; index++, pieces.advance()) {
+    const int row = index / PIECES_ACROSS * 64, column = index % PIECES_ACROSS * PIECE_COLUMNS;
+    const u32 bytes = sums_offset(0, min(HEAD_DIM - column, PIECE_COLUMNS));
+    pieces.await_full();
+    UNROLL for (int warp = 0; warp < 4; warp++) {
+      const u64 to = slot + SUMS + sums_offset(row + 16 * warp, column);
+      is_first ? bulk_store(to, piece_buffer(pieces, warp), bytes) : bulk_add(to, piece_buffer(pieces, warp), bytes);
+    }
+    tma_await_buffers();
+    mbarrier_arrive_if(true, pieces.free());
+  }
+}
+
+// The first tile that visits a block stores its share, so no sum needs zeroing, and the others wait for that.
+@if key.deterministic then
+// They then add in the order of their keys.
+@end
+// Waiting for a turn and passing it on are both slow, so several warps send, and a baton goes round them.
+DEVICE void send_query_gradients(const Params &params, int sender) {
+  BatonRing baton;
+  PieceRing pieces;
+  KeyTile tile;
+  mbarrier_arrive_if(sender == 0 && lane_index() == 0, baton.full());
+  ROLLED for (TicketRing tickets; tickets.take(tile);)
+    ROLLED for (Visits visits(params, tile); visits.next(params);) {
+      BatonRing next = baton;
+      next.advance();
+      if (baton.stage == sender && elect_one()) {
+        const u64 slot = slot_of(params, visits.rows);
+        const u32 turn = visits.turn(params);
+        if (turn > 0) global_await_count(slot + TURNS, ${key.deterministic and "turn" or 1});
+        baton.await_full();
+        send_pieces(pieces, slot, turn == 0);
+        mbarrier_arrive_if(true, next.full());
+        ${key.deterministic and "" or "if (turn == 0) "}tma_await_stores(), global_count_up(slot + TURNS);
+      }
+      warp_sync();
+      baton = next;
+      UNROLL for (int i = 0; i < PIECES; i++) pieces.advance();
+    }
+}
