@@ -12,11 +12,13 @@ import flasht
 from backward import compare_backward
 from chart import draw_chart
 from decode import compare_decode, compare_paged_prefill
+from e4m3 import compare_e4m3
 from features import compare_features, compare_ragged
 from model import compare_host_time, compare_model
 from timing import (
     BURST,
     DTYPES,
+    LENGTHS,
     PEERS,
     SUSTAINED,
     Cell,
@@ -29,7 +31,6 @@ from timing import (
 )
 
 HERE = Path(__file__).parent
-LENGTHS = (1024, 2048, 4096, 8192, 16384)
 Rates = dict[Cell, dict[str, float]]
 
 
@@ -103,6 +104,7 @@ def main() -> None:
         "decode": compare_decode,
         "paged": compare_paged_prefill,
         "backward": compare_backward,
+        "e4m3": compare_e4m3,
         "host": lambda _: compare_host_time(),
         "model": lambda _: compare_model(),
     }

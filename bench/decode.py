@@ -16,7 +16,9 @@ def cached(q: Tensor, k: Tensor, v: Tensor, schedule: str) -> dict[str, Run]:
     """Over k and v as they are, and over their pages in a random order."""
     batch, length = k.shape[:2]
     order = torch.randperm(batch * length // PAGE_SIZE, device=q.device)
-    k_pages, v_pages = (tensor.view(-1, PAGE_SIZE, *tensor.shape[2:])[order] for tensor in (k, v))
+    k_pages, v_pages = (
+        x.view(torch.uint8).unflatten(1, (-1, PAGE_SIZE)).flatten(0, 1)[order].view(x.dtype) for x in (k, v)
+    )
     table, lengths = order.argsort().view(batch, -1).int(), torch.full((batch,), length, device=q.device).int()
     attend = partial(flasht.cached_attention, causal=True, schedule=schedule)
     return {
@@ -26,14 +28,17 @@ def cached(q: Tensor, k: Tensor, v: Tensor, schedule: str) -> dict[str, Run]:
 
 
 def compare_decode(schedule: str) -> None:
-    print("| Batch | Length | Dense cache, TB/s | Pages of 16 | cuDNN |\n" + "| --- " * 5 + "|")
+    print("| Batch | Length | Dense cache, TB/s | Pages of 16 | cuDNN | e4m3 cache: speed-up |\n" + "| --- " * 6 + "|")
     for batch, length in ((1, 131072), (16, 8192), (128, 1024)):
         q = torch.randn(batch, 1, HEADS, HEAD_DIM, device="cuda", dtype=torch.bfloat16)
-        k, v = torch.randn(2, batch, length, KV_HEADS, HEAD_DIM, device="cuda", dtype=torch.bfloat16)
+        narrow = torch.randn(2, batch, length, KV_HEADS, HEAD_DIM, device="cuda").to(torch.float8_e4m3fn)
+        k, v = narrow.bfloat16()
         runs = cached(q, k, v, schedule) | {"cuDNN": pytorch_attention(SDPBackend.CUDNN_ATTENTION, [q, k, v], False)}
+        runs["e4m3"] = cached(q, narrow[0], narrow[1], schedule)["cache"]
         terabytes = (k.nbytes + v.nbytes) / 1e12
-        figures = " | ".join(f"{terabytes / elapsed:.2f}" for elapsed in seconds(runs, terabytes / 3).values())
-        print(f"| {batch} | {length // 1024}k | {figures} |", flush=True)
+        times = seconds(runs, terabytes / 3)
+        figures = " | ".join(f"{terabytes / times[name]:.2f}" for name in ("cache", "pages", "cuDNN"))
+        print(f"| {batch} | {length // 1024}k | {figures} | {times['cache'] / times['e4m3']:.2f} |", flush=True)
 
 
 def compare_paged_prefill(schedule: str) -> None:

@@ -1,5 +1,6 @@
 """Times what a PyTorch program sees: the host's share of an eager call, and a whole Llama-shaped model."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -31,9 +32,10 @@ def median_seconds(runs: dict[str, Callable[[], object]], calls: int, with_gpu_t
 
 
 def compare_host_time() -> None:
-    for tracked in (False, True):
+    """The larger batch has more blocks than SMs, which takes a workspace and a second launch."""
+    for batch, tracked in itertools.product((1, 24), (False, True)):
         q, k, v = (
-            torch.randn(1, 128, 8, 128, device="cuda", dtype=torch.bfloat16).requires_grad_(tracked) for _ in "qkv"
+            torch.randn(batch, 128, 8, 128, device="cuda", dtype=torch.bfloat16).requires_grad_(tracked) for _ in "qkv"
         )
         runs: dict[str, Callable[[], object]] = {
             "FlashT": partial(flasht.attention, q, k, v, True),
@@ -43,7 +45,10 @@ def compare_host_time() -> None:
         }
         with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
             found = median_seconds(runs, 200, with_gpu_time=False)
-        print(f"gradients {tracked}: " + ", ".join(f"{name} {1e6 * elapsed:.1f} us" for name, elapsed in found.items()))
+        print(
+            f"batch {batch}, gradients {tracked}: "
+            + ", ".join(f"{name} {1e6 * elapsed:.1f} us" for name, elapsed in found.items())
+        )
 
 
 def compare_model() -> None:

@@ -13,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 Run = Callable[[], torch.Tensor]
 TOKENS, HIDDEN = 16384, 2048
+LENGTHS = (1024, 2048, 4096, 8192, 16384)
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 PEERS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention-2": SDPBackend.FLASH_ATTENTION}
 
@@ -87,17 +88,17 @@ def _replay_seconds(graph: torch.cuda.CUDAGraph) -> float:
     return start.elapsed_time(end) / 1e3
 
 
-def require_agreement(runs: dict[str, Run]) -> None:
+def require_agreement(runs: dict[str, Run], tolerance: float) -> None:
     """A fast wrong answer must not become a figure."""
     expected = next(iter(runs.values()))().float()
     for name, run in runs.items():
-        if not (run().float() - expected).norm() <= 0.01 * expected.norm():
+        if not (run().float() - expected).norm() <= tolerance * expected.norm():
             raise SystemExit(f"{name} disagrees with {next(iter(runs))}")
 
 
-def seconds(runs: dict[str, Run], estimate: float, pace: Pace = BURST) -> dict[str, float]:
+def seconds(runs: dict[str, Run], estimate: float, pace: Pace = BURST, tolerance: float = 0.01) -> dict[str, float]:
     """Each contender's median time for a call. `estimate` only sizes the graphs."""
-    require_agreement(runs)
+    require_agreement(runs, tolerance)
     calls = max(2, int(pace.graph_seconds / estimate))
     graphs = {name: _capture(run, calls) for name, run in runs.items()}
     times: dict[str, list[float]] = {name: [] for name in runs}
@@ -110,8 +111,8 @@ def seconds(runs: dict[str, Run], estimate: float, pace: Pace = BURST) -> dict[s
     return {name: statistics.median(replays) / calls for name, replays in times.items()}
 
 
-def tflops(runs: dict[str, Run], flops: float, pace: Pace = BURST) -> dict[str, float]:
-    return {name: flops / elapsed / 1e12 for name, elapsed in seconds(runs, flops / 6e14, pace).items()}
+def tflops(runs: dict[str, Run], flops: float, pace: Pace = BURST, tolerance: float = 0.01) -> dict[str, float]:
+    return {name: flops / elapsed / 1e12 for name, elapsed in seconds(runs, flops / 6e14, pace, tolerance).items()}
 
 
 def summarize(label: str, ratios: list[float]) -> None:

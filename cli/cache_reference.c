@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "cli/e4m3.h"
 #include "cli/half.h"
 
 static double turned(const workload *work, const uint16_t *row, int64_t column, int64_t position) {
@@ -37,10 +38,14 @@ static bool check_new_row(const workload *work, ft_tensor_id id, const sequence_
       workload_row(work, from, work->offsets[1] ? 0 : sequence->number, head, sequence->new_start + row);
   const size_t offset = key_offset(work, id, sequence, head, sequence->cached + row - sequence->kv_start);
   const uint16_t *before = work->host[id] + offset, *after = work->appended[id] + offset;
+  const bool quantized = is_e4m3(work, id) && !is_e4m3(work, from);
+  const double descale = descale_at(work, id, sequence->number, head, sequence->cached + row - sequence->kv_start);
   for (int64_t i = 0; i < ft_extent_of(problem, id).columns; i++) {
-    const double wanted =
+    double wanted =
         id == FT_K ? turned(work, given, i, sequence->rotary_start + row) : half_decode(problem->dtype, given[i]);
-    if (!(fabs(half_decode(problem->dtype, after[i]) - wanted) <= half_spacing(problem->dtype, wanted) / 2 + 1e-6))
+    if (quantized) wanted = fmax(fmin(wanted / descale, 448), -448);
+    const double spacing = half_spacing(quantized ? FLASHT_E4M3 : problem->dtype, wanted);
+    if (!(fabs(half_decode(problem->dtype, after[i]) - wanted) <= spacing / 2 + 1e-6 * (1 + quantized * fabs(wanted))))
       return FT_FAIL(error, FT_INVALID, "row %" PRId64 " of %s for sequence %" PRId64 " is wrong in the cache", row,
                      ft_tensor_name(from), sequence->number);
     *changed += before[i] != after[i];

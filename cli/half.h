@@ -1,4 +1,4 @@
-// fp16 and bf16 on the host. `dtype` is FLASHT_FP16 or FLASHT_BF16.
+// fp16, bf16 and e4m3 on the host. `dtype` is one of enum flasht_dtype.
 #ifndef FLASHT_HALF_H
 #define FLASHT_HALF_H
 
@@ -7,7 +7,7 @@
 // NaN in both formats, and twice over in float32. Not all ones, which a counter would take for a harmless -1.
 enum { HALF_NAN = 0x7fc1 };
 
-// Rounds to nearest, ties to even.
+// Rounds to nearest, ties to even. e4m3 has no infinity, and stops at its largest number.
 uint16_t half_encode(int dtype, double value);
 float half_decode(int dtype, uint16_t bits);
 

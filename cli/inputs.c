@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "cli/e4m3.h"
 #include "cli/half.h"
 
 enum { NORMAL_SAMPLES = 1 << 14 };
@@ -93,6 +94,9 @@ static void fill_per_head_values(workload *work, uint64_t state) {
   for (int64_t i = 0; work->alibi_slopes && i < slopes; i++)
     work->alibi_slopes[i] = exp2f(-8.F * (float)(i + 1) / (float)slopes);
   for (int64_t i = 0; work->sinks && i < problem->heads; i++) work->sinks[i] = (float)(8 * next_uniform(&state) - 2);
+  for (ft_tensor_id id = FT_Q; id <= FT_V; id++)
+    for (int64_t i = 0; work->descales[id] && i < descale_span(problem, id); i++)
+      work->descales[id][i] = (float)(0.5 + next_uniform(&state));
 }
 
 static void fill_rotary_tables(workload *work) {

@@ -14,6 +14,9 @@ typedef enum {
   HEAD_DIM,
   VALUE_DIM,
   DTYPE,
+  E4M3,
+  BLOCK_DESCALES,
+  QUANTIZE,
   CAUSAL,
   NO_CAUSAL,
   WINDOW,
@@ -65,7 +68,10 @@ static const struct {
     [ARCH] = {"arch", " ARCH", KERNEL, 0, "such as sm_90 (the default)"},
     [HEAD_DIM] = {"head-dim", " N", KERNEL, 0, "a multiple of 8 up to 576 (default 128)"},
     [VALUE_DIM] = {"value-dim", " N", KERNEL, 0, "V's head dimension, if it differs: up to 512"},
-    [DTYPE] = {"dtype", " TYPE", KERNEL, 0, "fp16 or bf16 (the default)"},
+    [DTYPE] = {"dtype", " TYPE", KERNEL, 0, "fp16, bf16 (the default), or e4m3 with a bf16 output"},
+    [E4M3] = {"e4m3", "[=kv]", KERNEL, 0, "q, k and v, or k and v alone, are e4m3, and the rest is of --dtype"},
+    [BLOCK_DESCALES] = {"block-descales", "", KERNEL, 0, "e4m3 descales for each 128 rows, and not only for each head"},
+    [QUANTIZE] = {"quantize", "", KERNEL, 0, "turn 16-bit q, k and v into e4m3 first"},
     [CAUSAL] = {"causal", "[=ALIGNMENT]", KERNEL, 0, "causal mask: bottom-right (the default) or top-left"},
     [NO_CAUSAL] = {"no-causal", "", KERNEL, 0, "no mask"},
     [WINDOW] = {"window", " LEFT[,RIGHT]", KERNEL, 0, "keys kept on each side of a row's own; -1 is unbounded"},
@@ -164,6 +170,12 @@ static bool parse_bias(const char *text, options *result, ft_error *error) {
          FT_FAIL(error, FT_INVALID, "'%s' is not fp32; --bias alone takes the inputs' dtype", text);
 }
 
+static bool parse_e4m3(const char *text, options *result, ft_error *error) {
+  *(*text ? &result->e4m3_kv : &result->e4m3) = true;
+  return !*text || strcasecmp(text, "kv") == 0 ||
+         FT_FAIL(error, FT_INVALID, "'%s' is not kv; --e4m3 alone takes q too", text);
+}
+
 static bool parse_window(const char *text, int64_t sides[2], ft_error *error) {
   char side[2][32] = {"", "-1"}, extra = 0;
   const int count = sscanf(text, " %31[^, ] , %31[^, ] %c", side[0], side[1], &extra);
@@ -247,6 +259,9 @@ static bool apply(option_id id, const char *value, options *result, ft_error *er
     case PAGE_SIZE: return parse_page_size(value, result, error);
     case SPLITS: return parse_count(value, &result->splits, error);
     case PASS: return parse_list(value, ft_parse_pass, &result->passes, error);
+    case E4M3: return parse_e4m3(value, result, error);
+    case BLOCK_DESCALES: result->block_descales = true; break;
+    case QUANTIZE: result->quantize = true; break;
     case BIAS_GRADIENT: result->bias = result->bias_gradient = true; break;
     case DETERMINISTIC: result->deterministic = true; break;
     case MASK: result->mask = true; break;
@@ -356,6 +371,10 @@ ft_key first_key(const options *given) {
                                [FT_BIASED] = given->bias,
                                [FT_FLOAT_BIAS] = given->float_bias,
                                [FT_BIAS_GRADIENT] = given->bias_gradient,
-                               [FT_DETERMINISTIC] = given->deterministic},
+                               [FT_DETERMINISTIC] = given->deterministic,
+                               [FT_ALL_E4M3] = given->e4m3,
+                               [FT_KV_E4M3] = given->e4m3_kv,
+                               [FT_BLOCK_DESCALES] = given->block_descales,
+                               [FT_QUANTIZE] = given->quantize},
                   .shape = first_or(&given->shapes, FT_SHAPE_LONG)};
 }

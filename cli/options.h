@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
   int_list archs, dtypes, head_dims, value_dims, masks, shapes, passes;  // masks are 0 and 1, for causal
   bool top_left, alibi, sinks, ragged, mask, block_mask, bias, float_bias, cache, append, rotary;
+  bool e4m3, e4m3_kv, block_descales, quantize;
   bool bias_gradient, deterministic, plan, cubin, params_header, help;
   ft_overrides overrides;
   const char *output, *file, *list;

@@ -11,17 +11,37 @@
 
 enum { FEWEST_ROWS = 8 };
 
+// In e4m3 the rule bounds the relative RMS error, and a weight's rounding shows in the LSE. Over only a few rows, the
+// error may be that of the worst rounding. A quantizer rounds q, k and v as well.
+enum { ROWS_FOR_AN_AVERAGE = 32 };
+static const double E4M3_RMS_ERROR = 0.03, E4M3_ROUNDING = 1. / 16, QUANTIZED_RMS_ERROR = 0.065,
+                    QUANTIZED_LSE_ERROR = 0.25;
+
 typedef struct {
   const workload *work;
   unfused *row;
   double worst_excess;  // error beyond the rounding of the result
   position worst;
   bool lse_wrong;
+  size_t rows_with_keys;
   double squared_error, squared_reference;
 } checker;
 
 #define AT_FORMAT "batch %" PRId64 ", head %" PRId64 ", row %" PRId64
 #define AT(at) (at).batch, (at).head, (at).row
+
+static double allowed_lse_error(const flasht_problem *problem, double lse) {
+  if (problem->q_dtype != FLASHT_E4M3 && !problem->quantize) return 0x1p-7 + 0x1p-21 * fabs(lse);
+  return (problem->quantize ? QUANTIZED_LSE_ERROR : E4M3_ROUNDING) + 0x1p-8 * fabs(lse);  // scores are 14-bit sums
+}
+
+static bool check_e4m3_error(const checker *check, double found, ft_error *error) {
+  double allowed = check->work->problem.quantize ? QUANTIZED_RMS_ERROR : E4M3_RMS_ERROR;
+  if (check->rows_with_keys < ROWS_FOR_AN_AVERAGE) allowed += E4M3_ROUNDING - E4M3_RMS_ERROR;
+  return (found <= allowed && (check->squared_reference > 0 || check->squared_error == 0)) ||
+         FT_FAIL(error, FT_INVALID, "the relative RMS error is %.3g, and the accuracy rule allows %.3g", found,
+                 allowed);
+}
 
 static void check_row(checker *check, size_t index, accuracy *result, ft_error *error) {
   const flasht_problem *problem = &check->work->problem;
@@ -44,10 +64,11 @@ static void check_row(checker *check, size_t index, accuracy *result, ft_error *
     check->squared_reference += exact[i] * exact[i];
   }
   result->rows_checked++;
+  check->rows_with_keys += check->row->keys.first < check->row->keys.end;
   const double found = check->work->lse[index];
   if (!problem->lse || found == lse) return;
   result->lse_error = fmax(result->lse_error, fabs(found - lse));
-  if (!check->lse_wrong && !(isfinite(lse) && fabs(found - lse) <= 0x1p-7 + 0x1p-21 * fabs(lse))) {
+  if (!check->lse_wrong && !(isfinite(lse) && fabs(found - lse) <= allowed_lse_error(problem, lse))) {
     check->lse_wrong = true;
     ft_set_error(error, FT_INVALID, "the LSE of " AT_FORMAT " is %.9g, not %.9g", AT(at), found, lse);
   }
@@ -83,6 +104,7 @@ static bool check_sample(checker *check, double budget, accuracy *result, ft_err
   }
   result->rms_error = check->squared_reference > 0 ? sqrt(check->squared_error / check->squared_reference) : 0;
   if (check->lse_wrong) return false;
+  if (problem->q_dtype == FLASHT_E4M3 || problem->quantize) return check_e4m3_error(check, result->rms_error, error);
   const double allowed = 2 * result->baseline_error + 1e-5;
   return check->worst_excess <= allowed ||
          FT_FAIL(error, FT_INVALID, AT_FORMAT " is off by %.3g beyond rounding, and the accuracy rule allows %.3g",

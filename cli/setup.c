@@ -53,6 +53,25 @@ static flasht_tensor shared_scores(bool wanted) {
   return (flasht_tensor){wanted ? ANY_VALUES : NULL, 0, FLASHT_AUTO, 0};
 }
 
+static flasht_tensor descales(bool by_block, int64_t rows, int64_t heads) {
+  const int64_t blocks = by_block ? ft_divide_up(rows, FLASHT_DESCALE_ROWS) : 1;
+  return (flasht_tensor){ANY_VALUES, blocks * heads, by_block ? heads : 0, 1};
+}
+
+static void choose_e4m3(const options *given, flasht_problem *problem) {
+  const bool all = given->e4m3 || first_key(given).dtype == FT_E4M3;
+  const int64_t kv_heads = problem->kv_heads == FLASHT_AUTO ? problem->heads : problem->kv_heads;
+  problem->quantize = given->quantize;
+  if (all) {
+    problem->q_dtype = FLASHT_E4M3;
+    problem->q_descale = descales(given->block_descales, problem->q_length, problem->heads);
+  }
+  if (all || given->e4m3_kv) {
+    problem->kv_dtype = FLASHT_E4M3;
+    problem->k_descale = problem->v_descale = descales(given->block_descales, problem->kv_length, kv_heads);
+  }
+}
+
 bool problem_from_options(const options *given, flasht_problem *problem, ft_error *error) {
   const ft_key key = first_key(given);
   flasht_problem asked;
@@ -89,6 +108,7 @@ bool problem_from_options(const options *given, flasht_problem *problem, ft_erro
   asked.dropout_seed = (uint64_t)given->seed;
   asked.splits = (int32_t)given->splits;
   asked.schedule = given->overrides.text;
+  choose_e4m3(given, &asked);
   return (!given->ragged || make_ragged(&asked, error)) && (!given->cache || make_cache(given, &asked, error)) &&
          ft_resolve_problem(&asked, problem, error);
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "cli/cache_reference.h"
+#include "cli/e4m3.h"
 #include "cli/half.h"
 
 unfused *create_unfused(const workload *work) {
@@ -31,6 +32,11 @@ const uint16_t *kv_row(const unfused *row, ft_tensor_id id, int64_t key) {
          key_offset(work, id, &row->at.sequence, kv_head, key);
 }
 
+static double key_descale(const unfused *row, ft_tensor_id id, int64_t key) {
+  const flasht_problem *problem = &row->work->problem;
+  return descale_at(row->work, id, row->at.sequence.number, row->at.head / (problem->heads / problem->kv_heads), key);
+}
+
 static void find_sequence(unfused *row, position at) {
   const workload *work = row->work;
   int64_t number = at.batch;
@@ -52,7 +58,8 @@ void take_row(unfused *row, position at) {
     const uint16_t *k = kv_row(row, FT_K, key);
     double dot = 0;
     for (int64_t i = 0; i < row->work->problem.head_dim; i++) dot += row->q[i] * row->decoded[k[i]];
-    row->dots[key] = dot;
+    row->dots[key] = dot * key_descale(row, FT_K, key) *
+                     descale_at(row->work, FT_Q, row->at.sequence.number, row->at.head, row->at.row);
   }
 }
 
@@ -76,7 +83,8 @@ double attend(unfused *row, int precision, double out[MAX_COLUMNS]) {
   for (int64_t key = keys.first; key < keys.end; key++) sum += weights[key] = exp(weights[key] - origin);
   for (int64_t key = keys.first; key < keys.end; key++) {
     weights[key] = sum == 0 ? 0 : round_to(row, precision, weights[key] / sum);
-    const double weight = round_to(row, precision, weights[key] * dropout_factor(&row->at, key));
+    const double weight =
+        round_to(row, precision, weights[key] * dropout_factor(&row->at, key)) * key_descale(row, FT_V, key);
     const uint16_t *v = kv_row(row, FT_V, key);
     for (int64_t i = 0; i < problem->value_dim; i++) out[i] += weight * row->decoded[v[i]];
   }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/e4m3.h"
 #include "cli/gpu.h"
 #include "cli/half.h"
 #include "cli/inputs.h"
@@ -56,8 +57,8 @@ static bool allocate_tensor(workload *work, ft_tensor_id id, ft_error *error) {
                           (double)(extent.heads - 1) * (double)tensor->head_stride +
                           (double)(extent.rows - 1) * (double)tensor->row_stride + (double)extent.columns;
   work->elements[id] = (size_t)fmin(elements, 0x1p60);
-  const size_t bytes = bytes_of(work, id);
-  if (!allocate_on_device(&tensor->data, bytes, error)) return false;
+  if (!allocate_on_device(&tensor->data, bytes_of(work, id), error)) return false;
+  const size_t bytes = bytes_of(work, id) * (is_e4m3(work, id) ? 2 : 1);
   const bool appended_to = (id == FT_K || id == FT_V) && !ft_is_empty(&work->problem, FT_NEW_K);
   work->host[id] = malloc(bytes + 1);
   if (!work->host[id] || (appended_to && !(work->appended[id] = malloc(bytes)))) return FT_OUT_OF_MEMORY(error);
@@ -113,6 +114,9 @@ static bool adopt_arrays(workload *work, ft_error *error) {
       {&work->rotary_seqlens, &problem->rotary_seqlens, 4 * batch},
       {&work->d_lse, &problem->d_lse, 4 * (int64_t)work->rows},
       {&work->d_sinks, &problem->d_sinks, 4 * problem->heads},
+      {&work->descales[FT_Q], &problem->q_descale.data, 4 * descale_span(problem, FT_Q)},
+      {&work->descales[FT_K], &problem->k_descale.data, 4 * descale_span(problem, FT_K)},
+      {&work->descales[FT_V], &problem->v_descale.data, 4 * descale_span(problem, FT_V)},
   };
   for (size_t i = 0; i < FT_COUNT(arrays); i++)
     if (!adopt(work, arrays[i].host_slot, arrays[i].problem_slot, arrays[i].bytes, error)) return false;
@@ -170,7 +174,9 @@ sequence_view view_sequence(const workload *work, int64_t sequence) {
     *starts[side] = work->offsets[side][sequence];
     const int64_t length =
         work->used[side] ? work->used[side][sequence] : work->offsets[side][sequence + 1] - *starts[side];
-    *lengths[side] = ft_has_masks(problem) || problem->bias.data ? ft_at_most(length, *lengths[side]) : length;
+    *lengths[side] = ft_has_masks(problem) || problem->bias.data || ft_has_block_descales(problem)
+                         ? ft_at_most(length, *lengths[side])
+                         : length;
   }
   if (ft_has_cache(problem)) view_cache(work, &view);
   return view;
@@ -227,9 +233,12 @@ static bool upload(const void *to, const void *from, size_t bytes, ft_error *err
 
 bool upload_inputs(const workload *work, ft_error *error) {
   const flasht_problem *problem = &work->problem;
-  for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
-    if (!ft_is_result(id) && !upload(ft_tensor_of(problem, id)->data, work->host[id], bytes_of(work, id), error))
+  for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++) {
+    if (ft_is_result(id) || !work->host[id]) continue;
+    if (!(is_e4m3(work, id) ? upload_e4m3(work, id, error)
+                            : upload(ft_tensor_of(problem, id)->data, work->host[id], bytes_of(work, id), error)))
       return false;
+  }
   for (const small_array *array = work->arrays; array < work->arrays + work->array_count; array++)
     if (array->bytes > 0 && !upload(array->device, array->host, array->bytes, error)) return false;
   return true;
@@ -239,7 +248,9 @@ bool download_results(workload *work, ft_error *error) {
   if (!await_gpu(error)) return false;
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++) {
     void *to = id == FT_K || id == FT_V ? work->appended[id] : ft_is_result(id) ? work->host[id] : NULL;
-    if (!download(to, ft_tensor_of(&work->problem, id)->data, bytes_of(work, id), error)) return false;
+    if (!(to && is_e4m3(work, id) ? download_e4m3(work, id, to, error)
+                                  : download(to, ft_tensor_of(&work->problem, id)->data, bytes_of(work, id), error)))
+      return false;
   }
   return download(work->lse, work->problem.lse, work->rows * sizeof(float), error) &&
          download(work->d_sinks, work->problem.d_sinks, (size_t)work->problem.heads * sizeof(float), error);

@@ -14,7 +14,7 @@ typedef struct {
   uint16_t *host[FT_TENSOR_COUNT];   // use workload_cell for masks and the bias
   size_t elements[FT_TENSOR_COUNT];  // gaps between rows included
   uint16_t *appended[FT_V + 1];      // K and V as a call with new keys left them
-  float *lse, *alibi_slopes, *sinks, *d_lse, *d_sinks;
+  float *lse, *alibi_slopes, *sinks, *d_lse, *d_sinks, *descales[FT_V + 1];
   int32_t *offsets[2], *used[2];  // of queries, then keys
   int32_t *cache_seqlens, *cache_batch_idx, *cache_leftpad, *page_table, *rotary_seqlens;
   uint64_t *dropout_seed, *dropout_offset;
@@ -26,8 +26,8 @@ typedef struct {
   size_t workspace_bytes;
 } workload;
 
-// Point a shape's slopes, sinks, masks, bias, page table, rotary tables or optional gradients at this, and the workload
-// makes up usual ones.
+// Point a shape's slopes, sinks, masks, bias, page table, rotary tables, descales or optional gradients at this, and
+// the workload makes up usual ones.
 extern void *const ANY_VALUES;
 
 // Allocates for the sizes and strides of `shape`. Inputs are standard normal; gaps and unused cache slots hold NaN.

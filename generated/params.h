@@ -107,9 +107,15 @@ typedef struct {
   uint64_t query_slots;  // what the backward pass keeps for each block of rows
   float gradient_scale;  // the caller's scale
   ft_tensor_map d_out_map;
+  ft_tensor_view q_descale;  // float; a row stands for 128, and an address of 0 for ones
+  ft_tensor_view k_descale;
+  ft_tensor_view v_descale;
+  ft_tensor_view unquantized_q;  // q, k, v and the descales are then in the workspace
+  ft_tensor_view unquantized_k;
+  ft_tensor_view unquantized_v;
 } ft_params;
 
-enum { FT_PARAMS_BYTES = 1792 };
+enum { FT_PARAMS_BYTES = 1984 };
 
 _Static_assert(offsetof(ft_params, q_map) == 0, "kernels read q_map here");
 _Static_assert(offsetof(ft_params, k_map) == 128, "kernels read k_map here");
@@ -199,5 +205,11 @@ _Static_assert(offsetof(ft_params, d_sinks) == 1608, "kernels read d_sinks here"
 _Static_assert(offsetof(ft_params, query_slots) == 1616, "kernels read query_slots here");
 _Static_assert(offsetof(ft_params, gradient_scale) == 1624, "kernels read gradient_scale here");
 _Static_assert(offsetof(ft_params, d_out_map) == 1664, "kernels read d_out_map here");
+_Static_assert(offsetof(ft_params, q_descale) == 1792, "kernels read q_descale here");
+_Static_assert(offsetof(ft_params, k_descale) == 1824, "kernels read k_descale here");
+_Static_assert(offsetof(ft_params, v_descale) == 1856, "kernels read v_descale here");
+_Static_assert(offsetof(ft_params, unquantized_q) == 1888, "kernels read unquantized_q here");
+_Static_assert(offsetof(ft_params, unquantized_k) == 1920, "kernels read unquantized_k here");
+_Static_assert(offsetof(ft_params, unquantized_v) == 1952, "kernels read unquantized_v here");
 
 #endif

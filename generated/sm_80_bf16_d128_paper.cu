@@ -12,7 +12,7 @@ struct alignas(128) TensorMap { u64 opaque[16]; };
 struct Tensor { u64 address; i64 batch_stride, row_stride, head_stride; };  // strides in bytes
 struct Addresses { u64 at[16]; };
 struct Words { u32 at[4]; };
-enum Format { FP16, BF16 };
+enum Format { FP16, BF16, E4M3 };
 enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
 struct MMajor { u64 descriptor; };  // an A operand whose rows are contiguous
 
@@ -105,6 +105,12 @@ struct Params {
   u64 query_slots;  // what the backward pass keeps for each block of rows
   float gradient_scale;  // the caller's scale
   TensorMap d_out_map;
+  Tensor q_descale;  // float; a row stands for 128, and an address of 0 for ones
+  Tensor k_descale;
+  Tensor v_descale;
+  Tensor unquantized_q;  // q, k, v and the descales are then in the workspace
+  Tensor unquantized_k;
+  Tensor unquantized_v;
 };
 
 // ==== PTX layer ====
@@ -314,7 +320,7 @@ DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) *
 
 constexpr int BLOCK_COLUMNS = 128;  // of V and the output, in one block
 using Scores = Fragment<BLOCK_N>;
-using Weights = Pairs<BLOCK_N>;  // exponentiated scores
+using Weights = Pairs<BLOCK_N>;  // exponentiated scores, rounded
 using Output = Fragment<128>;
 
 // ---- Sequences: a block's lengths, and where its rows lie in the tensors ----
@@ -679,13 +685,19 @@ DEVICE void copy_piece(u32 to, u64 from, bool exists) {
   copy_async(to, from, exists);
 }
 
+// Eight elements.
+template <int BYTES> DEVICE void copy(u32 to, u64 from, bool exists) {
+  copy_piece(to, from, exists);
+}
+
 // Until every thread's copies have landed, and every warp is done with the tiles that it was reading.
 DEVICE void await_tiles() {
   await_copies();
   barrier_sync(0, THREADS);
 }
 
-template <u32 FIRST, int ROWS, int COLUMNS, int CHUNKS = (COLUMNS + 63) / 64> struct Tile {
+template <u32 FIRST, int ROWS, int COLUMNS, int CHUNKS = (COLUMNS + 63) / 64, int BYTES = 2>  // of an element
+struct Tile {
   static constexpr int PADDED_COLUMNS = (COLUMNS + 15) / 16 * 16;
   static constexpr u32 CHUNK_BYTES = ROWS * 128;
   u32 stage = 0;
@@ -695,7 +707,7 @@ template <u32 FIRST, int ROWS, int COLUMNS, int CHUNKS = (COLUMNS + 63) / 64> st
     return shared_base() + FIRST + (stage ^ stages_on) * CHUNKS * CHUNK_BYTES;
   }
   DEVICE void aim(const Tensor &tensor, Place from, int first_column = 0) {
-    source = row_address(tensor, from, thread_index() / 8) + thread_index() % 8 * 16 + 2 * first_column;
+    source = row_address(tensor, from, thread_index() / 8) + BYTES * (thread_index() % 8 * 8) + BYTES * first_column;
   }
 
   // 16 bytes at `column`, which is 16 x step or 8 more. `top_row` is a multiple of 8.
@@ -713,7 +725,8 @@ template <u32 FIRST, int ROWS, int COLUMNS, int CHUNKS = (COLUMNS + 63) / 64> st
     const u32 to = base(stages_on) + offset;
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
       const int column = 64 * chunk + 8 * piece;
-      if (column < PADDED_COLUMNS) copy_piece(to + chunk * CHUNK_BYTES, from + 128 * chunk, exists && column < COLUMNS);
+      if (column < PADDED_COLUMNS)
+        copy<BYTES>(to + chunk * CHUNK_BYTES, from + 64 * BYTES * chunk, exists && column < COLUMNS);
     }
   }
 
@@ -740,8 +753,9 @@ DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
 template <class Target> struct StagedWriter {
   const Target target;
 
+  DEVICE u32 buffer() const { return target.buffer(); }
   DEVICE void begin() const { warp_sync(); }
-  DEVICE void put(int column, Words pairs) const { stage_pairs(target.buffer(), column, pairs); }
+  DEVICE void put(int column, Words pairs) const { stage_pairs(buffer(), column, pairs); }
 
   DEVICE void send(int first_column) const {
     const int piece = lane_index() % 8, column = first_column + 8 * piece;
@@ -749,7 +763,7 @@ template <class Target> struct StagedWriter {
     UNROLL for (int down = 0; down < 16; down += 4) {
       const int row = down + lane_index() / 8;
       const u64 to = target.address(row, column);
-      const Words values = shared_load(target.buffer() + swizzled(row, piece));
+      const Words values = shared_load(buffer() + swizzled(row, piece));
       global_store_if(target.has(row, column), to, values);
     }
   }
@@ -759,7 +773,9 @@ struct OutputRows {
   const Params &params;
   const Block rows;
 
-  DEVICE u32 buffer() const { return shared_base() + 0 + (u32)rows.row % BLOCK_M * 128; }
+  DEVICE u32 buffer() const {
+    return shared_base() + 0 + (u32)rows.row % BLOCK_M * 128;
+  }
   DEVICE bool has(int row, int column) const { return row_exists(params, rows, row) && column < BLOCK_COLUMNS; }
   DEVICE u64 address(int row, int column) const {
     return query_address(params, params.out, rows, row) + 2 * (first_column_of(rows) + column);
@@ -820,8 +836,8 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
 
 constexpr int WARP_ROWS = 32, ROW_TILES = WARP_ROWS / 16;
 using QTile = Tile<0, BLOCK_M, HEAD_DIM>;
-using KTile = Tile<32768, BLOCK_N, HEAD_DIM>;
-using VTile = Tile<57344, BLOCK_N, BLOCK_COLUMNS>;
+using KTile = Tile<32768, BLOCK_N, HEAD_DIM, 2, 2>;
+using VTile = Tile<57344, BLOCK_N, BLOCK_COLUMNS, 2, 2>;
 
 // d += a b, 16 x 8 x 16.
 DEVICE void multiply(float *d, const u32 *a, u32 b0, u32 b1) {

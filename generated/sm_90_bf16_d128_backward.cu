@@ -11,7 +11,7 @@ struct alignas(128) TensorMap { u64 opaque[16]; };
 struct Tensor { u64 address; i64 batch_stride, row_stride, head_stride; };  // strides in bytes
 struct Addresses { u64 at[16]; };
 struct Words { u32 at[4]; };
-enum Format { FP16, BF16 };
+enum Format { FP16, BF16, E4M3 };
 enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
 struct MMajor { u64 descriptor; };  // an A operand whose rows are contiguous
 
@@ -104,6 +104,12 @@ struct Params {
   u64 query_slots;  // what the backward pass keeps for each block of rows
   float gradient_scale;  // the caller's scale
   TensorMap d_out_map;
+  Tensor q_descale;  // float; a row stands for 128, and an address of 0 for ones
+  Tensor k_descale;
+  Tensor v_descale;
+  Tensor unquantized_q;  // q, k, v and the descales are then in the workspace
+  Tensor unquantized_k;
+  Tensor unquantized_v;
 };
 
 // ==== PTX layer ====
@@ -357,7 +363,7 @@ DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" :::
 template <int STILL_RUNNING>
 DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(STILL_RUNNING) : "memory"); }
 
-// d = a b + (accumulate ? d : 0), 64 x N x 16. An operand in shared memory is a descriptor.
+// d = a b + (accumulate ? d : 0), 64 x N x 16 (32 in e4m3). An operand in shared memory is a descriptor.
 template <Format, int N, Major B, class A>
 DEVICE void wgmma(float *d, A a, u64 b, bool accumulate);
 template <>
@@ -640,8 +646,9 @@ DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
 template <class Target> struct StagedWriter {
   const Target target;
 
+  DEVICE u32 buffer() const { return target.buffer(); }
   DEVICE void begin() const { warp_sync(); }
-  DEVICE void put(int column, Words pairs) const { stage_pairs(target.buffer(), column, pairs); }
+  DEVICE void put(int column, Words pairs) const { stage_pairs(buffer(), column, pairs); }
 
   DEVICE void send(int first_column) const {
     const int piece = lane_index() % 8, column = first_column + 8 * piece;
@@ -649,7 +656,7 @@ template <class Target> struct StagedWriter {
     UNROLL for (int down = 0; down < 16; down += 4) {
       const int row = down + lane_index() / 8;
       const u64 to = target.address(row, column);
-      const Words values = shared_load(target.buffer() + swizzled(row, piece));
+      const Words values = shared_load(buffer() + swizzled(row, piece));
       global_store_if(target.has(row, column), to, values);
     }
   }
@@ -1072,8 +1079,8 @@ KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
   if (!has_slot(params, cta_index())) return;
   const u64 slot = slot_address(params, cta_index());
   write_statistics(params, rows_of_warp(params, cta_index()), slot);
-  for (u32 at = TURNS + 16 * thread_index(); at < SUMS; at += 16 * SLOT_THREADS)
-    global_store_if(true, slot + at, {});
+  constexpr u32 END = SUMS;
+  for (u32 at = TURNS + 16 * thread_index(); at < END; at += 16 * SLOT_THREADS) global_store_if(true, slot + at, {});
 }
 
 // ---- Results: dK and dV leave from registers, and dQ is added up in the slots and rounded by the kernel after ----
@@ -1171,19 +1178,29 @@ template <int STAGES, u32 BARRIERS> struct Ring {
   }
 };
 
-// A ring of tiles, each made of chunks of ROWS rows by 64 columns.
-template <int STAGES, u32 BARRIERS, u32 FIRST, int ROWS, int CHUNKS, bool INTERLEAVED = false>
-struct TileRing : Ring<STAGES, BARRIERS> {
-  static constexpr u32 CHUNK_BYTES = ROWS * 128;
-  static constexpr u32 CHUNK_GAP = INTERLEAVED ? STAGES * CHUNK_BYTES : CHUNK_BYTES;
+// What must be done to an e4m3 tile between its landing and its use.
+enum Reformat { AS_IS, TRANSPOSE, WIDEN };
 
-  DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * (INTERLEAVED ? 1 : CHUNKS) * CHUNK_BYTES; }
-  // The stage is full when the tile has come, and `more_bytes` that the caller sends after it.
+// A ring of tiles, each made of chunks of ROWS rows by 128 bytes, and followed by PADDING bytes.
+template <int STAGES, u32 BARRIERS, u32 FIRST, int ROWS, int CHUNKS, bool INTERLEAVED = false,
+          Reformat REFORMAT = AS_IS, u32 PADDING = 0>
+struct TileRing : Ring<STAGES, BARRIERS> {
+  static constexpr u32 BOX_BYTES = ROWS * 128, CHUNK_BYTES = REFORMAT == TRANSPOSE ? 128 * 128 : BOX_BYTES;
+  static constexpr u32 STAGE_GAP = (INTERLEAVED ? 1 : CHUNKS) * CHUNK_BYTES + PADDING;
+  static constexpr u32 CHUNK_GAP = INTERLEAVED ? STAGES * CHUNK_BYTES : CHUNK_BYTES;
+  // A chunk that will be widened lands in the first of the two that it becomes.
+  static constexpr int SPREAD = REFORMAT == WIDEN ? 2 : 1, BOXES = (CHUNKS + SPREAD - 1) / SPREAD;
+
+  DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * STAGE_GAP; }
+  DEVICE u32 landed() const { return this->full() + (REFORMAT == AS_IS ? 0 : 16 * STAGES); }
+
+  // The barrier also waits for `more_bytes`, which the caller sends. Maps count columns of two bytes.
   DEVICE void load(const TensorMap &map, Place from, int column = 0, u32 more_bytes = 0) {
     this->await_free();
-    mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES + more_bytes);
-    UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
-      tma_load(tile() + chunk * CHUNK_GAP, this->full(), map, column + 64 * chunk, from.row, from.head, from.batch);
+    mbarrier_arrive_expecting(landed(), BOXES * BOX_BYTES + more_bytes);
+    UNROLL for (int box = 0; box < BOXES; box++)
+      tma_load(tile() + box * SPREAD * CHUNK_GAP, landed(), map, column / SPREAD + 64 * box, from.row, from.head,
+               from.batch);
     this->advance();
   }
   DEVICE void skip() {
@@ -1212,7 +1229,7 @@ template <class Tiles> DEVICE constexpr u32 step_offset(int step) {
 }
 
 // In any other tile a step is 16 rows.
-constexpr int STEP_BYTES = 16 * 128;
+[[maybe_unused]] constexpr int STEP_BYTES = 16 * 128;
 
 // A warpgroup's 64 rows of K or V, with the first HELD columns in registers.
 template <class Tiles, int COLUMNS, int HELD = 0> struct Keys : Tiles {
@@ -1390,35 +1407,37 @@ struct KeyOwner {
     recompute_weights(at, normalizer, partly_masked, weights, slopes);
   }
 
-  DEVICE void visit(const Visits &visits) {
-    const Square at = {params, visits.rows, keys};
-    Scores weights, slopes;
-    compute_weights(at, visits.is_partly_masked(), weights, slopes);
-    Operands held = rounded(weights);  // they leave their registers to dP
+  // Issues dV on the way, if this sweep has it. Rounded, the weights leave their registers to dP.
+  DEVICE void compute_d_p(Square at, Scores &weights, Scores &slopes, Operands &held, Scores &d_p) {
+    held = rounded(weights);
     pin(held.at);
-
     d_out.await_full();
-    Scores gradients;
+    v.issue(d_p, warp_key, d_out);
     issue_sum(d_v, held, d_out);
-    v.issue(gradients, warp_key, d_out);
-    wgmma_commit();
     d_s.await_free();
     wgmma_wait<1>();
+    pin(d_p.at);
+  }
+
+  DEVICE void visit(const Visits &visits) {
+    const Square at = {params, visits.rows, keys};
+    Scores weights, slopes, d_p;
+    Operands held, unused, gradients;
+    compute_weights(at, visits.is_partly_masked(), weights, slopes);
+    compute_d_p(at, weights, slopes, held, d_p);
+    weights = widened(held);
+    differentiate(at, statistics_beside(q)[DELTA], weights, d_p, slopes, unused, gradients);
     pin(gradients.at);
 
-    Operands unused, rounded_gradients;
-    weights = widened(held);
-    differentiate(at, statistics_beside(q)[DELTA], weights, gradients, slopes, unused, rounded_gradients);
-    pin(rounded_gradients.at);
-    share_operands(d_s.tile(), warp_key, 0, rounded_gradients);
-    issue_sum(d_k, rounded_gradients, q);
+    share_operands(d_s.tile(), warp_key, 0, gradients);
+    issue_sum(d_k, gradients, q);
     fence_async_proxy();
     d_s.publish();
     wgmma_wait<1>();
     pin(held.at);
     d_out.release();
     wgmma_wait<0>();
-    pin(d_k.at), pin(d_v.at), pin(rounded_gradients.at);
+    pin(d_k.at), pin(d_v.at), pin(gradients.at);
     q.release();
   }
 

@@ -2,7 +2,7 @@
 // Generated; edit the templates instead. Compile as C++17 for sm_90a.
 // family=hopper block_m=128 block_n=128 stages=2 q_stages=1 q_registers=128
 // max=frozen row_sum=ones exp2_poly=0 turns=both deal=dynamic l2_mib=16
-// decode=off
+// decode=off rounding=after bank_keys=1024
 
 using u32 = unsigned;
 using u64 = unsigned long long;
@@ -12,7 +12,7 @@ struct alignas(128) TensorMap { u64 opaque[16]; };
 struct Tensor { u64 address; i64 batch_stride, row_stride, head_stride; };  // strides in bytes
 struct Addresses { u64 at[16]; };
 struct Words { u32 at[4]; };
-enum Format { FP16, BF16 };
+enum Format { FP16, BF16, E4M3 };
 enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
 struct MMajor { u64 descriptor; };  // an A operand whose rows are contiguous
 
@@ -105,6 +105,12 @@ struct Params {
   u64 query_slots;  // what the backward pass keeps for each block of rows
   float gradient_scale;  // the caller's scale
   TensorMap d_out_map;
+  Tensor q_descale;  // float; a row stands for 128, and an address of 0 for ones
+  Tensor k_descale;
+  Tensor v_descale;
+  Tensor unquantized_q;  // q, k, v and the descales are then in the workspace
+  Tensor unquantized_k;
+  Tensor unquantized_v;
 };
 
 // ==== PTX layer ====
@@ -317,7 +323,7 @@ DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" :::
 template <int STILL_RUNNING>
 DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(STILL_RUNNING) : "memory"); }
 
-// d = a b + (accumulate ? d : 0), 64 x N x 16. An operand in shared memory is a descriptor.
+// d = a b + (accumulate ? d : 0), 64 x N x 16 (32 in e4m3). An operand in shared memory is a descriptor.
 template <Format, int N, Major B, class A>
 DEVICE void wgmma(float *d, A a, u64 b, bool accumulate);
 template <>
@@ -442,10 +448,10 @@ DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) *
 
 constexpr int BLOCK_COLUMNS = 128;  // of V and the output, in one block
 using Scores = Fragment<BLOCK_N>;
-using Weights = Pairs<BLOCK_N>;  // exponentiated scores
+using Weights = Pairs<BLOCK_N>;  // exponentiated scores, rounded
 using Output = Fragment<136>;
 constexpr int SUM_COLUMN = 128;  // the eight columns of Output from here on each hold the row sum
-constexpr u32 ONES = 0x3f803f80;  // a pair of them
+constexpr u32 ONES = 0x3f803f80;
 
 // ---- Sequences: a block's lengths, and where its rows lie in the tensors ----
 
@@ -740,7 +746,9 @@ struct Writer {
   const Params &params;
   const Block rows;
 
-  DEVICE u32 buffer() const { return shared_base() + 196608 + (u32)rows.row % BLOCK_M * 128; }
+  DEVICE u32 buffer() const {
+    return shared_base() + 196608 + (u32)rows.row % BLOCK_M * 128;
+  }
 
   DEVICE void begin() const {
     tma_await_buffers();
@@ -841,19 +849,29 @@ template <int STAGES, u32 BARRIERS> struct Ring {
   }
 };
 
-// A ring of tiles, each made of chunks of ROWS rows by 64 columns.
-template <int STAGES, u32 BARRIERS, u32 FIRST, int ROWS, int CHUNKS, bool INTERLEAVED = false>
-struct TileRing : Ring<STAGES, BARRIERS> {
-  static constexpr u32 CHUNK_BYTES = ROWS * 128;
-  static constexpr u32 CHUNK_GAP = INTERLEAVED ? STAGES * CHUNK_BYTES : CHUNK_BYTES;
+// What must be done to an e4m3 tile between its landing and its use.
+enum Reformat { AS_IS, TRANSPOSE, WIDEN };
 
-  DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * (INTERLEAVED ? 1 : CHUNKS) * CHUNK_BYTES; }
-  // The stage is full when the tile has come, and `more_bytes` that the caller sends after it.
+// A ring of tiles, each made of chunks of ROWS rows by 128 bytes, and followed by PADDING bytes.
+template <int STAGES, u32 BARRIERS, u32 FIRST, int ROWS, int CHUNKS, bool INTERLEAVED = false,
+          Reformat REFORMAT = AS_IS, u32 PADDING = 0>
+struct TileRing : Ring<STAGES, BARRIERS> {
+  static constexpr u32 BOX_BYTES = ROWS * 128, CHUNK_BYTES = REFORMAT == TRANSPOSE ? 128 * 128 : BOX_BYTES;
+  static constexpr u32 STAGE_GAP = (INTERLEAVED ? 1 : CHUNKS) * CHUNK_BYTES + PADDING;
+  static constexpr u32 CHUNK_GAP = INTERLEAVED ? STAGES * CHUNK_BYTES : CHUNK_BYTES;
+  // A chunk that will be widened lands in the first of the two that it becomes.
+  static constexpr int SPREAD = REFORMAT == WIDEN ? 2 : 1, BOXES = (CHUNKS + SPREAD - 1) / SPREAD;
+
+  DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * STAGE_GAP; }
+  DEVICE u32 landed() const { return this->full() + (REFORMAT == AS_IS ? 0 : 16 * STAGES); }
+
+  // The barrier also waits for `more_bytes`, which the caller sends. Maps count columns of two bytes.
   DEVICE void load(const TensorMap &map, Place from, int column = 0, u32 more_bytes = 0) {
     this->await_free();
-    mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES + more_bytes);
-    UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
-      tma_load(tile() + chunk * CHUNK_GAP, this->full(), map, column + 64 * chunk, from.row, from.head, from.batch);
+    mbarrier_arrive_expecting(landed(), BOXES * BOX_BYTES + more_bytes);
+    UNROLL for (int box = 0; box < BOXES; box++)
+      tma_load(tile() + box * SPREAD * CHUNK_GAP, landed(), map, column / SPREAD + 64 * box, from.row, from.head,
+               from.batch);
     this->advance();
   }
   DEVICE void skip() {
@@ -864,9 +882,10 @@ struct TileRing : Ring<STAGES, BARRIERS> {
 };
 
 using QRing = TileRing<1, 213184, 0, BLOCK_M, 2>;
-using KRing = TileRing<2, 213200, 32768, BLOCK_N, 2>;
+using KRing = TileRing<2, 213200, 32768, BLOCK_N, 2,
+                       false, AS_IS>;
 using VRing = TileRing<2, 213232, 98304, BLOCK_N, 2,
-                       true>;
+                       true, AS_IS, 0>;
 
 // A ticket tells the CTA what to do next. PAUSE and STOP carry a block past the last row, which has no keys.
 enum Order : int { COMPUTE, COMPUTE_EXACTLY, PAUSE, STOP };
@@ -905,7 +924,9 @@ DEVICE u32 ones_block() { return shared_base() + 163840; }
 
 DEVICE void init_shared_memory() {
   if (thread_index() == 0) {
-    QRing().init(), KRing().init(), VRing().init(), TicketRing().init();
+    QRing().init();
+    KRing().init(), VRing().init();
+    TicketRing().init(CONSUMER_WARPS + 0);
     mbarrier_init(ticket_wanted(), 1);
     for (TicketRing tickets; tickets.lap == 0; tickets.advance()) shared_store_word(tickets.failure_flag(), 0);
   }
@@ -1006,7 +1027,7 @@ template <class Tiles> DEVICE constexpr u32 step_offset(int step) {
 }
 
 // In any other tile a step is 16 rows.
-constexpr int STEP_BYTES = 16 * 128;
+[[maybe_unused]] constexpr int STEP_BYTES = 16 * 128;
 
 struct Query {
   u32 held[32];  // the first 128 columns
@@ -1032,7 +1053,7 @@ DEVICE void issue_output(Output &output, const Weights &weights, const VRing &v,
   wgmma_fence();
   // The chunk after V's last holds ones, so the row sum comes with the product.
   const Operand values = Operand::at(v.tile(), VRing::CHUNK_GAP);
-  UNROLL for (int step = 0; step < BLOCK_N / 16; step++)
+  UNROLL for (int step = 0; step < Weights::SIZE / 4; step++)
     wgmma<BF16, 136, N_MAJOR>(
         output.at + 0, weights.at + 4 * step, values.descriptor(step * STEP_BYTES), accumulate || step > 0);
 }
@@ -1125,8 +1146,8 @@ struct Consumer {
     if (STEP == FIRST) {
       q.await_full();
       query.load(q, warp_row);
-      k.await_full();
     }
+    if (STEP == FIRST) k.await_full();
 
     Scores scores;
     await_turn();

@@ -11,6 +11,7 @@
 static const char *const DTYPE_SPELLINGS[FT_DTYPE_COUNT][4] = {
     [FT_FP16] = {"fp16", "float16", "half", "f16"},
     [FT_BF16] = {"bf16", "bfloat16", "bfloat", "bfp16"},
+    [FT_E4M3] = {"e4m3", "fp8", "float8_e4m3fn", "float8"},
 };
 
 static const char *const SHAPE_NAMES[FT_SHAPE_COUNT] = {"long", "short", "decode"};
@@ -18,8 +19,9 @@ static const char *const SHAPE_NAMES[FT_SHAPE_COUNT] = {"long", "short", "decode
 static const char *const PASS_NAMES[FT_PASS_COUNT] = {"forward", "backward", "merge"};
 
 static const char *const FEATURE_NAMES[FT_FEATURE_COUNT] = {
-    "window",  "chunk", "softcap",    "alibi", "sinks",      "ragged",        "cache",        "paged",
-    "dropout", "mask",  "block_mask", "bias",  "float_bias", "bias_gradient", "deterministic"};
+    "window",        "chunk",   "softcap", "alibi",          "sinks",   "ragged",     "cache",
+    "paged",         "dropout", "mask",    "block_mask",     "bias",    "float_bias", "bias_gradient",
+    "deterministic", "e4m3",    "e4m3_kv", "block_descales", "quantize"};
 
 const char *ft_dtype_name(int dtype) { return DTYPE_SPELLINGS[dtype][0]; }
 
@@ -39,8 +41,13 @@ ft_key_text ft_format_key(const ft_key *key) {
 }
 
 ft_key ft_essential_key(ft_key key) {
-  if (key.pass == FT_FORWARD) key.features[FT_BIAS_GRADIENT] = key.features[FT_DETERMINISTIC] = 0;
-  if (key.pass == FT_BACKWARD) key.features[FT_SINKS] = 0, key.shape = FT_SHAPE_LONG;
+  int *has = key.features;
+  has[FT_ALL_E4M3] |= key.dtype == FT_E4M3 || has[FT_QUANTIZE];
+  has[FT_KV_E4M3] &= !has[FT_ALL_E4M3];
+  has[FT_BLOCK_DESCALES] = has[FT_QUANTIZE] || (has[FT_BLOCK_DESCALES] && (has[FT_ALL_E4M3] || has[FT_KV_E4M3]));
+  if (key.dtype == FT_E4M3) key.dtype = FT_BF16;
+  if (key.pass == FT_FORWARD) has[FT_BIAS_GRADIENT] = has[FT_DETERMINISTIC] = 0;
+  if (key.pass == FT_BACKWARD) has[FT_SINKS] = 0, key.shape = FT_SHAPE_LONG;
   if (key.pass != FT_MERGE) return key;
   return (ft_key){
       .arch = key.arch, .pass = FT_MERGE, .dtype = key.dtype, .head_dim = key.value_dim, .value_dim = key.value_dim};
@@ -70,7 +77,7 @@ bool ft_parse_dtype(const char *text, int *dtype, ft_error *error) {
   for (*dtype = 0; *dtype < FT_DTYPE_COUNT; ++*dtype)
     for (size_t i = 0; i < FT_COUNT(DTYPE_SPELLINGS[0]); i++)
       if (strcasecmp(after_prefix(text, "torch."), DTYPE_SPELLINGS[*dtype][i]) == 0) return true;
-  return FT_FAIL(error, FT_UNSUPPORTED, "dtype '%s' is not supported: use fp16 or bf16", text);
+  return FT_FAIL(error, FT_UNSUPPORTED, "dtype '%s' is not supported: use fp16, bf16 or e4m3", text);
 }
 
 bool ft_parse_pass(const char *text, int *pass, ft_error *error) {

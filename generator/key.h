@@ -4,7 +4,8 @@
 
 #include "generator/error.h"
 
-typedef enum { FT_FP16, FT_BF16, FT_DTYPE_COUNT } ft_dtype;
+// In a key, e4m3 is short for bf16 and FT_ALL_E4M3.
+typedef enum { FT_FP16, FT_BF16, FT_E4M3, FT_DTYPE_COUNT } ft_dtype;
 
 // Only a preference: every kernel is right at every length.
 typedef enum { FT_SHAPE_LONG, FT_SHAPE_SHORT, FT_SHAPE_DECODE, FT_SHAPE_COUNT } ft_shape;
@@ -31,6 +32,10 @@ typedef enum {
   FT_FLOAT_BIAS,
   FT_BIAS_GRADIENT,
   FT_DETERMINISTIC,
+  FT_ALL_E4M3,
+  FT_KV_E4M3,
+  FT_BLOCK_DESCALES,
+  FT_QUANTIZE,
   FT_FEATURE_COUNT,
 } ft_feature;
 
@@ -47,13 +52,13 @@ typedef struct {
 } ft_key;
 
 typedef struct {
-  char text[384];
+  char text[448];
 } ft_key_text;
 
 // name=value pairs, with defaults left out. Packs store this text, so its form never changes.
 ft_key_text ft_format_key(const ft_key *key);
 
-// Leaves out what does not matter to the key's pass.
+// Spells out what a feature implies, and leaves out what does not matter to the key's pass.
 ft_key ft_essential_key(ft_key key);
 
 const char *ft_dtype_name(int dtype);

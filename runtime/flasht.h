@@ -39,11 +39,16 @@ typedef enum flasht_status {
   FLASHT_ERROR_SYSTEM = 7       /* out of host memory, or another failure of the operating system */
 } flasht_status;
 
-enum flasht_dtype { FLASHT_FP16 = 1, FLASHT_BF16 = 2, FLASHT_FP32 = 3 /* for a bias or rotary tables */ };
+enum flasht_dtype {
+  FLASHT_FP16 = 1,
+  FLASHT_BF16 = 2,
+  FLASHT_FP32 = 3, /* for a bias or rotary tables */
+  FLASHT_E4M3 = 4  /* as the problem's dtype: for q, k and v, with a bf16 out */
+};
 
 enum flasht_pass { FLASHT_FORWARD = 0, FLASHT_BACKWARD = 1, FLASHT_MERGE = 2 };
 
-enum { FLASHT_MAX_SPLITS = 256, FLASHT_MAX_PARTS = 16 };
+enum { FLASHT_MAX_SPLITS = 256, FLASHT_MAX_PARTS = 16, FLASHT_DESCALE_ROWS = 128 };
 
 enum flasht_causal {
   FLASHT_CAUSAL_NONE = 0,
@@ -151,6 +156,16 @@ typedef struct flasht_problem {
   flasht_tensor d_bias;        /* optional: float32, and added to, so zero it first; a stride of 0 sums over its axis */
   float *d_sinks;              /* optional result */
   int64_t deterministic;       /* if not 0, the gradients repeat bit for bit; d_bias may then not overlap itself */
+
+  /* FP8, for flasht_forward. K and V may be e4m3 under any q, and q only together with them and on sm_90. Their head
+   * dimensions are then multiples of 16. New keys have q's dtype; 16-bit ones are divided by the descales as stored. */
+  int32_t q_dtype, kv_dtype; /* the problem's dtype (default 0) or FLASHT_E4M3 */
+
+  /* Optional positive floats, by which an e4m3 tensor's values are multiplied. They are indexed [batch][block][head],
+   * where a block is FLASHT_DESCALE_ROWS rows of a sequence. Strides default to 0: one number for the whole tensor.
+   * With a row_stride, a ragged batch's q_length and kv_length are the lengths that they cover, as for a mask. */
+  flasht_tensor q_descale, k_descale, v_descale;
+  int64_t quantize; /* if not 0, 16-bit q, k and v are turned into e4m3 in the workspace, and attended to as such */
 } flasht_problem;
 
 /* Its strings last as long as the process. */

@@ -3,12 +3,14 @@
 #include <float.h>
 #include <math.h>
 
+static ft_tensor_view in_bytes(const flasht_tensor *tensor, int64_t bytes) {
+  return (ft_tensor_view){(uintptr_t)tensor->data, bytes * tensor->batch_stride, bytes * tensor->row_stride,
+                          bytes * tensor->head_stride};
+}
+
 // A ragged tensor is shown to the kernel as a batch of overlapping entries: entry e is the `total` rows that end before
 // row e. A sequence then ends where some entry does, and a tensor map clips it there.
-static ft_tensor_view view_at(const flasht_problem *problem, ft_tensor_id id, const flasht_tensor *tensor) {
-  const int64_t bytes = ft_element_bytes(problem, id);
-  ft_tensor_view view = {(uintptr_t)tensor->data, bytes * tensor->batch_stride, bytes * tensor->row_stride,
-                         bytes * tensor->head_stride};
+static ft_tensor_view view_at(const flasht_problem *problem, ft_tensor_id id, ft_tensor_view view) {
   if (ft_has_ragged_rows(problem, id) && id != FT_NEW_K && id != FT_NEW_V) {
     view.address -= (uint64_t)ft_extent_of(problem, id).rows * (uint64_t)view.row_stride;
     view.batch_stride = view.row_stride;
@@ -17,7 +19,14 @@ static ft_tensor_view view_at(const flasht_problem *problem, ft_tensor_id id, co
 }
 
 static ft_tensor_view view_of(const flasht_problem *problem, ft_tensor_id id) {
-  return view_at(problem, id, ft_tensor_of(problem, id));
+  return view_at(problem, id, in_bytes(ft_tensor_of(problem, id), ft_element_bytes(problem, id)));
+}
+
+// Of a copy in the workspace.
+static ft_tensor_view dense_view(const flasht_problem *problem, ft_tensor_id id, uint64_t address, int64_t bytes) {
+  const ft_extent extent = ft_extent_of(problem, id);
+  const int64_t head = bytes * extent.columns, row = head * extent.heads;
+  return view_at(problem, id, (ft_tensor_view){address, row * extent.rows, row, head});
 }
 
 // A bound that lies past every key is pulled in, to fit an int.
@@ -56,8 +65,6 @@ static void set_explicit_masks(const flasht_problem *problem, const ft_work *wor
   params->block_mask = view_of(problem, FT_BLOCK_MASK);
   params->block_mask_rows = (int32_t)problem->block_mask_rows;
   params->block_mask_keys = (int32_t)problem->block_mask_keys;
-  params->longest_q = (int32_t)problem->q_length;
-  params->longest_kv = (int32_t)problem->kv_length;
   params->tile_lists = params->workspace + work->offsets[FT_TILE_LISTS];
   params->list_batch = (int32_t)work->list_batch;
   params->list_heads = (int32_t)work->list_heads;
@@ -87,11 +94,9 @@ static void set_cache(const flasht_problem *problem, ft_params *params) {
 }
 
 // Attention then reads a turned copy of q from the workspace.
-static void set_rotary(const flasht_problem *problem, void *turned_q, ft_params *params) {
-  const ft_extent extent = ft_extent_of(problem, FT_Q);
-  const int64_t row_stride = extent.heads * extent.columns;
+static void set_rotary(const flasht_problem *problem, const ft_work *work, ft_params *params) {
   params->unturned_q = params->q;
-  params->q = view_at(problem, FT_Q, &(flasht_tensor){turned_q, extent.rows * row_stride, row_stride, extent.columns});
+  params->q = dense_view(problem, FT_Q, params->workspace + work->offsets[FT_TURNED_Q], FT_ELEMENT_BYTES);
   params->rotary_cos = (uintptr_t)problem->rotary_cos;
   params->rotary_sin = (uintptr_t)problem->rotary_sin;
   params->rotary_lengths = (uintptr_t)(problem->rotary_seqlens ? problem->rotary_seqlens : problem->cache_seqlens);
@@ -99,6 +104,23 @@ static void set_rotary(const flasht_problem *problem, void *turned_q, ft_params 
   params->rotary_length = (int32_t)problem->rotary_length;
   params->rotary_interleaved = problem->rotary_interleaved != 0;
   params->rotary_is_float = problem->rotary_dtype == FLASHT_FP32;
+}
+
+// After a quantizer, attention reads q, k, v and their descales from the workspace.
+static void set_e4m3(const flasht_problem *problem, const ft_work *work, ft_params *params) {
+  ft_tensor_view *const descales[] = {&params->q_descale, &params->k_descale, &params->v_descale};
+  ft_tensor_view *const sources[] = {&params->unquantized_q, &params->unquantized_k, &params->unquantized_v};
+  ft_tensor_view *const inputs[] = {&params->q, &params->k, &params->v};
+  for (ft_tensor_id id = FT_Q; id <= FT_V; id++) {
+    if (ft_descales_of(problem, id)->data) *descales[id] = in_bytes(ft_descales_of(problem, id), sizeof(float));
+    if (!problem->quantize) continue;
+    const ft_extent extent = ft_extent_of(problem, id);
+    const int64_t blocks = ft_is_ragged(problem) ? 1 : ft_divide_up(extent.rows, FLASHT_DESCALE_ROWS);
+    *descales[id] = (ft_tensor_view){params->workspace + work->offsets[FT_DESCALES + id], 4 * blocks * extent.heads,
+                                     4 * extent.heads, 4};
+    *sources[id] = *inputs[id];
+    *inputs[id] = dense_view(problem, id, params->workspace + work->offsets[FT_QUANTIZED + id], 1);
+  }
 }
 
 static void set_gradients(const flasht_problem *problem, const ft_work *work, ft_params *params) {
@@ -133,6 +155,8 @@ void ft_fill_params(const flasht_problem *problem, const ft_work *work, void *wo
                         .q_used = (uintptr_t)problem->seqused_q,
                         .kv_used = (uintptr_t)problem->seqused_k,
                         .group_size = problem->kv_heads > 0 ? (int32_t)(problem->heads / problem->kv_heads) : 0,
+                        .longest_q = (int32_t)problem->q_length,
+                        .longest_kv = (int32_t)problem->kv_length,
                         .splits = (int32_t)work->splits,
                         .partial_out = (uintptr_t)workspace + work->offsets[FT_PARTIAL_OUT],
                         .partial_lse = (uintptr_t)workspace + work->offsets[FT_PARTIAL_LSE]};
@@ -142,6 +166,6 @@ void ft_fill_params(const flasht_problem *problem, const ft_work *work, void *wo
   if (problem->pass == FLASHT_BACKWARD) set_gradients(problem, work, params);
   if (problem->dropout > 0) set_dropout(problem, params);
   if (ft_has_cache(problem)) set_cache(problem, params);
-  if (problem->rotary_cos)
-    set_rotary(problem, workspace ? (char *)workspace + work->offsets[FT_TURNED_Q] : NULL, params);
+  if (problem->rotary_cos) set_rotary(problem, work, params);
+  if (problem->kv_dtype == FLASHT_E4M3 || problem->quantize) set_e4m3(problem, work, params);
 }

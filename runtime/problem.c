@@ -9,6 +9,7 @@ enum {
   MAX_HEAD_DIM = 576,
   MAX_VALUE_DIM = 512,
   MAX_BACKWARD_DIM = 256,
+  MAX_E4M3_DIM = 256,
   DECODE_ROWS = 64,
   SHORT_KEYS = 4096,
   LARGEST_STRUCT = 1 << 16,
@@ -131,8 +132,10 @@ static bool resolve_sizes(flasht_problem *problem, ft_error *error) {
 }
 
 static bool resolve_options(flasht_problem *problem, ft_error *error) {
+  if (problem->dtype == FLASHT_E4M3) problem->q_dtype = problem->kv_dtype = FLASHT_E4M3, problem->dtype = FLASHT_BF16;
   if (problem->dtype != FLASHT_FP16 && problem->dtype != FLASHT_BF16)
-    return FT_FAIL(error, FT_UNSUPPORTED, "dtype is %d: set it to FLASHT_FP16 or FLASHT_BF16", problem->dtype);
+    return FT_FAIL(error, FT_UNSUPPORTED, "dtype is %d: set it to FLASHT_FP16, FLASHT_BF16 or FLASHT_E4M3",
+                   problem->dtype);
   if (problem->causal < FLASHT_CAUSAL_NONE || problem->causal > FLASHT_CAUSAL_TOP_LEFT)
     return FT_FAIL(error, FT_INVALID, "causal is %d: set it to one of FLASHT_CAUSAL_*", problem->causal);
   if (problem->device < 0 && problem->device != FLASHT_AUTO)
@@ -217,6 +220,40 @@ static bool check_backward(const flasht_problem *problem, ft_error *error) {
   return !problem->d_sinks || problem->sinks || FT_FAIL(error, FT_INVALID, "d_sinks is set, and there are no sinks");
 }
 
+static bool check_descales(const char *name, const flasht_tensor *descales, bool is_e4m3, ft_error *error) {
+  if (descales->data && !is_e4m3)
+    return FT_FAIL(error, FT_INVALID, "%s_descale is set, and %s is not e4m3: put it into the scale", name, name);
+  const int64_t strides[] = {descales->batch_stride, descales->row_stride, descales->head_stride};
+  for (size_t i = 0; descales->data && i < FT_COUNT(strides); i++)
+    if (!check_size("a stride", strides[i], error))
+      return FT_FAIL(error, FT_INVALID, "in %s_descale, %s", name, error->message);
+  return true;
+}
+
+static const char *obstacle_to_e4m3(const flasht_problem *problem, bool q, bool kv) {
+  if (problem->pass == FLASHT_BACKWARD) return "e4m3 has no backward pass";
+  if (q && !kv) return "an e4m3 q needs e4m3 k and v too";
+  if (problem->quantize && (kv || ft_has_cache(problem))) return "quantize takes 16-bit q, k and v, and no cache";
+  if (problem->head_dim % 16 != 0 || problem->value_dim % 16 != 0)
+    return "e4m3 needs head dimensions that are multiples of 16: pad with zeros";
+  if (!q && !problem->quantize) return NULL;
+  if (problem->head_dim > MAX_E4M3_DIM || problem->value_dim > MAX_E4M3_DIM)
+    return "e4m3 queries take head dimensions up to 256";
+  if (problem->rotary_cos) return "rotary needs 16-bit queries and new keys";
+  return problem->dropout > 0 ? "dropout needs 16-bit queries" : NULL;
+}
+
+static bool check_e4m3(const flasht_problem *problem, ft_error *error) {
+  const bool q = problem->q_dtype == FLASHT_E4M3, kv = problem->kv_dtype == FLASHT_E4M3;
+  if ((!q && problem->q_dtype && problem->q_dtype != problem->dtype) ||
+      (!kv && problem->kv_dtype && problem->kv_dtype != problem->dtype))
+    return FT_FAIL(error, FT_UNSUPPORTED, "q_dtype and kv_dtype must each be the problem's dtype or FLASHT_E4M3");
+  const char *obstacle = q || kv || problem->quantize ? obstacle_to_e4m3(problem, q, kv) : NULL;
+  if (obstacle) return FT_FAIL(error, FT_UNSUPPORTED, "%s", obstacle);
+  return check_descales("q", &problem->q_descale, q, error) && check_descales("k", &problem->k_descale, kv, error) &&
+         check_descales("v", &problem->v_descale, kv, error);
+}
+
 // A merge sees only the output, and takes a ragged one as a single long sequence.
 static void keep_only_the_output(flasht_problem *problem) {
   const flasht_problem whole = *problem;
@@ -238,7 +275,7 @@ static bool resolve_copy(flasht_problem *problem, ft_error *error) {
   if (problem->pass == FLASHT_MERGE) keep_only_the_output(problem);
   return check_raggedness(problem, error) && resolve_sizes(problem, error) && resolve_options(problem, error) &&
          check_modifiers(problem, error) && resolve_cache(problem, error) && check_backward(problem, error) &&
-         ft_resolve_tensors(problem, error);
+         check_e4m3(problem, error) && ft_resolve_tensors(problem, error);
 }
 
 bool ft_resolve_problem(const flasht_problem *given, flasht_problem *problem, ft_error *error) {
@@ -278,6 +315,10 @@ ft_key ft_key_of(const flasht_problem *problem, int arch) {
                             [FT_BIASED] = problem->bias.data != NULL,
                             [FT_FLOAT_BIAS] = problem->bias.data && problem->bias_dtype == FLASHT_FP32,
                             [FT_BIAS_GRADIENT] = problem->d_bias.data != NULL,
-                            [FT_DETERMINISTIC] = problem->deterministic != 0},
+                            [FT_DETERMINISTIC] = problem->deterministic != 0,
+                            [FT_ALL_E4M3] = problem->q_dtype == FLASHT_E4M3,
+                            [FT_KV_E4M3] = problem->kv_dtype == FLASHT_E4M3,
+                            [FT_BLOCK_DESCALES] = ft_has_block_descales(problem),
+                            [FT_QUANTIZE] = problem->quantize != 0},
                .shape = (int)shape_of(problem)});
 }

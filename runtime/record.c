@@ -62,7 +62,8 @@ static void read_launch(line *from, ft_launch *launch) {
                                       [FT_GRID_PER_ROWS] = "per_rows",
                                       [FT_GRID_PER_SLOT] = "per_slot",
                                       [FT_GRID_PER_KEY_TILE] = "per_key_tile",
-                                      [FT_GRID_PERSISTENT_ON_KEYS] = "persistent_on_keys"};
+                                      [FT_GRID_PERSISTENT_ON_KEYS] = "persistent_on_keys",
+                                      [FT_GRID_PER_DESCALE] = "per_descale"};
   static const char *const CONDITIONS[] = {
       [FT_ALWAYS] = "", [FT_WHEN_APPENDING] = "appending", [FT_WHEN_SPLITTING] = "splitting"};
   const int length = snprintf(launch->entry, sizeof launch->entry, "%s", take_text(from, "entry"));

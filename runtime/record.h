@@ -19,6 +19,7 @@ typedef enum {
   FT_GRID_PER_SLOT,            // one CTA for each block, and at least one
   FT_GRID_PER_KEY_TILE,        // one CTA for each tile of each KV head
   FT_GRID_PERSISTENT_ON_KEYS,  // one CTA for each SM, or for each such tile if those are fewer
+  FT_GRID_PER_DESCALE,         // one CTA for each descale of q, k and v that a quantizer makes
 } ft_grid_rule;
 
 typedef enum { FT_ALWAYS, FT_WHEN_APPENDING, FT_WHEN_SPLITTING } ft_condition;

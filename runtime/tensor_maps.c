@@ -18,7 +18,10 @@ static bool encode(const flasht_problem *problem, ft_tensor_id id, ft_tensor_vie
     return FT_FAIL(error, FT_UNSUPPORTED, "%s is larger than its own address: split it, or set family=ampere",
                    ft_tensor_name(id));
   const ft_extent extent = ft_extent_of(problem, id);
-  const uint64_t sizes[] = {(uint64_t)extent.columns, (uint64_t)rows, (uint64_t)extent.heads, (uint64_t)entries};
+  // Every map counts its columns in pairs of bytes.
+  const int64_t bytes = problem->quantize && id <= FT_V ? 1 : ft_element_bytes(problem, id);
+  const uint64_t sizes[] = {(uint64_t)(extent.columns * bytes / 2), (uint64_t)rows, (uint64_t)extent.heads,
+                            (uint64_t)entries};
   const uint64_t strides[] = {(uint64_t)view.row_stride, (uint64_t)view.head_stride, (uint64_t)view.batch_stride};
   const uint32_t sides[] = {box.columns, box.rows, 1, 1}, steps[] = {1, 1, 1, 1};
   const int status =

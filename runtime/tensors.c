@@ -35,6 +35,16 @@ bool ft_has_cache(const flasht_problem *problem) {
 
 bool ft_has_masks(const flasht_problem *problem) { return problem->mask.data || problem->block_mask.data; }
 
+const flasht_tensor *ft_descales_of(const flasht_problem *problem, ft_tensor_id id) {
+  return id == FT_Q ? &problem->q_descale : id == FT_K ? &problem->k_descale : &problem->v_descale;
+}
+
+bool ft_has_block_descales(const flasht_problem *problem) {
+  for (ft_tensor_id id = FT_Q; id <= FT_V; id++)
+    if (ft_descales_of(problem, id)->data && ft_descales_of(problem, id)->row_stride != 0) return true;
+  return false;
+}
+
 const char *ft_tensor_name(ft_tensor_id id) { return TENSORS[id].name; }
 
 bool ft_is_result(ft_tensor_id id) { return TENSORS[id].written; }
@@ -45,6 +55,8 @@ const flasht_tensor *ft_tensor_of(const flasht_problem *problem, ft_tensor_id id
 
 int64_t ft_element_bytes(const flasht_problem *problem, ft_tensor_id id) {
   if (id == FT_MASK || id == FT_BLOCK_MASK) return 1;
+  if (problem->q_dtype == FLASHT_E4M3 && (id == FT_Q || id == FT_NEW_K || id == FT_NEW_V)) return 1;
+  if (problem->kv_dtype == FLASHT_E4M3 && (id == FT_K || id == FT_V)) return 1;
   return id == FT_D_BIAS || (id == FT_BIAS && problem->bias_dtype == FLASHT_FP32) ? 4 : FT_ELEMENT_BYTES;
 }
 
@@ -95,6 +107,12 @@ ft_extent ft_extent_of(const flasht_problem *problem, ft_tensor_id id) {
   return extent;
 }
 
+int64_t ft_descales_per_head(const flasht_problem *problem, ft_tensor_id id) {
+  const int64_t rows = ft_extent_of(problem, id).rows;
+  return ft_is_ragged(problem) ? rows / FLASHT_DESCALE_ROWS + problem->batch
+                               : ft_divide_up(rows, FLASHT_DESCALE_ROWS) * problem->batch;
+}
+
 bool ft_is_empty(const flasht_problem *problem, ft_tensor_id id) {
   const ft_extent extent = ft_extent_of(problem, id);
   return extent.batch == 0 || extent.rows == 0 || extent.heads == 0 || extent.columns == 0;
@@ -103,11 +121,27 @@ bool ft_is_empty(const flasht_problem *problem, ft_tensor_id id) {
 ft_arrays ft_arrays_of(const flasht_problem *problem) {
   const unsigned rotary_bytes = problem->rotary_dtype == FLASHT_FP32 ? 4 : FT_ELEMENT_BYTES;
 #define ARRAY(name, alignment) {#name, problem->name, alignment}
-  return (ft_arrays){{ARRAY(lse, 4), ARRAY(alibi_slopes, 4), ARRAY(sinks, 4), ARRAY(cu_seqlens_q, 4),
-                      ARRAY(cu_seqlens_k, 4), ARRAY(seqused_q, 4), ARRAY(seqused_k, 4), ARRAY(dropout_seed_pointer, 8),
-                      ARRAY(dropout_offset_pointer, 8), ARRAY(cache_seqlens, 4), ARRAY(cache_batch_idx, 4),
-                      ARRAY(cache_leftpad, 4), ARRAY(page_table, 4), ARRAY(rotary_cos, rotary_bytes),
-                      ARRAY(rotary_sin, rotary_bytes), ARRAY(rotary_seqlens, 4), ARRAY(d_lse, 4), ARRAY(d_sinks, 4)}};
+  return (ft_arrays){{ARRAY(lse, 4),
+                      ARRAY(alibi_slopes, 4),
+                      ARRAY(sinks, 4),
+                      ARRAY(cu_seqlens_q, 4),
+                      ARRAY(cu_seqlens_k, 4),
+                      ARRAY(seqused_q, 4),
+                      ARRAY(seqused_k, 4),
+                      ARRAY(dropout_seed_pointer, 8),
+                      ARRAY(dropout_offset_pointer, 8),
+                      ARRAY(cache_seqlens, 4),
+                      ARRAY(cache_batch_idx, 4),
+                      ARRAY(cache_leftpad, 4),
+                      ARRAY(page_table, 4),
+                      ARRAY(rotary_cos, rotary_bytes),
+                      ARRAY(rotary_sin, rotary_bytes),
+                      ARRAY(rotary_seqlens, 4),
+                      ARRAY(d_lse, 4),
+                      ARRAY(d_sinks, 4),
+                      ARRAY(q_descale.data, 4),
+                      ARRAY(k_descale.data, 4),
+                      ARRAY(v_descale.data, 4)}};
 #undef ARRAY
 }
 

@@ -36,6 +36,7 @@ static inline int64_t ft_at_most(int64_t value, int64_t limit) { return value < 
 bool ft_is_ragged(const flasht_problem *problem);
 bool ft_has_cache(const flasht_problem *problem);
 bool ft_has_masks(const flasht_problem *problem);
+bool ft_has_block_descales(const flasht_problem *problem);
 
 const char *ft_tensor_name(ft_tensor_id id);
 bool ft_is_result(ft_tensor_id id);
@@ -44,6 +45,12 @@ bool ft_is_result(ft_tensor_id id);
 const flasht_tensor *ft_tensor_of(const flasht_problem *problem, ft_tensor_id id);
 int64_t ft_element_bytes(const flasht_problem *problem, ft_tensor_id id);
 bool ft_has_ragged_rows(const flasht_problem *problem, ft_tensor_id id);
+
+// Takes FT_Q, FT_K or FT_V.
+const flasht_tensor *ft_descales_of(const flasht_problem *problem, ft_tensor_id id);
+
+// The descales of one head, which a quantizer makes. For a ragged batch it is an upper bound.
+int64_t ft_descales_per_head(const flasht_problem *problem, ft_tensor_id id);
 
 // A tensor that the problem does not use has no rows.
 ft_extent ft_extent_of(const flasht_problem *problem, ft_tensor_id id);
@@ -54,7 +61,7 @@ bool ft_resolve_tensors(flasht_problem *problem, ft_error *error);
 bool ft_require_pointers(const flasht_problem *problem, ft_error *error);
 
 // The optional dense arrays. `data` is NULL where one is not given.
-enum { FT_ARRAY_COUNT = 18 };
+enum { FT_ARRAY_COUNT = 21 };
 typedef struct {
   struct {
     const char *name;

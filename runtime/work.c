@@ -67,11 +67,15 @@ static double share_lists(const ft_tiling *tiling, const flasht_problem *problem
          (double)ft_divide_up(problem->q_length * rows_per_token(tiling, problem), tiling->rows);
 }
 
+static double descale_count(const flasht_problem *problem, ft_tensor_id id) {
+  return (double)ft_descales_per_head(problem, id) * (double)ft_extent_of(problem, id).heads;
+}
+
 // In doubles, which cannot wrap round.
 static double lay_out_workspace(const ft_record *record, const flasht_problem *problem, int sm_count, double lists,
                                 ft_work *work) {
   const double rows = (double)output_rows(problem), partials = work->splits > 1 ? rows * (double)work->splits : 0;
-  const double sizes[FT_REGION_COUNT] = {
+  double sizes[FT_REGION_COUNT] = {
       [FT_TURNED_Q] = problem->rotary_cos ? rows * (double)problem->head_dim * FT_ELEMENT_BYTES : 0,
       [FT_PARTIAL_OUT] = 4 * partials * (double)problem->value_dim,
       [FT_PARTIAL_LSE] = 4 * partials,
@@ -80,6 +84,11 @@ static double lay_out_workspace(const ft_record *record, const flasht_problem *p
                              ? (double)block_count(&record->tiling, problem, record->tiling.rows) * record->slot_bytes
                              : 0,
   };
+  for (ft_tensor_id id = FT_Q; problem->quantize && id <= FT_V; id++) {
+    const ft_extent extent = ft_extent_of(problem, id);
+    sizes[FT_QUANTIZED + id] = (double)(extent.batch * extent.rows) * (double)(extent.heads * extent.columns);
+    sizes[FT_DESCALES + id] = 4 * descale_count(problem, id);
+  }
   double end = (double)(record->workspace_bytes + record->workspace_per_sequence * problem->batch);
   const double blocks = (double)block_count(&record->tiling, problem, record->tiling.rows) * (double)work->splits;
   if (record->workspace_if_queued && blocks <= sm_count) end = 0;
@@ -112,6 +121,7 @@ static double grid_size(const ft_launch *launch, const ft_tiling *tiling, const 
     case FT_GRID_PER_BLOCK: return blocks;
     case FT_GRID_PER_SLOT: return fmax((double)block_count(tiling, problem, tiling->rows), 1);
     case FT_GRID_PER_KEY_TILE: return (double)key_tile_count(tiling, problem);
+    case FT_GRID_PER_DESCALE: return descale_count(problem, FT_Q) + 2 * descale_count(problem, FT_K);
     case FT_GRID_PER_LIST: return lists;
     case FT_GRID_PER_ROWS: return ceil((double)output_rows(problem) / launch->block_m);
   }

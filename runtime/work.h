@@ -5,7 +5,16 @@
 #include "runtime/record.h"
 
 // The record's own bytes come first.
-typedef enum { FT_TURNED_Q, FT_PARTIAL_OUT, FT_PARTIAL_LSE, FT_TILE_LISTS, FT_QUERY_SLOTS, FT_REGION_COUNT } ft_region;
+typedef enum {
+  FT_TURNED_Q,
+  FT_PARTIAL_OUT,
+  FT_PARTIAL_LSE,
+  FT_TILE_LISTS,
+  FT_QUERY_SLOTS,
+  FT_QUANTIZED,  // q, then k and v
+  FT_DESCALES = FT_QUANTIZED + 3,
+  FT_REGION_COUNT = FT_DESCALES + 3,
+} ft_region;
 
 typedef struct {
   int64_t splits;

@@ -12,7 +12,7 @@ struct alignas(128) TensorMap { u64 opaque[16]; };
 struct Tensor { u64 address; i64 batch_stride, row_stride, head_stride; };  // strides in bytes
 struct Addresses { u64 at[16]; };
 struct Words { u32 at[4]; };
-enum Format { FP16, BF16 };
+enum Format { FP16, BF16, E4M3 };
 enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
 struct MMajor { u64 descriptor; };  // an A operand whose rows are contiguous
 

@@ -25,13 +25,17 @@ local keys = {}
 ---@field float_bias boolean the bias is float32, and not of the key's dtype
 ---@field bias_gradient boolean
 ---@field deterministic boolean dQ is added up in a fixed order
+---@field e4m3 boolean q, k and v are; `dtype` is then the output's
+---@field e4m3_kv boolean k and v alone are
+---@field block_descales boolean K's and V's change every 128 keys
+---@field quantize boolean a kernel before makes the e4m3 q, k and v
 ---@field shape "decode"|"short"|"long" a preference only: every kernel is right at every length
 ---@field instrument "timed"|"bare"|nil counts cycles; "bare" also leaves out the steady softmax, and so is wrong
 
 local MAX_HEAD_DIM, MAX_VALUE_DIM = 576, 512
 local FEATURES = {
   "causal", "window", "chunk", "softcap", "alibi", "sinks", "ragged", "cache", "paged", "dropout", "mask", "block_mask",
-  "bias", "float_bias", "bias_gradient", "deterministic",
+  "bias", "float_bias", "bias_gradient", "deterministic", "e4m3", "e4m3_kv", "block_descales", "quantize",
 }
 
 ---@param text string
@@ -74,6 +78,9 @@ function keys.parse(text)
   }
   for _, feature in ipairs(FEATURES) do
     key[feature] = given[feature] == "1"
+  end
+  if (key.e4m3 or key.e4m3_kv) and (key.head_dim % 16 ~= 0 or key.value_dim % 16 ~= 0) then
+    refusal.raise("e4m3 needs head dimensions that are multiples of 16")
   end
   return key
 end

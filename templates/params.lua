@@ -108,6 +108,12 @@ local DECLARED = {
   { "query_slots", "address", "what the backward pass keeps for each block of rows" },
   { "gradient_scale", "float", "the caller's scale" },
   { "d_out_map", "map" },
+  { "q_descale", "tensor", "float; a row stands for 128, and an address of 0 for ones" },
+  { "k_descale", "tensor" },
+  { "v_descale", "tensor" },
+  { "unquantized_q", "tensor", "q, k, v and the descales are then in the workspace" },
+  { "unquantized_k", "tensor" },
+  { "unquantized_v", "tensor" },
 }
 
 ---@class Param

@@ -70,6 +70,9 @@ function planner.plan(key_text, override_text)
   if key.dtype == "bf16" and chip.capability < 80 then
     refusal.raise("%s has no bf16: use fp16", key.arch)
   end
+  if (key.e4m3 or key.e4m3_kv) and key.pass == "backward" then
+    refusal.raise("e4m3 has no backward pass")
+  end
   local name = key.pass == "merge" and "merge" or family_name(key, chip, override_text)
   ---@type Family
   local family = key.pass == "backward" and require("backward.families")[name] or require(name .. ".family")

@@ -11,7 +11,7 @@ memcheck="compute-sanitizer --tool memcheck --error-exitcode 1 --report-api-erro
     echo "FLASHT_TEST_SCHEDULE=family=ampere $memcheck tests/kernels_$suite"
   done
   for part in 0 1 2 3; do
-    for suite in softmax properties backward_properties; do echo "$memcheck tests/kernels_$suite $part 4"; done
+    for suite in softmax properties backward_properties e4m3; do echo "$memcheck tests/kernels_$suite $part 4"; done
   done
 } | xargs -P "$(nproc)" -I{} env -S {}
 echo "memcheck: clean"

@@ -19,6 +19,7 @@ SUITES = (
     ("cache", ""),
     ("backward", ""),
     ("backward", "family=ampere"),
+    ("e4m3", ""),
     ("softmax", ""),
     ("tensorized", ""),
     ("properties", ""),
@@ -79,6 +80,9 @@ MUTATIONS = {
     "softcap-derivative-dropped": ("backward/scores.cu", "gradients.at[i] *= slopes.at[i];", ""),
     "huge-lse-trusted": ("backward/prepare.cu", "warp_any(huge)", "warp_any(false)"),
     "dq-piece-overwritten": ("backward/hopper/queries.cu", "pieces.await_free();", ""),
+    "e4m3-never-banks": ("hopper/bank.cu", "!= BANK_PERIOD - 1) return;", "< BANK_PERIOD) return;"),
+    "e4m3-saturation-unchecked": ("common/max_frozen.cu", "return carries & 0x80808080;", "return false;"),
+    "v-descale-ignored-between-blocks": ("common/descales.cu", "output.at[i] *= ratio;", "output.at[i] *= 1.f;"),
     "counter-not-zeroed": ("hopper/forward.cu", "global_store_word(params.workspace, 0)", "(void)0"),
 }
 

@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from flasht import _dlpack
 from flasht._library import InvalidError
-from flasht._options import Causal, Options, Schedule, alignment, length_hint, pair, schedule_text, sides, whole
+from flasht._options import (
+    Causal,
+    Options,
+    Schedule,
+    alignment,
+    length_hint,
+    out_dtype_code,
+    pair,
+    schedule_text,
+    sides,
+    whole,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -14,6 +25,7 @@ if TYPE_CHECKING:
     from flasht._keywords import AttentionKeywords, CacheKeywords
 
 Array = TypeVar("Array")  # torch.Tensor, or a DLPack array's type
+Descales = tuple[Array | None, Array | None, Array | None]
 
 _TENSOR: tuple[type, ...] = ()
 if find_spec("torch"):
@@ -34,6 +46,12 @@ def _attend(arrays: dict[str, Any], options: Options, cached: bool, return_lse: 
     attend = _torch.attend if isinstance(arrays["q"], _TENSOR) else _dlpack.attend
     results: Sequence[Any] = attend(arrays, options, cached, return_lse)
     return (results[0], results[1]) if return_lse else results[0]
+
+
+def _descales(descales: Descales[Any]) -> dict[str, Any]:
+    if not isinstance(descales, (tuple, list)) or len(descales) != 3:
+        raise TypeError("descales must be a tuple of those for q, k and v, with None where there is none")
+    return _given(q_descale=descales[0], k_descale=descales[1], v_descale=descales[2])
 
 
 def _given(**arrays: Any) -> dict[str, Any]:
@@ -88,14 +106,17 @@ def attention(
     max_seqlen: int | tuple[int, int] | None = None,
     splits: int = 0,
     deterministic: bool = False,
+    descales: Descales[Array] | None = None,
+    out_dtype: object = None,
+    quantize: bool = False,
     schedule: Schedule = None,
     backward_schedule: Schedule = None,
 ) -> Array | tuple[Array, Array]:
     """softmax(scale q k^T) v, on the current stream. Gradients reach q, k, v, bias and sinks, from both results.
 
     Args:
-        q: [batch, q_length, heads, dim], float16 or bfloat16. dim is up to 576, or 256 for gradients.
-        k: [batch, kv_length, kv_heads, dim], where kv_heads divides heads.
+        q: [batch, q_length, heads, dim], float16, bfloat16 or float8_e4m3fn. dim is up to 576, or 256 for gradients.
+        k: [batch, kv_length, kv_heads, dim], where kv_heads divides heads. k and v may be float8_e4m3fn under any q.
         v: [batch, kv_length, kv_heads, value_dim]. value_dim is up to 512, or 256 for gradients.
         causal: True aligns the mask bottom right, as FlashAttention does; "top_left" is PyTorch's is_causal.
         scale: any finite number; dim ** -0.5 by default.
@@ -117,6 +138,10 @@ def attention(
         splits: how many blocks share a sequence's keys when decoding. Fix it for results that do not depend on the
             batch; 0 fills the GPU.
         deterministic: make gradients repeat bit for bit, as torch.use_deterministic_algorithms also does.
+        descales: for q, k and v, numbers by which float8_e4m3fn values are multiplied. Each is None, broadcasts to
+            [batch, heads], or is [batch, blocks, heads] with a block for each 128 rows.
+        out_dtype: for a float8_e4m3fn q: float16, or bfloat16 by default.
+        quantize: turn q, k and v into float8_e4m3fn first. It is faster on long rows, and about 5% off.
         schedule: overrides, such as {"block_size": "128x64", "max": "lazy"}, or the same as name=value text.
         backward_schedule: likewise, for the backward pass.
 
@@ -126,6 +151,8 @@ def attention(
     arrays = {"q": q, "k": k, "v": v}
     if not (alibi_slopes is sinks is bias is mask is block_mask is None):
         arrays |= _given(alibi_slopes=alibi_slopes, sinks=sinks, bias=bias, mask=mask, block_mask=block_mask)
+    if descales is not None:
+        arrays |= _descales(descales)
     if cu_seqlens is not None:
         offsets, used = pair("cu_seqlens", cu_seqlens), pair("seqused", seqused)
         arrays |= _given(cu_seqlens_q=offsets[0], cu_seqlens_k=offsets[1], seqused_q=used[0], seqused_k=used[1])
@@ -133,7 +160,7 @@ def attention(
         raise InvalidError("seqused needs a ragged batch: pass cu_seqlens too")
     common = alignment(causal), None if scale is None else float(scale)
     rare = (window, chunk, softcap, dropout, max_seqlen, block_mask_size, splits, deterministic, schedule)
-    if backward_schedule is None and rare == _USUAL:
+    if backward_schedule is out_dtype is None and not quantize and rare == _USUAL:
         return _attend(arrays, Options(*common), False, return_lse)
     longest_q, longest_kv = pair("max_seqlen", max_seqlen)
     options = Options(
@@ -150,6 +177,8 @@ def attention(
         bool(deterministic),
         schedule_text(schedule),
         schedule_text(backward_schedule),
+        bool(quantize),
+        out_dtype_code(out_dtype),
     )
     return _attend(arrays, options, False, return_lse)
 
@@ -207,6 +236,8 @@ def cached_attention(
     block_mask: Array | None = None,
     block_mask_size: tuple[int, int] = (128, 128),
     splits: int = 0,
+    descales: Descales[Array] | None = None,
+    out_dtype: object = None,
     schedule: Schedule = None,
 ) -> Array | tuple[Array, Array]:
     """Attention over a KV cache, after writing any new keys and values into it. It has no gradient.
@@ -238,6 +269,8 @@ def cached_attention(
     arrays |= {"alibi_slopes": alibi_slopes, "sinks": sinks, "bias": bias, "mask": mask, "block_mask": block_mask}
     arrays["cu_seqlens_q"], new_offsets = pair("cu_seqlens", cu_seqlens)
     arrays["cu_seqlens_k"] = None if k is None else new_offsets
+    if descales is not None:
+        arrays |= _descales(descales)
     if rotary is not None:
         if not isinstance(rotary, (tuple, list)) or len(rotary) != 2:
             raise TypeError("rotary must be the pair (cos, sin)")
@@ -256,5 +289,6 @@ def cached_attention(
         bool(rotary_interleaved),
         False,
         schedule_text(schedule),
+        out_dtype=out_dtype_code(out_dtype),
     )
     return _attend({"q": q, "k": k_cache, "v": v_cache} | _given(**arrays), options, True, return_lse)

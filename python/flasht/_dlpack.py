@@ -15,7 +15,7 @@ from flasht._options import Options
 
 _CPU, _CUDA, _CUDA_MANAGED = 1, 2, 13
 _DEFAULT_STREAM = 1  # as DLPack numbers it
-_KINDS, _BOOL = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}, 6
+_KINDS, _OF_ONE_SIZE = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}, {6: "bool", 10: _problem.E4M3}
 
 
 class _Description(ctypes.Structure):
@@ -56,7 +56,7 @@ class _View:
             raise InvalidError(f"{name} is not on a CUDA device: move it to one")
         self._capsule = array.__dlpack__(stream=None if self.on_host else _DEFAULT_STREAM)
         found = _open_capsule(self._capsule, b"dltensor").contents
-        self.dtype = "bool" if found.kind == _BOOL else f"{_KINDS.get(found.kind, 'unknown')}{found.bits}"
+        self.dtype = _OF_ONE_SIZE.get(found.kind) or f"{_KINDS.get(found.kind, 'unknown')}{found.bits}"
         self.shape: tuple[int, ...] = tuple(found.shape[: found.axes])
         self._strides = tuple(found.strides[: found.axes]) if found.strides else _dense_strides(self.shape)
         self._address: int = (found.data or 0) + found.byte_offset
@@ -114,7 +114,9 @@ def attend(arrays: Mapping[str, Any], options: Options, cached: bool, with_lse: 
     for name, view in views.items():
         _check_readable(name, view)
     q = arrays["q"]
-    results = {"out": _allocate(q, (*views["q"].shape[:-1], views["v"].shape[-1]), q.dtype)}
+    out_dtype = _problem.out_dtype_name(views["q"], options)
+    out_shape = (*views["q"].shape[:-1], views["v"].shape[-1])
+    results = {"out": _allocate(q, out_shape, q.dtype if out_dtype == views["q"].dtype else out_dtype)}
     if with_lse:
         results["lse"] = _allocate(q, _problem.lse_shape(views["q"]), "float32")
     views |= {name: _View(name, array) for name, array in results.items()}

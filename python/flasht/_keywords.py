@@ -17,6 +17,8 @@ class _Shared(TypedDict, total=False):
     block_mask_size: tuple[int, int]
     cu_seqlens: Any
     splits: int
+    descales: tuple[Any, Any, Any] | None
+    out_dtype: Any
     schedule: Schedule
 
 
@@ -25,6 +27,7 @@ class AttentionKeywords(_Shared, total=False):
     seqused: Any
     max_seqlen: int | tuple[int, int] | None
     deterministic: bool
+    quantize: bool
     backward_schedule: Schedule
 
 

@@ -40,16 +40,18 @@ def has_readable_rows(tensor: Tensor) -> bool:
     *outer, inner = tensor.stride()
     if inner != 1 or tensor.data_ptr() % 16:
         return False
-    if not (outer[0] | outer[1] | outer[-1]) % 8:
+    piece = 16 // tensor.element_size()
+    if not (outer[0] | outer[1] | outer[-1]) % piece:
         return True
-    return all(stride % 8 == 0 or size == 1 for stride, size in zip(outer, tensor.shape, strict=False))
+    return all(stride % piece == 0 or size == 1 for stride, size in zip(outer, tensor.shape, strict=False))
 
 
 def readable(name: str, tensor: Tensor) -> Tensor:
     """The tensor itself if the kernels can read it in place, or else a dense copy."""
     if name in _problem.ROWS:
         return tensor if has_readable_rows(tensor) else tensor.clone(memory_format=torch.contiguous_format)
-    return tensor if name in _problem.SCORES and tensor.stride(-1) == 1 else tensor.contiguous()
+    strided = name in _problem.DESCALES or (name in _problem.SCORES and tensor.stride(-1) == 1)
+    return tensor if strided else tensor.contiguous()
 
 
 class Launch(NamedTuple):
@@ -78,16 +80,16 @@ def run(inputs: Tensors, results: Tensors, options: Options) -> Launch | None:
     return None if copied else launch
 
 
-def new_out(q: Tensor, v: Tensor) -> Tensor:
-    return q.new_empty((*q.shape[:-1], v.shape[-1]))
+def new_out(q: Tensor, v: Tensor, options: Options) -> Tensor:
+    return q.new_empty((*q.shape[:-1], v.shape[-1]), dtype=getattr(torch, _problem.out_dtype_name(q, options)))
 
 
 def new_lse(q: Tensor) -> Tensor:
     return q.new_empty(_problem.lse_shape(q), dtype=torch.float32)
 
 
-def new_results(inputs: Tensors, with_lse: bool) -> Tensors:
-    results = {"out": new_out(inputs["q"], inputs["v"])}
+def new_results(inputs: Tensors, options: Options, with_lse: bool) -> Tensors:
+    results = {"out": new_out(inputs["q"], inputs["v"], options)}
     if with_lse:
         results["lse"] = new_lse(inputs["q"])
     return results

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
-FP16, BF16, FP32 = 1, 2, 3
+FP16, BF16, FP32, E4M3 = 1, 2, 3, 4
 FORWARD, BACKWARD, MERGE = 0, 1, 2
-MAX_PARTS = 16
+MAX_PARTS, DESCALE_ROWS = 16, 128
 CAUSAL_NONE, CAUSAL_BOTTOM_RIGHT, CAUSAL_TOP_LEFT = 0, 1, 2
 
 
@@ -102,6 +102,12 @@ class Problem(ctypes.Structure):
         ("d_bias", Tensor),
         ("d_sinks", c_void_p),
         ("deterministic", c_int64),
+        ("q_dtype", c_int32),
+        ("kv_dtype", c_int32),
+        ("q_descale", Tensor),
+        ("k_descale", Tensor),
+        ("v_descale", Tensor),
+        ("quantize", c_int64),
     )
 
 

@@ -28,7 +28,7 @@ def _merge(outs: list[Tensor], lses: list[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 def _fake_merge(outs: list[Tensor], lses: list[Tensor]) -> tuple[Tensor, Tensor]:
-    return _launch.new_out(outs[0], outs[0]), _launch.new_lse(outs[0])
+    return outs[0].new_empty(outs[0].shape), _launch.new_lse(outs[0])
 
 
 def _save(ctx: Any, inputs: tuple[list[Tensor], list[Tensor]], output: tuple[Tensor, Tensor]) -> None:

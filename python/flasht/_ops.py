@@ -14,11 +14,12 @@ from flasht._options import Options
 
 # Exported graphs store the ops' arguments in this order, and then the options.
 _SHARED = ("bias", "sinks", "mask", "block_mask", "alibi_slopes", "cu_seqlens_q", "cu_seqlens_k", "seqused_q")
-FORWARD = ("q", "k", "v", *_SHARED, "seqused_k", "dropout_seed_pointer")
+_DESCALES = ("q_descale", "k_descale", "v_descale")
+FORWARD = ("q", "k", "v", *_SHARED, "seqused_k", "dropout_seed_pointer", *_DESCALES)
 BACKWARD = (*FORWARD, "out", "lse", "d_out", "d_lse")
 CACHED = (
     *("q", "k", "v", *_SHARED, "new_k", "new_v", "cache_seqlens", "cache_batch_idx", "cache_leftpad", "page_table"),
-    *("rotary_cos", "rotary_sin", "rotary_seqlens"),
+    *("rotary_cos", "rotary_sin", "rotary_seqlens", *_DESCALES),
 )
 
 _TYPES = {int: "SymInt", float: "float", float | None: "float?", bool: "bool", str: "str"}
@@ -56,8 +57,8 @@ def _backward(*arguments: Any) -> tuple[Tensor, ...]:
     return tuple(_launch.backward(*_unflatten(BACKWARD, arguments), arguments[-1]).values())
 
 
-def _fake_forward(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return _launch.new_out(q, v), _launch.new_lse(q)
+def _fake_forward(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    return _launch.new_out(q, v, Options(*rest[-len(Options._fields) :])), _launch.new_lse(q)
 
 
 def _fake_backward(*arguments: Any) -> tuple[Tensor, ...]:
@@ -147,11 +148,17 @@ class _EagerAttention(torch.autograd.Function):
 
 
 # Function.apply adds only what functorch needs, and plain calls have none of that.
-_apply_eagerly: Callable[..., Sequence[Tensor]] = super(torch.autograd.Function, _EagerAttention).apply  # type: ignore[misc]
+_apply_eagerly: Callable[..., Sequence[Tensor]] = super(torch.autograd.Function, _EagerAttention).apply
+
+
+def _obstacle_to_gradients(tensors: Tensors, options: Options, cached: bool) -> str:
+    if options.quantize or tensors["k"].dtype == torch.float8_e4m3fn:
+        return "in e4m3"
+    return "over a KV cache" if cached else ""
 
 
 def repeat(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> Sequence[Tensor] | None:
-    """The results, if this is a plain call like an earlier one that needed no converting. It is then checked already."""
+    """The results, if this is a plain call like an earlier one that was checked and needed no converting."""
     if _is_watched():
         return None
     inputs, tracked = tuple(tensors.values()), False
@@ -161,16 +168,18 @@ def repeat(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> 
         tracked = tracked or tensor.requires_grad
     if not (tracked and torch.is_grad_enabled()):
         call = _replay.find(tensors, options, with_lse)
-        return call and call.run(inputs)
-    call = None if cached or "alibi_slopes" in tensors else _replay.find(tensors, options, True)
-    return call and _apply_eagerly((call.run, tuple(tensors), options, with_lse), *inputs)
+        return call.run(inputs) if call else None
+    if "alibi_slopes" in tensors or _obstacle_to_gradients(tensors, options, cached):
+        return None
+    call = _replay.find(tensors, options, True)
+    return _apply_eagerly((call.run, tuple(tensors), options, with_lse), *inputs) if call else None
 
 
 def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> Sequence[Tensor]:
     """Returns out, and then the LSE if it is wanted."""
     tracked = is_tracked(*tensors.values())
-    if tracked and cached:
-        raise UnsupportedError("attention over a KV cache has no gradient: call it under torch.no_grad()")
+    if tracked and (obstacle := _obstacle_to_gradients(tensors, options, cached)):
+        raise UnsupportedError(f"attention {obstacle} has no gradient: call it under torch.no_grad()")
     plain = is_plain(*tensors.values())
     if plain and not tracked:
         return _replay.forward(tensors, options, with_lse)

@@ -37,6 +37,8 @@ class Options(NamedTuple):
     deterministic: bool = False
     schedule: str = ""
     backward_schedule: str = ""
+    quantize: bool = False
+    out_dtype: int = 0  # where q does not say
 
 
 def alignment(causal: Causal) -> int:
@@ -44,6 +46,14 @@ def alignment(causal: Causal) -> int:
     if found is None:
         raise InvalidError(f"causal is {causal!r}: it must be False, True, 'bottom_right' or 'top_left'")
     return found
+
+
+def out_dtype_code(dtype: object) -> int:
+    codes = {"None": 0, "float16": _library.FP16, "bfloat16": _library.BF16}
+    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    if name not in codes:
+        raise InvalidError(f"out_dtype is {dtype}: it must be float16 or bfloat16")
+    return codes[name]
 
 
 def whole(size: Any) -> int:

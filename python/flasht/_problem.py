@@ -31,13 +31,15 @@ INTEGERS = frozenset(
         *("cache_seqlens", "cache_batch_idx", "cache_leftpad", "page_table", "rotary_seqlens"),
     )
 )
+DESCALES = frozenset(("q_descale", "k_descale", "v_descale"))
 CACHE = frozenset(("cache_seqlens", "cache_batch_idx", "cache_leftpad", "page_table"))
 
+E4M3 = "float8_e4m3fn"
 _DTYPES = {"float16": _library.FP16, "bfloat16": _library.BF16, "float32": _library.FP32}
 _FIXED_DTYPES = {
     **dict.fromkeys(INTEGERS, "int32"),
     **dict.fromkeys(("mask", "block_mask"), "bool"),
-    **dict.fromkeys(("sinks", "alibi_slopes", "lse", "d_lse"), "float32"),
+    **dict.fromkeys(("sinks", "alibi_slopes", "lse", "d_lse", *DESCALES), "float32"),
 }
 _DENSE, _RAGGED = "[batch, length, heads, dim]", "[length, heads, dim]"
 
@@ -50,6 +52,15 @@ def require_half_dtype(array: Array) -> int:
     if dtype_name(array) not in ("float16", "bfloat16"):
         raise UnsupportedError(f"{array.dtype} is not supported: convert to float16 or bfloat16")
     return _DTYPES[dtype_name(array)]
+
+
+def out_dtype_name(q: Array, options: Options) -> str:
+    wanted = "float16" if options.out_dtype == _library.FP16 else "bfloat16"
+    if dtype_name(q) == E4M3:
+        return wanted
+    if options.out_dtype and dtype_name(q) != wanted:
+        raise InvalidError(f"out_dtype is {wanted}, and q is {q.dtype}: only an e4m3 q can differ from the output")
+    return dtype_name(q)
 
 
 def lse_shape(q: Array) -> tuple[int, ...]:
@@ -74,12 +85,14 @@ def check_rows(arrays: Arrays) -> None:
     _require_axes("q", q, ragged)
     _require_axes("k", k, ragged and not cached)
     _require_axes("v", v, ragged and not cached)
+    exempt = ("out", "k", "v") if dtype_name(k) == dtype_name(v) == E4M3 else ()
     for name, array in arrays.items():
-        if array.device != q.device or (name in ROWS and array.dtype != q.dtype):
+        if array.device != q.device or (name in ROWS and array.dtype != q.dtype and name not in exempt):
             raise InvalidError(
                 f"{name} is {array.dtype} on {array.device}, and q is {q.dtype} on {q.device}: they must match"
             )
-    require_half_dtype(q)
+    if dtype_name(q) != E4M3:
+        require_half_dtype(q)
     if k.shape[:-1] != v.shape[:-1] or k.shape[-1] != q.shape[-1] or not (cached or k.shape[:-3] == q.shape[:-3]):
         raise InvalidError(
             f"q {tuple(q.shape)}, k {tuple(k.shape)} and v {tuple(v.shape)} do not fit: in "
@@ -94,11 +107,14 @@ def check_rows(arrays: Arrays) -> None:
 
 
 def longest(arrays: Arrays, axis: int, hint: int, cell: int, total: int, batch: int) -> int:
-    """A ragged batch's q_length or kv_length. With masks it is their size, and otherwise it only picks a kernel."""
+    """A ragged batch's q_length or kv_length. It is the size of masks or block descales, or else picks a kernel."""
     for name in ("mask", "bias", "block_mask"):
         if name in arrays and arrays[name].shape[axis] != 1:
             return arrays[name].shape[axis] * (cell if name == "block_mask" else 1)
-    if not SCORES.isdisjoint(arrays):
+    for name in ("q_descale",) if axis == 2 else ("k_descale", "v_descale"):
+        if name in arrays and len(arrays[name].shape) == 3:
+            return arrays[name].shape[1] * _library.DESCALE_ROWS
+    if not SCORES.isdisjoint(arrays) or any(len(arrays[name].shape) == 3 for name in DESCALES.intersection(arrays)):
         return hint if hint >= 0 else total
     return hint if hint >= 0 else total // max(batch, 1)
 
@@ -152,6 +168,21 @@ def _scores_view(name: str, array: Array, problem: Problem) -> _library.Tensor:
     return _library.Tensor(array.data_ptr(), batch, row, head)
 
 
+def _descale_view(name: str, array: Array, problem: Problem) -> _library.Tensor:
+    heads, rows = (problem.heads, problem.q_length) if name == "q_descale" else (problem.kv_heads, problem.kv_length)
+    blocks = -(-rows // _library.DESCALE_ROWS)
+    shape, strides = tuple(array.shape), tuple(array.stride())
+    by_block = len(shape) == 3
+    if not by_block:
+        shape, strides = (1, 1, *shape)[-2:], (0, 0, *strides)[-2:]
+    if len(array.shape) > 3 or shape[0] not in (1, problem.batch) or shape[-1] not in (1, heads):
+        raise InvalidError(f"{name} is {tuple(array.shape)}: it must broadcast to {(problem.batch, heads)}")
+    if by_block and shape[1] != blocks:
+        raise InvalidError(f"{name} is {shape}: for {rows} rows it must have {blocks} blocks on its middle axis")
+    row = (strides[1] if blocks > 1 else 1) if by_block else 0
+    return _library.Tensor(array.data_ptr(), strides[0] * (shape[0] > 1), row, strides[-1] * (shape[-1] > 1))
+
+
 def rows_view(array: Array) -> _library.Tensor:
     return _library.Tensor(array.data_ptr(), *(0, *array.stride())[-4:-1])
 
@@ -180,6 +211,7 @@ def _set_options(problem: Problem, options: Options) -> None:
     problem.block_mask_rows = _fitted(options.block_mask_rows)
     problem.block_mask_keys = _fitted(options.block_mask_keys)
     problem.rotary_interleaved, problem.deterministic = options.rotary_interleaved, options.deterministic
+    problem.quantize = options.quantize
     if options.scale is not None:
         problem.scale = options.scale
     schedule = options.backward_schedule if problem.pass_ == _library.BACKWARD else options.schedule
@@ -192,7 +224,8 @@ def describe(arrays: Arrays, options: Options) -> Problem:
     check_rows(arrays)
     q, v, problem = arrays["q"], arrays["v"], _library.new_problem()
     problem.pass_ = _library.BACKWARD if "d_out" in arrays else _library.FORWARD
-    problem.dtype = require_half_dtype(q)
+    problem.dtype = _DTYPES[out_dtype_name(q, options)]
+    problem.q_dtype, problem.kv_dtype = (_library.E4M3 * (dtype_name(x) == E4M3) for x in (q, v))
     problem.heads, problem.head_dim = q.shape[-2], q.shape[-1]
     problem.kv_heads, problem.value_dim = v.shape[-2], v.shape[-1]
     _set_options(problem, options)
@@ -206,6 +239,8 @@ def describe(arrays: Arrays, options: Options) -> Problem:
             raise InvalidError(f"{name} is {dtype_name(array)}: convert it to {_FIXED_DTYPES[name]}")
         if name in ROWS:
             setattr(problem, name, rows_view(array))
+        elif name in DESCALES:
+            setattr(problem, name, _descale_view(name, array, problem))
         elif name in SCORES:
             setattr(problem, name, _scores_view(name, array, problem))
         else:

@@ -20,16 +20,18 @@ class Call:
         q, out = inputs["q"], results["out"]
         self._problem, self._workspace_bytes = launch
         self._places = [getattr(Problem, name).offset // 8 for name in (*inputs, *results)]
-        self._out_shape = None if q.shape == out.shape and q.is_contiguous() else tuple(out.shape)
+        like_q = q.shape == out.shape and q.dtype == out.dtype and q.is_contiguous()
+        self._out_shape = None if like_q else tuple(out.shape)
         self._lse_shape = tuple(results["lse"].shape) if "lse" in results else None
         # Allocating costs half as much when it need not read a dtype.
+        self._new_out = out.new_empty(0).new_empty
         self._new_floats = q.new_empty(0, dtype=torch.float32).new_empty
         self._new_bytes = q.new_empty(0, dtype=torch.uint8).new_empty
         self._stream = _launch.stream_finder(q)
 
     def run(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         """Takes q first. Returns out and perhaps the LSE."""
-        out = inputs[0].new_empty(*self._out_shape) if self._out_shape else torch.empty_like(inputs[0])
+        out = self._new_out(*self._out_shape) if self._out_shape else torch.empty_like(inputs[0])
         results = (out, self._new_floats(*self._lse_shape)) if self._lse_shape else (out,)
         problem = _Words.from_buffer_copy(self._problem)
         for place, tensor in zip(self._places, inputs + results):  # noqa: B905
@@ -59,7 +61,7 @@ def forward(inputs: Tensors, options: Options, with_lse: bool) -> tuple[Tensor, 
     """Takes inputs that have been checked and converted."""
     if call := find(inputs, options, with_lse):
         return call.run(tuple(inputs.values()))
-    results = _launch.new_results(inputs, with_lse)
+    results = _launch.new_results(inputs, options, with_lse)
     if launch := _launch.run(inputs, results, options):
         if len(_calls) >= _MOST_REMEMBERED:
             _calls.clear()

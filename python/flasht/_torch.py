@@ -47,8 +47,14 @@ def _spread_over_keys(tensors: Tensors, options: Options) -> None:
             tensors[name] = tensors[name].expand(-1, -1, -1, (_key_count(tensors, options) + cell - 1) // cell)
 
 
-def _attend_padded(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> Sequence[Tensor]:
-    padded = {name: pad(x, (0, -x.shape[-1] % 8)) if name in _problem.ROWS else x for name, x in tensors.items()}
+def _padded(rows: Tensor, step: int) -> Tensor:
+    if rows.dtype == torch.float8_e4m3fn:  # which PyTorch cannot pad
+        return _padded(rows.view(torch.uint8), step).view(rows.dtype)
+    return pad(rows, (0, -rows.shape[-1] % step))
+
+
+def _attend_padded(tensors: Tensors, options: Options, cached: bool, with_lse: bool, step: int) -> Sequence[Tensor]:
+    padded = {name: _padded(x, step) if name in _problem.ROWS else x for name, x in tensors.items()}
     if options.scale is None:
         options = options._replace(scale=max(tensors["q"].shape[-1], 1) ** -0.5)
     out, *lse = _ops.attend(padded, options, cached, with_lse)
@@ -65,8 +71,11 @@ def _require_tensors(arrays: Mapping[str, object]) -> None:
 
 def _autocast(tensors: Tensors, cached: bool) -> Tensors:
     _require_tensors(tensors)
-    dtype = tensors["k"].dtype if cached else torch.get_autocast_dtype(tensors["q"].device.type)
-    return {name: x.to(dtype) if name in _problem.ROWS and x.dtype != dtype else x for name, x in tensors.items()}
+    dtype = tensors["k"].dtype
+    if not cached or dtype == torch.float8_e4m3fn:
+        dtype = torch.get_autocast_dtype(tensors["q"].device.type)
+    kept = (dtype, torch.float8_e4m3fn)
+    return {name: x.to(dtype) if name in _problem.ROWS and x.dtype not in kept else x for name, x in tensors.items()}
 
 
 def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> Sequence[Tensor]:
@@ -83,6 +92,7 @@ def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> 
     if options.dropout > 0:
         # Drawn on the device, so that graph replays differ and checkpointing repeats it.
         tensors["dropout_seed_pointer"] = torch.randint(2**62, (1,), device=q.device)
-    if q.shape[-1] % 8 or tensors["v"].shape[-1] % 8:
-        return _attend_padded(tensors, options, cached, with_lse)
+    step = 16 if options.quantize or tensors["k"].dtype == torch.float8_e4m3fn else 8
+    if q.shape[-1] % step or tensors["v"].shape[-1] % step:
+        return _attend_padded(tensors, options, cached, with_lse, step)
     return _ops.attend(tensors, options, cached, with_lse)

@@ -1,7 +1,7 @@
 """FlashAttention-3's interface.
 
 `qv` is refused. `pack_gqa`, `sm_margin` and `scheduler_metadata` are tuning hints, and are ignored. So are the
-descales, which there too apply to FP8 inputs alone.
+descales of inputs that are not FP8, as they are there.
 """
 
 from typing import Any
@@ -30,6 +30,16 @@ def _options(
     }
 
 
+def _descales(q: Tensor, k: Tensor, *given: Tensor | None) -> dict[str, Any]:
+    """There q's descales are for each KV head too."""
+    of_q, of_k, of_v = (
+        x if rows.dtype == torch.float8_e4m3fn else None for x, rows in zip(given, (q, k, k), strict=True)
+    )
+    if of_q is not None and of_q.dim() == 2 and 1 < of_q.shape[1] < q.shape[-2]:
+        of_q = of_q.repeat_interleave(q.shape[-2] // of_q.shape[1], 1)
+    return {"descales": (of_q, of_k, of_v)}
+
+
 def flash_attn_func(
     q: Tensor,
     k: Tensor,
@@ -51,6 +61,7 @@ def flash_attn_func(
 ) -> Result:
     """Attention on [batch, length, heads, dim]."""
     options = _options(qv, window_size, attention_chunk, softcap, num_splits, return_attn_probs)
+    options |= _descales(q, k, q_descale, k_descale, v_descale)
     return attention(q, k, v, causal, softmax_scale, deterministic=deterministic, **options)
 
 
@@ -77,6 +88,7 @@ def flash_attn_qkvpacked_func(
     else:
         q, (k, v) = qkv[:, :, :num_heads_q], qkv[:, :, num_heads_q:].chunk(2, 2)
     options = _options(None, window_size, attention_chunk, softcap, 1, return_attn_probs)
+    options |= _descales(q, k, q_descale, k_descale, v_descale)
     return attention(q, k, v, causal, softmax_scale, deterministic=deterministic, **options)
 
 
@@ -107,6 +119,7 @@ def flash_attn_varlen_func(
 ) -> Result:
     """Attention on [total, heads, dim]."""
     options = _options(qv, window_size, attention_chunk, softcap, num_splits, return_attn_probs)
+    options |= _descales(q, k, q_descale, k_descale, v_descale)
     options |= {"cu_seqlens": (cu_seqlens_q, cu_seqlens_k), "seqused": (seqused_q, seqused_k)}
     options |= {"max_seqlen": (max_seqlen_q, max_seqlen_k), "deterministic": deterministic}
     return attention(q, k, v, causal, softmax_scale, **options)
@@ -147,6 +160,7 @@ def flash_attn_with_kvcache(
     """Appends k and v to the cache, and attends to it. The result has no gradient."""
     batch = q.shape[0] if cu_seqlens_q is None else cu_seqlens_q.shape[0] - 1
     options = _options(qv, window_size, attention_chunk, softcap, num_splits, return_softmax_lse)
+    options |= _descales(q, k_cache, q_descale, k_descale, v_descale)
     options |= cache_arguments(q, k_cache, batch, cache_seqlens, k, page_table, cache_batch_idx)
     options |= {"k": k, "v": v, "cache_leftpad": cache_leftpad, "causal": causal, "scale": softmax_scale}
     options |= {"cu_seqlens": (cu_seqlens_q, cu_seqlens_k_new), "max_seqlen": max_seqlen_q}

@@ -15,6 +15,9 @@ struct Warp {
 @if modified then
   Modifiers modifiers;
 @end
+@if layout.descaled then
+  Descales descales;
+@end
   Softmax softmax[ROW_TILES];
   Output output[ROW_TILES] = {};
 
@@ -22,6 +25,9 @@ struct Warp {
       : params(params), block(block), query{warp_row} {
 @if modified then
     modifiers.begin_block(params, block);
+@end
+@if layout.descaled then
+    descales.begin_block(params, block);
 @end
 @if schedule.tensor_share > 0 then
 @  for index = 1, layout.row_tiles do
@@ -65,6 +71,9 @@ struct Warp {
     load_v(tile, 0, STEP != STEADY);
 @end
 
+@if key.block_descales then
+    descales.begin_tile(params, block, tile);
+@end
     Scores scores[ROW_TILES];
     if (STEP != UNSEEN) query.compute_scores(scores, k);
 @if schedule.stages == 1 then
@@ -76,6 +85,9 @@ struct Warp {
       Decay decay[ROW_TILES];
       Weights weights[ROW_TILES];
       UNROLL for (int r = 0; r < ROW_TILES; r++) {
+@if layout.descaled then
+        descales.apply<STEP == STEADY>(scores[r], softmax[r]);
+@end
 @if modified then
         modifiers.apply(params, scores[r], rows_of(r), tile);
 @end
@@ -85,6 +97,9 @@ struct Warp {
       }
       UNROLL for (int r = 0; r < ROW_TILES; r++)
         softmax[r].finish_step<STEP == STEADY>(params, decay[r], scores[r], weights[r], output[r]);
+@if layout.descaled then
+      UNROLL for (int r = 0; r < ROW_TILES; r++) descales.end_tile(softmax[r], output[r]);
+@end
 @if key.dropout then
       UNROLL for (int r = 0; r < ROW_TILES; r++) drop_weights(params, weights[r], rows_of(r), tile);
 @end

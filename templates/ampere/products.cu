@@ -3,8 +3,8 @@
 
 constexpr int WARP_ROWS = ${schedule.warp_rows}, ROW_TILES = WARP_ROWS / 16;
 using QTile = Tile<${layout.at.q}, BLOCK_M, HEAD_DIM>;
-using KTile = Tile<${layout.at.k}, BLOCK_N, HEAD_DIM>;
-using VTile = Tile<${layout.at.v}, BLOCK_N, BLOCK_COLUMNS>;
+using KTile = Tile<${layout.at.k}, BLOCK_N, HEAD_DIM, ${layout.head_chunks}, ${key.e4m3_kv and 1 or 2}>;
+using VTile = Tile<${layout.at.v}, BLOCK_N, BLOCK_COLUMNS, ${layout.value_chunks}, ${key.e4m3_kv and 1 or 2}>;
 
 ${include("ampere/multiply.cu")}
 

@@ -4,6 +4,14 @@ constexpr int THREADS = ${layout.threads};
 
 ${include("common/copies.cu")}
 
+// Eight elements.
+template <int BYTES> DEVICE void copy(u32 to, u64 from, bool exists) {
+@if key.e4m3_kv then
+  if (BYTES == 1) return shared_store(to, exists ? widen(global_load_word(from), global_load_word(from + 4)) : Words{});
+@end
+  copy_piece(to, from, exists);
+}
+
 // Until every thread's copies have landed, and every warp is done with the tiles that it was reading.
 DEVICE void await_tiles() {
 @if schedule.copies == "async" then
@@ -12,7 +20,8 @@ DEVICE void await_tiles() {
   barrier_sync(0, THREADS);
 }
 
-template <u32 FIRST, int ROWS, int COLUMNS, int CHUNKS = (COLUMNS + 63) / 64> struct Tile {
+template <u32 FIRST, int ROWS, int COLUMNS, int CHUNKS = (COLUMNS + 63) / 64, int BYTES = 2>  // of an element
+struct Tile {
   static constexpr int PADDED_COLUMNS = (COLUMNS + 15) / 16 * 16;
   static constexpr u32 CHUNK_BYTES = ROWS * 128;
   u32 stage = 0;
@@ -22,7 +31,7 @@ template <u32 FIRST, int ROWS, int COLUMNS, int CHUNKS = (COLUMNS + 63) / 64> st
     return shared_base() + FIRST + (stage ^ stages_on) * CHUNKS * CHUNK_BYTES;
   }
   DEVICE void aim(const Tensor &tensor, Place from, int first_column = 0) {
-    source = row_address(tensor, from, thread_index() / 8) + thread_index() % 8 * 16 + 2 * first_column;
+    source = row_address(tensor, from, thread_index() / 8) + BYTES * (thread_index() % 8 * 8) + BYTES * first_column;
   }
 
   // 16 bytes at `column`, which is 16 x step or 8 more. `top_row` is a multiple of 8.
@@ -40,7 +49,8 @@ template <u32 FIRST, int ROWS, int COLUMNS, int CHUNKS = (COLUMNS + 63) / 64> st
     const u32 to = base(stages_on) + offset;
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
       const int column = 64 * chunk + 8 * piece;
-      if (column < PADDED_COLUMNS) copy_piece(to + chunk * CHUNK_BYTES, from + 128 * chunk, exists && column < COLUMNS);
+      if (column < PADDED_COLUMNS)
+        copy<BYTES>(to + chunk * CHUNK_BYTES, from + 64 * BYTES * chunk, exists && column < COLUMNS);
     }
   }
 
@@ -62,7 +72,7 @@ template <u32 FIRST, int ROWS, int COLUMNS, int CHUNKS = (COLUMNS + 63) / 64> st
     UNROLL for (int down = 0; down < ROWS; down += ROWS_AT_ONCE) {
       if (!has_row(down)) break;
       const Place place = places[down / ROWS_AT_ONCE];
-      load_row(stages_on, down, row_address(tensor, place, 0) + thread_index() % 8 * 16 + 2 * first_column,
+      load_row(stages_on, down, row_address(tensor, place, 0) + BYTES * (thread_index() % 8 * 8) + BYTES * first_column,
                place.batch >= 0);
     }
   }

@@ -139,6 +139,6 @@ KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
   if (!has_slot(params, cta_index())) return;
   const u64 slot = slot_address(params, cta_index());
   write_statistics(params, rows_of_warp(params, cta_index()), slot);
-  for (u32 at = TURNS + 16 * thread_index(); at < ${layout.first_stores and "SUMS" or "SLOT_BYTES"}; at += 16 * SLOT_THREADS)
-    global_store_if(true, slot + at, {});
+  constexpr u32 END = ${layout.first_stores and "SUMS" or "SLOT_BYTES"};
+  for (u32 at = TURNS + 16 * thread_index(); at < END; at += 16 * SLOT_THREADS) global_store_if(true, slot + at, {});
 }

@@ -29,6 +29,19 @@ DEVICE void copy_row(const Params &params, u64 to, u64 from, int columns, int tu
                                                                turned_column(params, from, column + 1, position)));
 }
 
+@if key.e4m3_kv then
+DEVICE void quantize_row(const Params &params, u64 to, u64 from, int columns, int turned_columns, int position,
+                         float descale) {
+  ROLLED for (int first = 4 * lane_index(); first < columns; first += 128) {
+    float four[4];
+    UNROLL for (int i = 0; i < 4; i++)
+      four[i] = (first + i < turned_columns ? turned_column(params, from, first + i, position)
+                                            : from_half(global_load_half(from + 2 * (first + i)))) / descale;
+    global_store_word(to + first, narrow(four));
+  }
+}
+
+@end
 // `token` counts through the whole batch.
 DEVICE void append_key(const Params &params, u64 token, int head) {
   const bool ragged = params.kv_offsets;
@@ -40,9 +53,20 @@ DEVICE void append_key(const Params &params, u64 token, int head) {
   const int slot = cached_length(params, batch) + from.row - span.start;
   const Place to = cache_place(params, key_place(params, block, head, slot - block.kv_start), 0);
   if (to.batch < 0) return;
-  copy_row(params, row_address(params.k, to, 0), row_address(params.new_k, from, 0), HEAD_DIM, params.rotary_dim,
-           rotary_position(params, batch, from.row - span.start));
-  copy_row(params, row_address(params.v, to, 0), row_address(params.new_v, from, 0), VALUE_DIM, 0, 0);
+@for _, part in ipairs({
+@  { "k", "HEAD_DIM", "params.rotary_dim, rotary_position(params, batch, from.row - span.start)" },
+@  { "v", "VALUE_DIM", "0, 0" },
+@}) do
+@  local name, columns, turn = table.unpack(part)
+@  if key.e4m3_kv then
+  quantize_row(params, row_address(params.${name}, to, 0), row_address(params.new_${name}, from, 0), ${columns},
+               ${turn},
+               load_descale(params.${name}_descale, batch, head, 0, max(slot - block.kv_start, 0)));
+@  else
+  copy_row(params, row_address(params.${name}, to, 0), row_address(params.new_${name}, from, 0),
+           ${columns}${key.e4m3 and " / 2" or ""}, ${turn});
+@  end
+@end
 }
 
 DEVICE void turn_query(const Params &params, u64 token, int head) {

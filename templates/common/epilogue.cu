@@ -1,4 +1,4 @@
-@local probe = layout.may_fail and key.dtype == "bf16" and key.instrument ~= "bare"
+@local probe = layout.may_fail and layout.operand_format == "bf16" and key.instrument ~= "bare"
 // ---- Epilogue: normalizes a warp's 16 rows and writes them out ----
 
 DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
@@ -49,6 +49,9 @@ DEVICE ${result} store_rows(const Params &params, Block rows, const Softmax &sof
     sum.at[half] = softmax.row_sum(output, half);
     inverse.at[half] =
         sum.at[half] == 0.f ? 0.f : fast_reciprocal(sum.at[half])${key.dropout and " * params.dropout_gain" or ""};
+@if layout.descaled then
+    inverse.at[half] *= softmax.unit;
+@end
 @if key.sinks then
     lse.at[half] = softmax.log_sum_exp(params, sum.at[half], half);
     inverse.at[half] *= add_sink(sink_of(params, rows, half), lse.at[half]);

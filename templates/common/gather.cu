@@ -1,14 +1,15 @@
 // Copies ROWS rows of packed queries into chunks of shared memory, with `threads` threads. Absent rows become zero.
 template <int ROWS>
 DEVICE void gather_queries(const Params &params, Block rows, u32 to, u32 thread, u32 threads) {
-  constexpr int PADDED_COLUMNS = (HEAD_DIM + 15) / 16 * 16;
+  constexpr int COLUMNS = HEAD_DIM${key.e4m3 and " / 2" or ""};  // of two bytes
+  constexpr int PADDED_COLUMNS = (COLUMNS + 15) / 16 * 16;
   ROLLED for (u32 row = thread / 8; row < ROWS; row += threads / 8) {
     const u64 from = query_address(params, params.q, rows, row);
     UNROLL for (int first = 0; first < PADDED_COLUMNS; first += 64) {
       const int column = first + thread % 8 * 8;
       if (column < PADDED_COLUMNS)
         copy_piece(to + first / 64 * BLOCK_M * 128 + swizzled(row, thread % 8), from + 2 * column,
-                   row_exists(params, rows, row) && column < HEAD_DIM);
+                   row_exists(params, rows, row) && column < COLUMNS);
     }
   }
 }

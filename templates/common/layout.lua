@@ -4,11 +4,12 @@ local refusal = require("refusal")
 
 local common = {}
 
--- Tiles are stored in chunks of 64 columns, the 128 bytes that one swizzled row spans.
+-- Tiles are stored in chunks of 64 columns (128 in e4m3), the 128 bytes that one swizzled row spans.
 common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 
 ---@class TiledLayout: Layout
----@field q_steps integer 16-column steps of Q K^T
+---@field operand_format string of the MMAs
+---@field q_steps integer MMAs of Q K^T
 ---@field q_register_steps integer
 ---@field head_chunks integer
 ---@field value_chunks integer
@@ -22,9 +23,12 @@ common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 ---@field listed boolean blocks take their tiles from lists
 ---@field masks string[] the functions that give the explicit masks, the coarser first
 ---@field modified boolean scores pass through modifiers
----@field bounded boolean a mask or bias limits how long a sequence can be
+---@field bounded boolean a mask, a bias or descales limit how long a sequence can be
 ---@field block_groups string[][] Block's fields, by purpose
 ---@field block_fields string[]
+---@field descaled boolean some input is e4m3
+---@field folds_descales boolean steady tiles take them in the softmax's own multiplication
+---@field staging_pitch integer bytes of the output's staging for each row
 ---@field may_fail boolean whether the softmax must be checked, and a block perhaps done again
 
 ---@param value integer
@@ -49,11 +53,17 @@ function common.shared_bytes_per_cta(chip, ctas)
   return (chip.shared_bytes + chip.reserved_bytes) // ctas - chip.reserved_bytes
 end
 
----Q's columns, padded to whole 16-column steps.
+---@param key Key
+---@return integer columns that one MMA takes
+local function depth(key)
+  return key.e4m3 and 32 or 16
+end
+
+---Q's columns, padded to whole steps.
 ---@param key Key
 ---@return integer
 function common.q_columns(key)
-  return 16 * common.divide_up(key.head_dim, 16)
+  return depth(key) * common.divide_up(key.head_dim, depth(key))
 end
 
 ---A thread's accumulators hold at most 256 columns. Wider values make two blocks, which overlap if need be.
@@ -94,7 +104,7 @@ function common.add_features(key, layout)
   layout.masks[#layout.masks + 1] = key.mask and "score_mask" or nil
   layout.listed = #layout.masks > 0
   layout.modified = key.softcap or key.alibi or key.bias
-  layout.bounded = layout.listed or key.bias
+  layout.bounded = layout.listed or key.bias or key.block_descales and not key.quantize
   layout.helper_threads = records.HELPER_THREADS
   plan_block(key, layout)
   return layout
@@ -105,6 +115,12 @@ end
 local function check_choices(key, schedule)
   if schedule.q_registers > common.q_columns(key) then
     refusal.raise("q_registers=%d is more than Q's %d columns", schedule.q_registers, common.q_columns(key))
+  end
+  if schedule.q_registers % depth(key) ~= 0 then
+    refusal.raise("q_registers=%d is no multiple of %d", schedule.q_registers, depth(key))
+  end
+  if key.block_descales and 128 % schedule.block_n ~= 0 then
+    refusal.raise("a tile of %d keys would straddle the descales' blocks of 128", schedule.block_n)
   end
   if key.dropout and (schedule.row_sum == "ones" or schedule.row_sum == "mma") then
     refusal.raise("row_sum=%s would add up the weights after dropout: use row_sum=vector", schedule.row_sum)
@@ -119,27 +135,34 @@ end
 ---@return TiledLayout
 function common.begin(key, schedule)
   check_choices(key, schedule)
+  local chunk_columns = common.CHUNK_COLUMNS * depth(key) // 16
   local layout = {
-    q_steps = common.q_columns(key) // 16,
-    q_register_steps = schedule.q_registers // 16,
-    head_chunks = common.divide_up(key.head_dim, common.CHUNK_COLUMNS),
+    operand_format = key.e4m3 and "e4m3" or key.dtype,
+    q_steps = common.q_columns(key) // depth(key),
+    q_register_steps = schedule.q_registers // depth(key),
+    head_chunks = common.divide_up(key.head_dim, chunk_columns),
     value_columns = common.value_columns(key),
-    value_chunks = common.divide_up(common.value_columns(key), common.CHUNK_COLUMNS),
+    value_chunks = common.divide_up(common.value_columns(key), chunk_columns),
     slices = common.divide_up(key.value_dim, common.value_columns(key)),
     merged_rows = records.MERGED_ROWS,
     may_fail = schedule.max == "frozen" or schedule.max == "surrogate",
     packed = schedule.decode == "on",
+    descaled = key.e4m3 or key.e4m3_kv,
+    staging_pitch = common.ROW_BYTES,
   }
-  return common.add_features(key, layout)
+  common.add_features(key, layout)
+  layout.folds_descales = layout.descaled and schedule.max == "frozen" and not layout.modified
+  return layout
 end
 
 ---The choices that no family makes differently.
 ---A bias, or ALiBi with no causal mask, may favour keys far from the first tile visited, so a frozen maximum would
----fail routinely. Decoding waits for memory, and would gain nothing by it.
+---fail routinely. Decoding waits for memory, and would gain nothing by it, unless it also has e4m3 to widen.
 ---@param key Key
 ---@return Schedule
 function common.defaults(key)
-  local lazy = key.bias or key.alibi and not key.causal or key.shape == "decode" or key.value_dim > 256
+  local lazy = key.bias or key.alibi and not key.causal or key.shape == "decode" and not key.e4m3_kv
+    or key.value_dim > 256
   return {
     max = lazy and "lazy" or "frozen",
     row_sum = key.dropout and "vector" or "tensor",

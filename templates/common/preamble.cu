@@ -1,13 +1,14 @@
-@for _, part in ipairs({ "basics", "fragments", "accumulators", "sequences", "range", "mask", "blocks" }) do
+@for _, part in ipairs({
+@  "basics", "fragments", "accumulators", layout.descaled and "e4m3", "sequences", "range", "mask", "blocks",
+@  key.cache and "append", key.quantize and "quantize", layout.packed and "merge",
+@}) do
+@  if part then
 ${include("common/" .. part .. ".cu")}
 
-@end
-@if key.cache then
-${include("common/append.cu")}
-
-@end
-@if layout.packed then
-${include("common/merge.cu")}
-
+@  end
 @end
 ${include("common/softmax.cu")}
+@if layout.descaled then
+
+${include("common/descales.cu")}
+@end

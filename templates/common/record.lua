@@ -97,6 +97,9 @@ function Record:finish_forward(key, schedule, layout, grid)
   if key.ragged then
     self:helper("flasht_prepare", "per_sm")
   end
+  if key.quantize then
+    self:helper("flasht_quantize", "per_descale")
+  end
   if layout.listed then
     self:helper("flasht_list_tiles", "per_list")
   end

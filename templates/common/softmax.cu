@@ -3,19 +3,23 @@
 @-- Under a stale maximum the largest weight is not exactly 1, so the sum must add it as rounded.
 @local sum_rounded = schedule.row_sum == "vector" and not running
 @local sum_unrounded = schedule.row_sum == "vector" and running or tf32_sum
-@local lane_sum = sum_rounded or sum_unrounded
+@local lane_sum, format = sum_rounded or sum_unrounded, layout.operand_format
+@local banks_sum = key.e4m3 and not lane_sum
 @-- What `flasht profile` compares with: steady tiles keep their MMAs and lose their vector work.
 @local bare = key.instrument == "bare"
+@local rate = "params.scale_log2" .. (layout.folds_descales and " * (STEADY ? gain.at[half_of(i)] : 1.f)" or "")
 @local unless_bare = bare and "if (!STEADY) " or ""
 // ---- Online softmax: max=${schedule.max}, row_sum=${schedule.row_sum} ----
 
 // Past this, the rounding of top x scale would show in the weights, or overflow them.
 constexpr float HUGE_SHIFT = 4096.f;
 @if lazy then
-constexpr float LAZY_GROWTH = 8.f;  // in log2 units
+constexpr float LAZY_GROWTH = ${key.e4m3 and 4 or 8}.f;  // in log2 units
 @end
 // A row's top score gets the weight 2^-HEADROOM.
-@if lazy and key.dtype == "bf16" then
+@if key.e4m3 then
+constexpr float HEADROOM = ${running and -8 or -4}.f;  // e4m3 goes up to 448, and its range is needed below the top
+@elseif lazy and key.dtype == "bf16" then
 constexpr float HEADROOM = LAZY_GROWTH;  // weights stay below 1, and cannot overflow the output
 @elseif surrogate and key.dtype == "fp16" then
 constexpr float HEADROOM = -13.f;  // fp16's range goes to the rows below the top
@@ -60,6 +64,17 @@ struct Softmax {
 @end
 @if lane_sum then
   PerRow sum = {};  // this lane's share
+@elseif banks_sum then
+  PerRow sum = {};  // of the tiles before the last
+@end
+@if key.e4m3 then
+  PerRow banked = {};  // what the bank must be multiplied by, or 0 while it is empty
+@end
+@if layout.descaled then
+  float unit = 0.f;  // the descale that the output has yet to get
+@end
+@if layout.folds_descales then
+  PerRow gain;  // the descales that a steady tile's scores have yet to get
 @end
 @if tf32_sum then
   TensorSum tensor_sum = {};
@@ -79,7 +94,10 @@ struct Softmax {
   }
 
   DEVICE void scale_sums(PerRow factor) {
-@if lane_sum then
+@if key.e4m3 then
+    UNROLL for (int half = 0; half < 2; half++) banked.at[half] *= factor.at[half];
+@end
+@if lane_sum or banks_sum then
     UNROLL for (int half = 0; half < 2; half++) sum.at[half] *= factor.at[half];
 @else
     // They are part of the output.
@@ -115,7 +133,7 @@ struct Softmax {
       if (STEADY && tensor) tensor_multiply_add(x, params.scale_log2, -shift.at[0], -shift.at[1]);
 @end
       ${tensorized and "else " or ""}${unless_bare}UNROLL for (int i = 0; i < 4; i++)
-        x[i] = fmaf(x[i], params.scale_log2, -shift.at[half_of(i)]);
+        x[i] = fmaf(x[i], ${rate}, -shift.at[half_of(i)]);
 @if schedule.exp2_poly > 0 then
       ${unless_bare}UNROLL for (int i = 0; i < 4; i++)
         x[i] = (first + i) * CUBICS % 8 < CUBICS ? polynomial_exp2(x[i]) : fast_exp2(x[i]);
@@ -154,8 +172,16 @@ struct Softmax {
 @end
 
   static DEVICE void pack(const Scores &scores, Weights &weights) {
+@if key.e4m3 then
+    // This takes the keys in another order than the MMA numbers them, and V is transposed to match.
+    UNROLL for (int i = 0; i < Weights::SIZE; i++) {
+      const float *x = scores.at + i / 2 * 8 + i % 2 * 2;
+      weights.at[i] = pack_e4m3(x[0], x[1], x[4], x[5]);
+    }
+@else
     UNROLL for (int i = 0; i < Weights::SIZE; i++)
       weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
+@end
   }
 
   // Ends a step, once the product that reads the previous weights is done.
@@ -172,7 +198,7 @@ struct Softmax {
     if (decay.needed) scale_rows(output, decay.factor);
 @end
     pack(scores, weights);
-@if schedule.max == "frozen" and key.dtype == "fp16" and not bare then
+@if schedule.max == "frozen" and format ~= "bf16" and not bare then
     if (STEADY && warp_any(near_overflow(weights))) {
       thaw(params, scores, output);
       pack(scores, weights);
@@ -189,7 +215,7 @@ struct Softmax {
     const float pair = sum.at[half] + shuffle_xor(sum.at[half], 1);
     return pair + shuffle_xor(pair, 2)${tf32_sum and " + tensor_sum.total(half)" or ""};
 @else
-    return output.at[SUM_COLUMN / 2 + 2 * half];
+    return output.at[SUM_COLUMN / 2 + 2 * half]${banks_sum and " + sum.at[half]" or ""};
 @end
   }
 

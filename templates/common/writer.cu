@@ -14,8 +14,9 @@ DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
 template <class Target> struct StagedWriter {
   const Target target;
 
+  DEVICE u32 buffer() const { return target.buffer(); }
   DEVICE void begin() const { warp_sync(); }
-  DEVICE void put(int column, Words pairs) const { stage_pairs(target.buffer(), column, pairs); }
+  DEVICE void put(int column, Words pairs) const { stage_pairs(buffer(), column, pairs); }
 
   DEVICE void send(int first_column) const {
     const int piece = lane_index() % 8, column = first_column + 8 * piece;
@@ -23,7 +24,7 @@ template <class Target> struct StagedWriter {
     UNROLL for (int down = 0; down < 16; down += 4) {
       const int row = down + lane_index() / 8;
       const u64 to = target.address(row, column);
-      const Words values = shared_load(target.buffer() + swizzled(row, piece));
+      const Words values = shared_load(buffer() + swizzled(row, piece));
       global_store_if(target.has(row, column), to, values);
     }
   }
@@ -34,7 +35,9 @@ struct OutputRows {
   const Params &params;
   const Block rows;
 
-  DEVICE u32 buffer() const { return shared_base() + ${layout.at.staging} + (u32)rows.row % BLOCK_M * 128; }
+  DEVICE u32 buffer() const {
+    return shared_base() + ${layout.at.staging} + (u32)rows.row % BLOCK_M * ${layout.staging_pitch};
+  }
   DEVICE bool has(int row, int column) const { return row_exists(params, rows, row) && column < BLOCK_COLUMNS; }
   DEVICE u64 address(int row, int column) const {
     return query_address(params, params.out, rows, row) + 2 * (first_column_of(rows) + column);

@@ -30,6 +30,9 @@ struct Consumer {
 @if modified then
   Modifiers modifiers;
 @end
+@if layout.descaled then
+  Descales descales;
+@end
   Softmax softmax;
   Weights weights;
   Output output;
@@ -70,6 +73,9 @@ struct Consumer {
   DEVICE Block unfinished_rows() const { return warp_uniform(unfinished.read().block).down(warp_row); }
 
   DEVICE void finish_block(const Softmax &finished) {
+@if key.e4m3 then
+    withdraw({params, unfinished_rows()}, finished, output);
+@end
 @if frozen then
     const bool exact = unfinished.read().order == COMPUTE_EXACTLY;
     if (exact) tma_await_stores();  // the failed attempt must land first
@@ -98,9 +104,12 @@ struct Consumer {
 @if layout.q_register_steps > 0 then
       query.load(q, warp_row);
 @end
-      k.await_full();
     }
+    ${schedule.rounding == "after" and "if (STEP == FIRST) " or ""}k.await_full();
 
+@if key.block_descales then
+    descales.begin_tile(params, rows, tile);
+@end
     Scores scores;
 @if turns ~= "off" then
     await_turn();
@@ -124,6 +133,9 @@ struct Consumer {
 @end
 
     const Softmax finished = softmax;
+@if layout.descaled then
+    descales.apply<STEP == STEADY>(scores, softmax);
+@end
 @if modified then
     modifiers.apply(params, scores, rows, tile);
 @end
@@ -132,11 +144,19 @@ struct Consumer {
                                        : softmax.exact_step<STEP == FIRST>(params, scores);
     pin(scores.at);
 
+@if schedule.rounding == "after" then
     // Waiting for the next K here ends the basic block; ptxas would otherwise lift the wait below over the softmax.
     if (tile > 0) k.await_full();
+@end
     await_output();
     if (in_flight) v.release();
     softmax.finish_step<STEP == STEADY>(params, decay, scores, weights, output);
+@if layout.descaled then
+    descales.end_tile(softmax, output);
+@end
+@if key.e4m3 then
+    if (STEP != FIRST) deposit({params, rows}, tile, softmax, output);
+@end
 @if key.dropout then
     drop_weights(params, weights, rows, tile);
 @end
@@ -184,6 +204,9 @@ struct Consumer {
 
 @if modified then
       modifiers.begin_block(params, block);
+@end
+@if layout.descaled then
+      descales.begin_block(params, rows);
 @end
       step<FIRST>(tiles.count - 1, in_flight);
 @if frozen then

@@ -24,13 +24,18 @@ local FIELDS = {
   { name = "deal", choices = { "static", "dynamic" }, meaning = "blocks go to CTAs in rotation, or from a counter" },
   common.l2_mib,
   common.decode,
+  { name = "rounding", choices = { "after", "between" }, meaning = "weights are rounded after or between exps" },
+  { name = "bank_keys", least = 128, most = 1024, step = 128, meaning = "keys that e4m3 adds up at a time" },
 }
 
 ---Tile sizes, the preferred first. Narrow heads are bound by the softmax, and want more warpgroups to hide it.
 ---@param key Key
 ---@return integer[][]
 local function tile_sizes(key)
-  if key.shape == "decode" and key.head_dim + key.value_dim > 128 then
+  if key.e4m3 then
+    return key.shape == "decode" and { { 64, 128 } }
+      or { { 256, 64 }, { 192, 64 }, { 128, 128 }, { 128, 64 }, { 64, 128 } }
+  elseif key.shape == "decode" and key.head_dim + key.value_dim > (key.e4m3_kv and 256 or 128) then
     return { { 64, 64 }, { 64, 32 }, { 64, 16 } }
   elseif key.shape == "decode" or key.head_dim > 256 then
     return { { 64, 128 }, { 64, 64 }, { 64, 32 }, { 64, 16 } }
@@ -44,7 +49,17 @@ local function tile_sizes(key)
   return sizes
 end
 
----Decoding keeps few stages: with more under way, SMs drift apart and memory serves them less well.
+---Decoding keeps few bytes under way: with more, SMs drift apart and memory serves them less well.
+---@param key Key
+---@param block_n integer
+---@return integer[]
+local function stage_counts(key, block_n)
+  if key.e4m3 or key.e4m3_kv then
+    return { block_n < 128 and 6 or 4, 4, 3, 2 }
+  end
+  return (block_n > 64 or key.shape == "decode") and { 3, 2 } or { 8, 4, 3, 2 }
+end
+
 ---@param key Key
 ---@param overrides Schedule
 ---@return Schedule[]
@@ -52,16 +67,20 @@ local function candidates(key, overrides)
   local list, masked = {}, key.mask or key.block_mask
   for _, size in ipairs(tile_sizes(key)) do
     local block_m, block_n = overrides.block_m or size[1], overrides.block_n or size[2]
+    -- With many warpgroups the softmax sets the pace, and rounding is best hidden in it. In fp16 that was slower.
     local crowded = block_m > 128
+    local interleaved = crowded and (key.e4m3 or key.dtype == "bf16" and key.head_dim + key.value_dim <= 160)
     local fixed = {
       family = "hopper",
       block_m = block_m,
       block_n = block_n,
-      turns = crowded and "off" or "both",
+      rounding = (interleaved or key.e4m3_kv) and "between" or "after",
+      bank_keys = 1024,
+      turns = crowded and not interleaved and "off" or "both",
       deal = (key.causal or key.ragged or key.cache or masked) and "dynamic" or "static",
     }
     for _, buffers in ipairs(schedules.combinations({
-      { "stages", (block_n > 64 or key.shape == "decode") and { 3, 2 } or { 8, 4, 3, 2 } },
+      { "stages", stage_counts(key, block_n) },
       { "q_registers", { q_columns(key), 0 } },
       { "q_stages", { block_m == 256 and 2 or 1, 1 } },
     })) do
@@ -76,7 +95,9 @@ end
 ---@param key Key
 ---@param schedule Schedule
 local function settle(key, schedule)
-  if schedule.row_sum == "tensor" then
+  if schedule.row_sum == "tensor" and key.e4m3 then
+    schedule.row_sum = key.value_dim % 128 == 0 and "ones" or "mma"
+  elseif schedule.row_sum == "tensor" then
     -- Ones can sit beside V only after whole 64-column chunks, and more padding costs more than a wgmma.
     schedule.row_sum = -value_columns(key) % 64 <= 8 and "ones" or "mma"
   end

@@ -1,12 +1,12 @@
-@local parts = { "common/preamble", "hopper/writer", "common/epilogue", "hopper/pipeline", "hopper/producers",
-@                "hopper/products", "common/walk", "hopper/consumer" }
-@if layout.packed then
-@  parts[2] = "common/writer"
-@  table.insert(parts, 2, "common/copies")
-@end
-@for _, part in ipairs(parts) do
+@for _, part in ipairs({
+@  "common/preamble", layout.packed and "common/copies", layout.packed and "common/writer" or "hopper/writer",
+@  "common/epilogue", "hopper/pipeline", "hopper/producers", layout.descaled and "hopper/reformat", "hopper/products",
+@  "common/walk", key.e4m3 and "hopper/bank", "hopper/consumer",
+@}) do
+@  if part then
 ${include(part .. ".cu")}
 
+@  end
 @end
 // ---- Entry points ----
 
@@ -29,15 +29,23 @@ KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
   await_previous_kernel();
   let_next_kernel_start();
 
-  if (warp < 4) {
+  if (warp < 4${layout.reformatters == 4 and " || warp >= FIRST_REFORMATTER" or ""}) {
 @if layout.split.producer then
     shrink_registers<${layout.split.producer}>();
 @end
+@if layout.first_reformatter == 1 then
+    // These two share a warp, and leave three to reformat.
+    if (thread_index() == 0) deal_blocks(params);
+    else if (thread_index() == 1) load_keys_and_values(params);
+@elseif key.paged then
     if (warp == 0 && elect_one()) deal_blocks(params);
-@if key.paged then
     if (warp == 1 || warp == 2) load_pages(params, warp == 1);
 @else
+    if (warp == 0 && elect_one()) deal_blocks(params);
     if (warp == 1 && elect_one()) load_keys_and_values(params);
+@end
+@if layout.descaled then
+    if (warp >= FIRST_REFORMATTER) reformat_tiles(params, warp - FIRST_REFORMATTER);
 @end
   } else {
 @if layout.split.producer then

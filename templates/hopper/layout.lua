@@ -1,6 +1,7 @@
 -- Places a Hopper schedule: registers, shared memory, barriers, products and launches.
 local Budget = require("budget")
 local common = require("common.layout")
+local e4m3 = require("hopper.e4m3")
 local records = require("common.record")
 local refusal = require("refusal")
 
@@ -19,7 +20,10 @@ local REGISTER_SPLIT = {
 -- For two warpgroups, where the producers work out places in a cache.
 local BUSY_PRODUCERS = { consumer = 232, producer = 40 }
 
----One wgmma of P V, for each 16 keys.
+-- For one warpgroup, and another that reformats.
+local WITH_REFORMATTERS = { consumer = 240, producer = 128 }
+
+---One wgmma of P V, for each 16 keys (32 in e4m3).
 ---@class Product
 ---@field first integer column of the output
 ---@field columns integer
@@ -31,6 +35,10 @@ local BUSY_PRODUCERS = { consumer = 232, producer = 40 }
 ---@field products Product[]
 ---@field interleaved boolean V's stages alternate chunk by chunk, and each has a whole chunk of ones after it
 ---@field ones_bytes integer
+---@field v_padding integer bytes of ones after each tile of V
+---@field reformat {k: string, v: string}
+---@field reformatters integer warps
+---@field first_reformatter integer?
 ---@field at table<string, integer> shared-memory offsets
 ---@field ticket_slots integer
 ---@field ticket_bytes integer
@@ -58,13 +66,29 @@ local function plan_products(layout, schedule)
   layout.output_columns = layout.sum_column and layout.sum_column + 8 or layout.value_columns
 end
 
+---Spare warps of the producers reformat e4m3 tiles, or a warpgroup of their own where there is room.
+---@param layout HopperLayout
+---@param key Key
+local function plan_warps(layout, key)
+  local own_group = layout.descaled and layout.groups == 1
+  local busy = key.cache or layout.descaled and layout.value_columns <= 192
+  layout.threads = 128 * (layout.groups + (own_group and 2 or 1))
+  layout.split = own_group and WITH_REFORMATTERS
+    or layout.groups == 2 and busy and BUSY_PRODUCERS
+    or REGISTER_SPLIT[layout.groups]
+  layout.first_reformatter = layout.descaled and (own_group and 8 or key.paged and 3 or 1) or nil
+  layout.reformatters = layout.descaled and 4 - layout.first_reformatter % 4 or 0
+  local widen = key.e4m3_kv and "WIDEN" or "AS_IS"
+  layout.reformat = { k = widen, v = key.e4m3 and "TRANSPOSE" or widen }
+end
+
 ---@param layout HopperLayout
 ---@param key Key
 ---@param schedule Schedule
 local function plan_registers(layout, key, schedule)
   local budget = Budget.new("registers per consumer thread", layout.split.consumer)
   budget:take("scores", schedule.block_n // 2)
-  budget:take("weights", schedule.block_n // 4)
+  budget:take("weights", schedule.block_n // (key.e4m3 and 8 or 4))
   budget:take("output", layout.output_columns // 2)
   budget:take("Q", 4 * layout.q_register_steps)
   budget:take("bias", key.bias and schedule.block_n // 4 or 0)
@@ -89,18 +113,20 @@ end
 local function plan_shared_memory(layout, schedule, chip)
   local budget = Budget.new("bytes of shared memory", chip.shared_bytes)
   local ring_bytes = schedule.stages * schedule.block_n * ROW_BYTES
-  local barriers = 2 * (schedule.q_stages + 2 * schedule.stages + TICKET_SLOTS) + 1
+  local v_rows = layout.reformat.v == "TRANSPOSE" and 128 or schedule.block_n
+  local per_stage = layout.descaled and 3 or 2
+  local barriers = 2 * (schedule.q_stages + TICKET_SLOTS) + 2 * per_stage * schedule.stages + 1
   local at = {}
   at.q = budget:take("Q", schedule.q_stages * layout.head_chunks * schedule.block_m * ROW_BYTES)
   at.k = budget:take("K", layout.head_chunks * ring_bytes)
-  at.v = budget:take("V", layout.value_chunks * ring_bytes)
+  at.v = budget:take("V", schedule.stages * (layout.value_chunks * v_rows * ROW_BYTES + layout.v_padding))
   at.ones = budget:take("ones", layout.ones_bytes)
-  at.staging = budget:take("output staging", schedule.block_m * ROW_BYTES)
+  at.staging = budget:take("output staging", schedule.block_m * layout.staging_pitch)
   at.tickets = budget:take("tickets", TICKET_SLOTS * layout.ticket_bytes)
   at.q_barriers = budget:take("barriers", 8 * barriers)
   at.k_barriers = at.q_barriers + 16 * schedule.q_stages
-  at.v_barriers = at.k_barriers + 16 * schedule.stages
-  at.ticket_barriers = at.v_barriers + 16 * schedule.stages
+  at.v_barriers = at.k_barriers + 8 * per_stage * schedule.stages
+  at.ticket_barriers = at.v_barriers + 8 * per_stage * schedule.stages
   at.wanted_barrier = at.ticket_barriers + 16 * TICKET_SLOTS
   budget:enforce("lower block_m, block_n, stages or q_stages")
   layout.shared, layout.at = budget, at
@@ -130,14 +156,14 @@ end
 local function place(key, schedule, chip, interleaved)
   local layout = common.begin(key, schedule) --[[@as HopperLayout]]
   layout.groups = schedule.block_m // 64
-  layout.threads = 128 * (layout.groups + 1)
-  layout.split = layout.groups == 2 and key.cache and BUSY_PRODUCERS or REGISTER_SPLIT[layout.groups]
-  layout.interleaved = interleaved
+  plan_warps(layout, key)
+  layout.interleaved, layout.v_padding = interleaved, 0
   layout.overlap = true
   -- A block's fields and its order, and then the failure flag.
   layout.ticket_slots = TICKET_SLOTS
   layout.ticket_bytes = 16 * math.max(common.divide_up(#layout.block_fields + 1, 4), 2) + 16
-  plan_products(layout, schedule)
+  local plan_output = key.e4m3 and e4m3.plan_products or plan_products
+  plan_output(layout, schedule)
   plan_registers(layout, key, schedule)
   plan_shared_memory(layout, schedule, chip)
   layout.record = launch_record(layout, key, schedule)
@@ -149,6 +175,10 @@ end
 ---@param chip Chip
 ---@return HopperLayout
 return function(key, schedule, chip)
+  if key.e4m3 then
+    e4m3.check(key, schedule)
+    return place(key, schedule, chip, false)
+  end
   -- One wide product beats two narrow ones, where its larger block of ones fits.
   local chunks = common.divide_up(common.value_columns(key), CHUNK_COLUMNS)
   local worth_interleaving = schedule.row_sum == "ones" and chunks == 2

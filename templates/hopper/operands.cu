@@ -15,4 +15,4 @@ template <class Tiles> DEVICE constexpr u32 step_offset(int step) {
 }
 
 // In any other tile a step is 16 rows.
-constexpr int STEP_BYTES = 16 * 128;
+[[maybe_unused]] constexpr int STEP_BYTES = 16 * 128;

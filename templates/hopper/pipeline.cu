@@ -5,9 +5,19 @@ constexpr int GROUPS = ${layout.groups}, CONSUMER_WARPS = 4 * GROUPS, THREADS = 
 ${include("hopper/rings.cu")}
 
 using QRing = TileRing<${schedule.q_stages}, ${layout.at.q_barriers}, ${layout.at.q}, BLOCK_M, ${layout.head_chunks}>;
-using KRing = TileRing<${schedule.stages}, ${layout.at.k_barriers}, ${layout.at.k}, BLOCK_N, ${layout.head_chunks}>;
+using KRing = TileRing<${schedule.stages}, ${layout.at.k_barriers}, ${layout.at.k}, BLOCK_N, ${layout.head_chunks},
+                       false, ${layout.reformat.k}>;
 using VRing = TileRing<${schedule.stages}, ${layout.at.v_barriers}, ${layout.at.v}, BLOCK_N, ${layout.value_chunks},
-                       ${layout.interleaved}>;
+                       ${layout.interleaved}, ${layout.reformat.v}, ${layout.v_padding}>;
+@if layout.descaled then
+
+constexpr int FIRST_REFORMATTER = ${layout.first_reformatter}, REFORMATTERS = ${layout.reformatters};  // warps
+template <class Tiles> DEVICE void init_tiles() {
+  const bool reformatted = Tiles().landed() != Tiles().full();
+  Tiles().init(CONSUMER_WARPS, reformatted ? REFORMATTERS : 1);
+  for (Tiles tiles; reformatted && tiles.lap == 0; tiles.advance()) mbarrier_init(tiles.landed(), 1);
+}
+@end
 
 // A ticket tells the CTA what to do next. PAUSE and STOP carry a block past the last row, which has no keys.
 enum Order : int { COMPUTE, COMPUTE_EXACTLY, PAUSE, STOP };
@@ -58,7 +68,9 @@ DEVICE u32 ones_block() { return shared_base() + ${layout.at.ones}; }
 
 DEVICE void init_shared_memory() {
   if (thread_index() == 0) {
-    QRing().init(), KRing().init(), VRing().init(), TicketRing().init(${key.paged and "CONSUMER_WARPS + 1" or ""});
+    QRing().init();
+    ${layout.descaled and "init_tiles<KRing>(), init_tiles<VRing>()" or "KRing().init(), VRing().init()"};
+    TicketRing().init(CONSUMER_WARPS + ${(key.paged and 1 or 0) + layout.reformatters});
     mbarrier_init(ticket_wanted(), 1);
 @if schedule.max == "frozen" then
     for (TicketRing tickets; tickets.lap == 0; tickets.advance()) shared_store_word(tickets.failure_flag(), 0);
@@ -67,6 +79,10 @@ DEVICE void init_shared_memory() {
 @if layout.ones_bytes > 0 then
   for (u32 at = 16 * thread_index(); at < ONES_BYTES; at += 16 * THREADS)
     shared_store(ones_block() + at, {{ONES, ONES, ONES, ONES}});
+@end
+@if layout.v_padding > 0 then
+  for (VRing v; thread_index() < 64 && v.lap == 0; v.advance())
+    shared_store(v.tile() + VRing::STAGE_GAP - 16 * (thread_index() + 1), {{ONES, ONES, ONES, ONES}});
 @end
   fence_async_proxy();
   cta_sync();

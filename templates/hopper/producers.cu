@@ -54,7 +54,7 @@ DEVICE void deal_blocks(const Params &params) {
     const Place queries = query_place(params, ticket.block);
 @  if schedule.q_stages == 1 and layout.q_register_steps < layout.q_steps then
     // Q's buffer is busy until the current block ends. Meanwhile the next can get as far as L2.
-    UNROLL for (int column = 0; column < HEAD_DIM; column += 64)
+    UNROLL for (int column = 0; column < ${64 * layout.head_chunks}; column += 64)
       tma_prefetch(params.q_map, column, queries.row, queries.head, queries.batch);
 @  end
     q.load(params.q_map, queries);

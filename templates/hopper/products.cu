@@ -5,7 +5,7 @@ ${include("hopper/operands.cu")}
 
 struct Query {
 @if held > 0 then
-  u32 held[${4 * held}];  // the first ${16 * held} columns
+  u32 held[${4 * held}];  // the first ${schedule.q_registers} columns
 
   DEVICE void load(const QRing &q, int warp_row) {
     UNROLL for (int step = 0; step < ${held}; step++) {
@@ -23,7 +23,7 @@ struct Query {
     const Operand keys = Operand::at(k.tile());
     wgmma_fence();
 @local function qk(a, fresh)
-@  return ptx:wgmma({ format = key.dtype, columns = schedule.block_n, a = a, b = "K_MAJOR", fresh = fresh })
+@  return ptx:wgmma({ format = layout.operand_format, columns = schedule.block_n, a = a, b = "K_MAJOR", fresh = fresh })
 @end
 @if held > 0 then
     ${qk("registers", true)}(scores.at, held, keys.descriptor());
@@ -46,7 +46,13 @@ DEVICE void issue_output(Output &output, const Weights &weights, const VRing &v,
   wgmma_fence();
 @for _, product in ipairs(layout.products) do
 @  local operand
-@  if product.reads == "values" then
+@  if key.e4m3 then
+@    local chunk = ("v.tile() + %d * VRing::CHUNK_GAP"):format(product.first // 128)
+@    operand = ("Operand::at(%s).descriptor(32 * step)"):format(product.reads == "ones" and "ones_block()" or chunk)
+@    if product.reads == "values then ones" then
+  // Ones follow V's last column, so the row sum comes with the product.
+@    end
+@  elseif product.reads == "values" then
 @    operand = "values.descriptor(step * STEP_BYTES)"
 @    if layout.interleaved then
   // The chunk after V's last holds ones, so the row sum comes with the product.
@@ -61,8 +67,9 @@ DEVICE void issue_output(Output &output, const Weights &weights, const VRing &v,
   const u32 last_chunk = v.tile() + ${product.first // 64} * VRing::CHUNK_GAP;
   const Operand widened = Operand::at(last_chunk, ones_block() - last_chunk);
 @  end
-  UNROLL for (int step = 0; step < BLOCK_N / 16; step++)
-    ${ptx:wgmma({ format = key.dtype, columns = product.columns, a = "registers", b = "N_MAJOR" })}(
+  UNROLL for (int step = 0; step < Weights::SIZE / 4; step++)
+@  local major = key.e4m3 and "K_MAJOR" or "N_MAJOR"
+    ${ptx:wgmma({ format = layout.operand_format, columns = product.columns, a = "registers", b = major })}(
         output.at + ${product.first // 2}, weights.at + 4 * step, ${operand}, accumulate || step > 0);
 @end
 }

@@ -29,19 +29,29 @@ template <int STAGES, u32 BARRIERS> struct Ring {
 struct Steps { int entry, row; };
 
 @end
-// A ring of tiles, each made of chunks of ROWS rows by 64 columns.
-template <int STAGES, u32 BARRIERS, u32 FIRST, int ROWS, int CHUNKS, bool INTERLEAVED = false>
-struct TileRing : Ring<STAGES, BARRIERS> {
-  static constexpr u32 CHUNK_BYTES = ROWS * 128;
-  static constexpr u32 CHUNK_GAP = INTERLEAVED ? STAGES * CHUNK_BYTES : CHUNK_BYTES;
+// What must be done to an e4m3 tile between its landing and its use.
+enum Reformat { AS_IS, TRANSPOSE, WIDEN };
 
-  DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * (INTERLEAVED ? 1 : CHUNKS) * CHUNK_BYTES; }
-  // The stage is full when the tile has come, and `more_bytes` that the caller sends after it.
+// A ring of tiles, each made of chunks of ROWS rows by 128 bytes, and followed by PADDING bytes.
+template <int STAGES, u32 BARRIERS, u32 FIRST, int ROWS, int CHUNKS, bool INTERLEAVED = false,
+          Reformat REFORMAT = AS_IS, u32 PADDING = 0>
+struct TileRing : Ring<STAGES, BARRIERS> {
+  static constexpr u32 BOX_BYTES = ROWS * 128, CHUNK_BYTES = REFORMAT == TRANSPOSE ? 128 * 128 : BOX_BYTES;
+  static constexpr u32 STAGE_GAP = (INTERLEAVED ? 1 : CHUNKS) * CHUNK_BYTES + PADDING;
+  static constexpr u32 CHUNK_GAP = INTERLEAVED ? STAGES * CHUNK_BYTES : CHUNK_BYTES;
+  // A chunk that will be widened lands in the first of the two that it becomes.
+  static constexpr int SPREAD = REFORMAT == WIDEN ? 2 : 1, BOXES = (CHUNKS + SPREAD - 1) / SPREAD;
+
+  DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * STAGE_GAP; }
+  DEVICE u32 landed() const { return this->full() + (REFORMAT == AS_IS ? 0 : 16 * STAGES); }
+
+  // The barrier also waits for `more_bytes`, which the caller sends. Maps count columns of two bytes.
   DEVICE void load(const TensorMap &map, Place from, int column = 0, u32 more_bytes = 0) {
     this->await_free();
-    mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES + more_bytes);
-    UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
-      tma_load(tile() + chunk * CHUNK_GAP, this->full(), map, column + 64 * chunk, from.row, from.head, from.batch);
+    mbarrier_arrive_expecting(landed(), BOXES * BOX_BYTES + more_bytes);
+    UNROLL for (int box = 0; box < BOXES; box++)
+      tma_load(tile() + box * SPREAD * CHUNK_GAP, landed(), map, column / SPREAD + 64 * box, from.row, from.head,
+               from.batch);
     this->advance();
   }
 @if key.cache then
@@ -51,9 +61,9 @@ struct TileRing : Ring<STAGES, BARRIERS> {
                          int column) const {
     const int count = from.batch < 0 ? 0 : min(left - down, piece_rows);
     const int end = count > 0 ? from.batch * steps.entry + (from.row + count) * steps.row : 0;
-    UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
-      tma_load${layout.packed and "_once" or ""}(tile() + chunk * CHUNK_GAP + down * 128, this->full(), map,
-          column + 64 * chunk, piece_rows - count, from.head, end);
+    UNROLL for (int box = 0; box < BOXES; box++)
+      tma_load${layout.packed and "_once" or ""}(tile() + box * SPREAD * CHUNK_GAP + down * 128, landed(), map,
+          column / SPREAD + 64 * box, piece_rows - count, from.head, end);
   }
 
 @  if key.paged then
@@ -61,7 +71,7 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   DEVICE void load(const Params &params, const TensorMap &map, Steps steps, Keys keys, Place from, int column = 0) {
     this->await_free();
     warp_sync();
-    if (lane_index() == 0) mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
+    if (lane_index() == 0) mbarrier_arrive_expecting(landed(), BOXES * BOX_BYTES);
     warp_sync();
     for (int down = lane_index() * params.piece_rows; down < ROWS;) {
       load_piece(map, steps, params.piece_rows, checked(params, from), keys.left, down, column);
@@ -71,7 +81,7 @@ struct TileRing : Ring<STAGES, BARRIERS> {
 @  else
   DEVICE void load(const Params &params, const TensorMap &map, Steps steps, Keys keys, int column = 0) {
     this->await_free();
-    mbarrier_arrive_expecting(this->full(), CHUNKS * CHUNK_BYTES);
+    mbarrier_arrive_expecting(landed(), BOXES * BOX_BYTES);
     load_piece(map, steps, ROWS, cache_place(params, keys, 0), keys.left, 0, column);
 @  end
     this->advance();

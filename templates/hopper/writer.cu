@@ -4,7 +4,9 @@ struct Writer {
   const Params &params;
   const Block rows;
 
-  DEVICE u32 buffer() const { return shared_base() + ${layout.at.staging} + (u32)rows.row % BLOCK_M * 128; }
+  DEVICE u32 buffer() const {
+    return shared_base() + ${layout.at.staging} + (u32)rows.row % BLOCK_M * ${layout.staging_pitch};
+  }
 
   DEVICE void begin() const {
     tma_await_buffers();

@@ -12,6 +12,7 @@ local engine = require("engine")
 ---@field shapes Wgmma[] in order of first use
 ---@field turing boolean sm_75 spells some primitives differently
 ---@field vector_adds boolean atomics can add four floats at once
+---@field converts_e4m3 boolean
 ---@field seen table<string, boolean>
 local Ptx = {}
 Ptx.__index = Ptx
@@ -22,7 +23,9 @@ Ptx.FILES = { "ptx/threads.cu", "ptx/memory.cu", "ptx/numbers.cu", "ptx/async.cu
 ---@return Ptx
 function Ptx.new(chip)
   local capability = chip.capability
-  return setmetatable({ turing = capability < 80, vector_adds = capability >= 90, shapes = {}, seen = {} }, Ptx)
+  local ptx = { turing = capability < 80, converts_e4m3 = capability >= 89, vector_adds = capability >= 90 }
+  ptx.shapes, ptx.seen = {}, {}
+  return setmetatable(ptx, Ptx)
 end
 
 ---@param shape Wgmma

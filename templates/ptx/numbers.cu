@@ -45,6 +45,24 @@ DEVICE float unpack_pair(u32 pair, bool upper) {
   return upper ? high : low;
 }
 
+// From sm_89. Past 448 it gives 448.
+DEVICE u32 pack_e4m3(float a, float b, float c, float d) {
+  u32 four;
+  asm("{ .reg .b16 l, h; cvt.rn.satfinite.e4m3x2.f32 l, %2, %1; cvt.rn.satfinite.e4m3x2.f32 h, %4, %3;"
+      "mov.b32 %0, {l, h}; }" : "=r"(four) : "f"(a), "f"(b), "f"(c), "f"(d));
+  return four;
+}
+
+// From sm_89. The two lowest bytes.
+DEVICE u32 e4m3_to_fp16_pair(u32 bytes) {
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((unsigned short)bytes));
+  return pair;
+}
+
+// Each of the selector's four lowest digits names one of the eight bytes.
+DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
+
 DEVICE u32 fma_fp16_pairs(u32 a, u32 b, u32 c) {
   u32 d;
   asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(c));

@@ -56,7 +56,7 @@ typedef struct {
   const uint32_t *a_registers;  // or NULL
   uint64_t a_descriptor, b_descriptor;
   int columns;
-  bool bf16, b_is_n_major, accumulate, a_is_m_major;
+  bool bf16, e4m3, b_is_n_major, accumulate, a_is_m_major;
 } emu_wgmma_operands;
 
 void emu_wgmma_fence(void);
@@ -77,6 +77,8 @@ void emu_mma(const emu_mma_operands *operands);
 
 float emu_to_float(bool bf16, uint16_t bits);
 uint16_t emu_from_float(bool bf16, double value);
+float emu_e4m3_to_float(uint8_t bits);
+uint8_t emu_e4m3_from_float(float value);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

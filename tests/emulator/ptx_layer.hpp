@@ -43,6 +43,21 @@ inline float unpack_pair(u32 pair, bool upper) {
   return emu_to_float(FORMAT == BF16, upper ? pair >> 16 : pair);
 }
 
+inline u32 pack_e4m3(float a, float b, float c, float d) {
+  return emu_e4m3_from_float(a) | emu_e4m3_from_float(b) << 8 | emu_e4m3_from_float(c) << 16 |
+         u32(emu_e4m3_from_float(d)) << 24;
+}
+
+inline u32 e4m3_to_fp16_pair(u32 bytes) {
+  return pack_pair<FP16>(emu_e4m3_to_float(bytes), emu_e4m3_to_float(bytes >> 8));
+}
+
+inline u32 pick_bytes(u32 low, u32 high, u32 selector) {
+  u32 picked = 0;
+  for (int i = 0; i < 4; i++) picked |= u32((low | u64(high) << 32) >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+  return picked;
+}
+
 inline u32 fma_fp16_pairs(u32 a, u32 b, u32 c) {
   u32 result = 0;
   for (int at = 0; at < 32; at += 16) {
@@ -197,17 +212,19 @@ inline void wgmma_wait() {
 }
 template <Format FORMAT, int N, Major B>
 inline void wgmma(float *d, const u32 *a, u64 b, bool accumulate) {
-  const emu_wgmma_operands operands = {d, a, 0, b, N, FORMAT == BF16, B == N_MAJOR, accumulate, false};
+  const emu_wgmma_operands operands = {d, a, 0, b, N, FORMAT == BF16, FORMAT == E4M3, B == N_MAJOR, accumulate, false};
   emu_wgmma(&operands);
 }
 template <Format FORMAT, int N, Major B>
 inline void wgmma(float *d, u64 a, u64 b, bool accumulate) {
-  const emu_wgmma_operands operands = {d, nullptr, a, b, N, FORMAT == BF16, B == N_MAJOR, accumulate, false};
+  const emu_wgmma_operands operands = {d,          nullptr, a, b, N, FORMAT == BF16, FORMAT == E4M3, B == N_MAJOR,
+                                       accumulate, false};
   emu_wgmma(&operands);
 }
 template <Format FORMAT, int N, Major B>
 inline void wgmma(float *d, MMajor a, u64 b, bool accumulate) {
-  const emu_wgmma_operands operands = {d, nullptr, a.descriptor, b, N, FORMAT == BF16, B == N_MAJOR, accumulate, true};
+  const emu_wgmma_operands operands = {
+      d, nullptr, a.descriptor, b, N, FORMAT == BF16, FORMAT == E4M3, B == N_MAJOR, accumulate, true};
   emu_wgmma(&operands);
 }
 template <Format FORMAT, int N, Major B, class A>

@@ -31,6 +31,7 @@ TEST(other_kernels) {
   problems[0].pass = FLASHT_BACKWARD;
   problems[1].cache_seqlens = LENGTHS;
   problems[1].page_table = problems[1].mask.data = ANY_VALUES;
+  problems[1].kv_dtype = arch % 3 ? FLASHT_E4M3 : 0;  // chips before sm_89 convert it in software
   problems[1].page_size = problems[1].cache_entries = 16;
   problems[1].q_length = problems[1].new_length = problems[1].splits = 2;
   for (size_t i = 0; i < FT_COUNT(problems); i++) {

@@ -11,6 +11,7 @@ static void draw_hopper_fields(char *end) {
   MAYBE_SET(end, "stages", "1", "2", "3", "4");
   MAYBE_SET(end, "q_stages", "1", "2");
   MAYBE_SET(end, "turns", "off", "scores", "both");
+  MAYBE_SET(end, "rounding", "after", "between");
   MAYBE_SET(end, "deal", "static", "dynamic");
 }
 
@@ -40,13 +41,6 @@ static void draw_kernel(kernel_choice *choice, bool hopper) {
   MAYBE_SET(end, "q_registers", "0", "16", "48", "64");
   (hopper ? draw_hopper_fields : draw_ampere_fields)(end);
   problem->schedule = choice->schedule;
-}
-
-// A cache leaves the consumers fewer registers.
-static bool has_a_plan(const kernel_choice *choice) {
-  flasht_problem problem = choice->problem;
-  problem.cache_seqlens = choice->cache ? ANY_VALUES : NULL;
-  return flasht_supported(&problem) != FLASHT_ERROR_UNSUPPORTED;
 }
 
 static void check_one_problem(const kernel_choice *choice) {

@@ -49,8 +49,8 @@ function tests.a_printed_schedule_gives_the_same_plan()
 end
 
 function tests.a_tuned_row_yields_when_overrides_do_not_fit_it()
-  assert(planner.plan(key(64), "").tuned and planner.plan(key(64), "max=lazy").tuned)
-  local plan = planner.plan(key(64), "block_n=256")
+  assert(planner.plan(key(64, "dtype=fp16"), "").tuned and planner.plan(key(64, "dtype=fp16"), "max=lazy").tuned)
+  local plan = planner.plan(key(64, "dtype=fp16"), "block_n=256")
   assert(not plan.tuned and plan.schedule.block_n == 256)
 end
 
@@ -101,6 +101,23 @@ function tests.the_backward_pass_has_a_plan_for_every_pair_of_dimensions()
   end
   refuses(key(512, "pass=backward"), "", "up to 256")
   refuses(key(64, "pass=backward"), "max=lazy", "the fields are family, block_m, block_n, sweeps, stages")
+end
+
+function tests.e4m3_has_a_plan_for_every_pair_of_dimensions()
+  for head_dim = 16, 256, 16 do
+    for value_dim = 16, 256, 16 do
+      for _, rest in ipairs({ "e4m3=1", "e4m3=1 cache=1 paged=1 block_descales=1", "e4m3_kv=1 shape=decode" }) do
+        local plan = planner.plan(key(head_dim, ("value_dim=%d %s"):format(value_dim, rest)), "")
+        assert(plan.schedule.stages >= 2 and plan.layout.at.staging % 1024 == 0)
+      end
+    end
+  end
+  refuses(key(72, "e4m3=1"), "", "multiples of 16")
+  refuses(key(64, "e4m3=1"), "family=ampere", "need the hopper family")
+  refuses(key(64, "e4m3=1"), "block_n=48", "32, 64, 96 or 128")
+  refuses(key(64, "e4m3=1"), "row_sum=vector", "needs max=running")
+  refuses(key(64, "e4m3=1 block_descales=1"), "block_n=96", "straddle")
+  refuses(key(64, "e4m3_kv=1 pass=backward"), "", "no backward pass")
 end
 
 function tests.presets_stand_for_fields_and_yield_to_them()

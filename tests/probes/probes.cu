@@ -91,6 +91,9 @@ KERNEL(128, 1) void probe_conversions(ARGUMENT(Params) params) {
       log.number(unpack_pair<FP16>(pack_pair<FP16>(a, b), upper)),
           log.number(unpack_pair<BF16>(pack_pair<BF16>(a, b), upper));
     log.word(fma_fp16_pairs(pack_pair<FP16>(a, b), pack_pair<FP16>(b, 3.f), pack_pair<FP16>(a, a)));
+    log.word(pack_e4m3(a, b, a * 0x1p-8f, b * 0x1p-16f)), log.word(pick_bytes(0x03020100, 0x07060504, scramble(round) & 0x7777));
+    for (int upper = 0; upper < 2; upper++)
+      log.number(unpack_pair<FP16>(e4m3_to_fp16_pair((thread_index() + 128 * round) * 0x301), upper));
     log.number(max_keeping_nan(a, b)), log.number(min_keeping_nan(a, b));
   }
 }
@@ -231,6 +234,35 @@ KERNEL(128, 1) void probe_wgmma_${format}(ARGUMENT(Params) params) {
 }
 
 @end
+DEVICE u32 small_integers(u32 seed) {
+  const auto pick = [&](u32 i) { return float(int(scramble(4 * seed + i) % 15) - 7); };
+  return pack_e4m3(pick(0), pick(1), pick(2), pick(3));
+}
+
+// Sums that are exact, and then ones that start so high that the terms are cut short.
+KERNEL(128, 1) void probe_wgmma_e4m3(ARGUMENT(Params) params) {
+  Log log = {params};
+  ROLLED for (u32 at = 4 * thread_index(); at < 32768; at += 512) shared_store_word(shared_base() + at, small_integers(at));
+  fence_async_proxy();
+  cta_sync();
+  u32 a[4];
+  UNROLL for (int i = 0; i < 4; i++) a[i] = small_integers(4 * thread_index() + i + 1);
+  ROLLED for (int exponent = 10; exponent < 19; exponent++) {
+    float d[12];
+    UNROLL for (int i = 0; i < 12; i++) d[i] = (i % 2 ? -1.5f : 1.25f) * (1 << exponent) + thread_index() % 8;
+    pin(d);
+    wgmma_fence();
+@for _, from in ipairs({ "registers", "shared" }) do
+    ${ptx:wgmma({ format = "e4m3", columns = 24, a = from, b = "K_MAJOR" })}(
+        d, ${from == "shared" and "descriptor(16384 + 96, 0)" or "(const u32 *)a"}, descriptor(2048 + 32, 0), true);
+@end
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin(d), pin(a);
+    UNROLL for (float value : d) log.number(value);
+  }
+}
+
 template <Format FORMAT> DEVICE void probe_mma_in(Log &log) {
   u32 words[6];
   UNROLL for (int i = 0; i < 6; i++) words[i] = integer_pair<FORMAT>(8 * thread_index() + i);

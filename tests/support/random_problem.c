@@ -39,6 +39,13 @@ void draw_key(kernel_choice *choice) {
   if (below(3) == 0) draw_explicit_features(problem);
 }
 
+// A cache leaves the consumers fewer registers.
+bool has_a_plan(const kernel_choice *choice) {
+  flasht_problem problem = choice->problem;
+  problem.cache_seqlens = choice->cache ? ANY_VALUES : NULL;
+  return flasht_supported(&problem) != FLASHT_ERROR_UNSUPPORTED;
+}
+
 // On, just under or just over the edge of a tile, a warpgroup or a warp.
 static int64_t draw_length(int tile, int most_tiles) {
   const int length = tile * below(most_tiles + 1) + PICK(int, 0, 0, 0, 16, 64, below(tile)) + below(3) - 1;
@@ -57,7 +64,8 @@ static void draw_strides(flasht_problem *problem, ft_tensor_id id) {
     const int axis = (first + direction * i) % 3;
     *strides[axis] = 0;
     if (of_scores && !ft_is_result(id) && below(3) == 0) continue;
-    *strides[axis] = of_scores && below(2) ? (span + 15) / 16 * 16 : span + PICK(int, 0, 0, 8, 40);
+    const int64_t piece = of_scores ? 8 : 16 / ft_element_bytes(problem, id);
+    *strides[axis] = of_scores && below(2) ? (span + 15) / 16 * 16 : span + piece * PICK(int, 0, 0, 1, 5);
     span = *strides[axis] * (sizes[axis] > 0 ? sizes[axis] : 1);
   }
 }
@@ -108,7 +116,7 @@ static void draw_new_keys(flasht_problem *problem, cache_arrays *arrays) {
     problem->total_k = draw_sequences(problem->batch, 4, 2, &arrays->added);
     problem->cu_seqlens_k = arrays->added.offsets;
   }
-  if (below(2)) return;
+  if (below(2) || problem->q_dtype == FLASHT_E4M3) return;
   problem->rotary_cos = problem->rotary_sin = ANY_VALUES;
   problem->rotary_dim = 2 + 2 * (int64_t)below((int)problem->head_dim / 2);
   problem->rotary_seqlens = below(3) ? NULL : arrays->entries;

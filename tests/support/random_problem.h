@@ -24,6 +24,7 @@ typedef struct {
 void draw_key(kernel_choice *choice);
 
 // With lengths about the edges of the choice's tiles.
+bool has_a_plan(const kernel_choice *choice);
 workload draw_workload(const kernel_choice *choice);
 
 #endif

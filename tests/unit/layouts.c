@@ -23,7 +23,8 @@ static const field PROBLEM[] = {
     AT(page_size, 544), AT(cache_entries, 552), AT(new_k, 560), AT(new_v, 592), AT(new_length, 624),
     AT(rotary_cos, 632), AT(rotary_sin, 640), AT(rotary_seqlens, 648), AT(rotary_dim, 656), AT(rotary_length, 664),
     AT(rotary_dtype, 672), AT(rotary_interleaved, 676), AT(d_out, 680), AT(d_lse, 712), AT(d_q, 720), AT(d_k, 752),
-    AT(d_v, 784), AT(d_bias, 816), AT(d_sinks, 848), AT(deterministic, 856),
+    AT(d_v, 784), AT(d_bias, 816), AT(d_sinks, 848), AT(deterministic, 856), AT(q_dtype, 864), AT(kv_dtype, 868),
+    AT(q_descale, 872), AT(k_descale, 904), AT(v_descale, 936), AT(quantize, 968),
 };
 #undef AT
 
@@ -46,7 +47,8 @@ static const field PARAMETERS[] = {
     AT(rotary_sin, 1152), AT(rotary_lengths, 1160), AT(rotary_dim, 1168), AT(rotary_length, 1172),
     AT(rotary_interleaved, 1176), AT(rotary_is_float, 1180), AT(merged_outs, 1184), AT(merged_lses, 1312),
     AT(d_out, 1440), AT(d_q, 1472), AT(d_k, 1504), AT(d_v, 1536), AT(d_bias, 1568), AT(d_lse, 1600),
-    AT(d_sinks, 1608), AT(query_slots, 1616), AT(gradient_scale, 1624), AT(d_out_map, 1664),
+    AT(d_sinks, 1608), AT(query_slots, 1616), AT(gradient_scale, 1624), AT(d_out_map, 1664), AT(q_descale, 1792),
+    AT(k_descale, 1824), AT(v_descale, 1856), AT(unquantized_q, 1888), AT(unquantized_k, 1920), AT(unquantized_v, 1952),
 };
 // clang-format on
 

@@ -1,3 +1,5 @@
+@-- dV runs beside the vector work where it takes the same weights as dS does.
+@local overlaps = sweep.d_k and sweep.d_v and not (key.dropout or key.softcap)
 // ---- Key owners: each warpgroup has 64 of the tile's keys. They do not wait for each other, so that one's vector
 // work runs under the other's products ----
 
@@ -29,68 +31,76 @@ struct KeyOwner {
     recompute_weights(at, normalizer, partly_masked, weights, slopes);
   }
 
+@if sweep.d_v and not overlaps then
+  DEVICE void issue_d_v(Operands &kept) {
+    pin(kept.at);
+    d_out.await_full();
+    issue_sum(d_v, kept, d_out);
+  }
+
+@end
+@if sweep.d_k then
+  // Issues dV on the way, if this sweep has it. Rounded, the weights leave their registers to dP.
+  DEVICE void compute_d_p(Square at, Scores &weights, Scores &slopes, Operands &held, Scores &d_p) {
+@  if sweep.d_v and not overlaps then
+    Operands kept = rounded_if_kept(at, weights);
+@  end
+@  if key.softcap and not key.bias_gradient then
+    UNROLL for (int i = 0; i < Scores::SIZE; i++) weights.at[i] *= slopes.at[i], slopes.at[i] = 1.f;
+@  end
+    held = rounded(weights);
+    pin(held.at);
+@  if sweep.d_v and not overlaps then
+    issue_d_v(kept);
+    wgmma_wait<0>();
+    pin(kept.at);
+@  end
+    d_out.await_full();
+    v.issue(d_p, warp_key, d_out);
+@  if overlaps then
+    issue_sum(d_v, held, d_out);
+@  end
+    d_s.await_free();
+    ${overlaps and "wgmma_wait<1>();" or "wgmma_wait<0>(), d_out.release();"}
+    pin(d_p.at);
+  }
+
+  DEVICE void visit(const Visits &visits) {
+    const Square at = {params, visits.rows, keys};
+    Scores weights, slopes, d_p;
+    Operands held, unused, gradients;
+    compute_weights(at, visits.is_partly_masked(), weights, slopes);
+    compute_d_p(at, weights, slopes, held, d_p);
+    weights = widened(held);
+    differentiate(at, statistics_beside(q)[DELTA], weights, d_p, slopes, unused, gradients);
+    pin(gradients.at);
+
+    share_operands(d_s.tile(), warp_key, 0, gradients);
+    issue_sum(d_k, gradients, q);
+    fence_async_proxy();
+    d_s.publish();
+@  if overlaps then
+    wgmma_wait<1>();
+    pin(held.at);
+    d_out.release();
+@  end
+    wgmma_wait<0>();
+    pin(d_k.at), ${sweep.d_v and "pin(d_v.at), " or ""}pin(gradients.at);
+    q.release();
+  }
+@else
   DEVICE void visit(const Visits &visits) {
     const Square at = {params, visits.rows, keys};
     Scores weights, slopes;
     compute_weights(at, visits.is_partly_masked(), weights, slopes);
-@local shares_weights = sweep.d_k and sweep.d_v and not (key.dropout or key.softcap)
-@if sweep.d_v and not shares_weights then
     Operands kept = rounded_if_kept(at, weights);
-    pin(kept.at);
-@end
-@if not sweep.d_k then
-    d_out.await_full();
-    issue_sum(d_v, kept, d_out);
+    issue_d_v(kept);
     q.release();
     wgmma_wait<0>();
     pin(d_v.at), pin(kept.at);
     d_out.release();
-@else
-@  if key.softcap and not key.bias_gradient then
-    UNROLL for (int i = 0; i < Scores::SIZE; i++) weights.at[i] *= slopes.at[i], slopes.at[i] = 1.f;
-@  end
-    Operands held = rounded(weights);  // they leave their registers to dP
-    pin(held.at);
-
-    d_out.await_full();
-    Scores gradients;
-@  if shares_weights then
-    issue_sum(d_v, held, d_out);
-    v.issue(gradients, warp_key, d_out);
-    wgmma_commit();
-    d_s.await_free();
-    wgmma_wait<1>();
-@  else
-@    if sweep.d_v then
-    issue_sum(d_v, kept, d_out);
-    wgmma_wait<0>();
-    pin(kept.at);
-@    end
-    v.issue(gradients, warp_key, d_out);
-    d_s.await_free();
-    wgmma_wait<0>();
-    d_out.release();
-@  end
-    pin(gradients.at);
-
-    Operands unused, rounded_gradients;
-    weights = widened(held);
-    differentiate(at, statistics_beside(q)[DELTA], weights, gradients, slopes, unused, rounded_gradients);
-    pin(rounded_gradients.at);
-    share_operands(d_s.tile(), warp_key, 0, rounded_gradients);
-    issue_sum(d_k, rounded_gradients, q);
-    fence_async_proxy();
-    d_s.publish();
-@  if shares_weights then
-    wgmma_wait<1>();
-    pin(held.at);
-    d_out.release();
-@  end
-    wgmma_wait<0>();
-    pin(d_k.at), ${sweep.d_v and "pin(d_v.at), " or ""}pin(rounded_gradients.at);
-    q.release();
-@end
   }
+@end
 
   DEVICE void visit_all(KeyTile tile) {
     Visits visits(params, tile);

@@ -1,0 +1,1465 @@
+// FlashT attention, forward: bf16, head dimension 128, value dimension 128, e4m3.
+// Generated; edit the templates instead. Compile as C++17 for sm_90a.
+// family=hopper block_m=192 block_n=64 stages=6 q_stages=1 q_registers=128
+// max=frozen row_sum=ones exp2_poly=0 turns=both deal=static l2_mib=16
+// decode=off rounding=between bank_keys=1024
+
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i64 = long long;
+
+struct alignas(128) TensorMap { u64 opaque[16]; };
+struct Tensor { u64 address; i64 batch_stride, row_stride, head_stride; };  // strides in bytes
+struct Addresses { u64 at[16]; };
+struct Words { u32 at[4]; };
+enum Format { FP16, BF16, E4M3 };
+enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
+struct MMajor { u64 descriptor; };  // an A operand whose rows are contiguous
+
+struct Params {
+  TensorMap q_map;
+  TensorMap k_map;
+  TensorMap v_map;
+  TensorMap out_map;
+  Tensor q;
+  Tensor k;
+  Tensor v;
+  Tensor out;
+  u64 lse;  // float [batch, heads, q_length], or 0
+  u64 workspace;
+  int batch;
+  int heads;
+  int kv_heads;
+  int q_length;
+  int kv_length;
+  int diagonal;  // a causal mask keeps key <= row + diagonal
+  float scale;  // on the scores that reach the softmax
+  float scale_log2;  // |scale| x log2(e), never 0 or infinite
+  int position;  // row + position is a row's own place among the keys
+  int lower_diagonal;  // a window keeps key >= row + lower_diagonal
+  int chunk;
+  float softcap_gain;  // on a score, before tanh
+  float bias_gain;  // on a score, before ALiBi or a bias
+  u64 alibi_slopes;  // float [batch, heads]
+  i64 alibi_batch_stride;  // in floats
+  u64 sinks;  // float [heads]
+  u64 q_offsets;  // for a ragged batch, whose q_length and kv_length are totals: int [batch + 1]
+  u64 kv_offsets;
+  u64 q_used;  // int [batch], or 0
+  u64 kv_used;
+  int window_left;  // these three stand in for position and the diagonals there
+  int window_right;
+  int bottom_right;
+  int group_size;  // heads / kv_heads
+  int splits;  // of the keys, or the parts of a merge
+  int dropout_threshold;  // a weight is kept if its 16 random bits are at least this
+  float dropout_gain;
+  u64 dropout_seed;  // the number itself
+  u64 dropout_offset;
+  u64 dropout_seed_address;  // or 0; takes the seed's place
+  u64 dropout_offset_address;  // or 0; adds to the offset
+  u64 partial_out;  // float [rows as in lse, splits, value_dim]
+  u64 partial_lse;  // float [rows as in lse, splits]
+  Tensor bias;  // its columns are keys, as are the masks'
+  Tensor mask;
+  Tensor block_mask;
+  int block_mask_rows;  // that one element covers
+  int block_mask_keys;
+  int longest_q;  // the rows and keys that those three cover
+  int longest_kv;
+  u64 tile_lists;  // int [list_batch, list_heads, blocks, 2 + tiles]
+  int list_batch;  // 1 where all share a list
+  int list_heads;
+  u64 cache_lengths;  // int [batch], or 0; for a cache, kv_length is the capacity
+  u64 cache_rows;  // int [batch], or 0
+  u64 cache_leftpad;  // int [batch], or 0
+  u64 page_table;
+  i64 page_table_stride;  // in ints
+  int page_size;
+  int cache_entries;  // the size of K's and V's batch axis
+  int piece_rows;  // the box of a cache's tensor maps, which never straddles a page
+  int k_entry_steps;  // K's batch stride, in steps of its map's last axis
+  int k_row_steps;
+  int v_entry_steps;
+  int v_row_steps;
+  int new_length;  // rows of new_k, which kv_offsets divides if it is set
+  Tensor new_k;
+  Tensor new_v;
+  Tensor unturned_q;  // q is then its turned copy
+  u64 rotary_cos;
+  u64 rotary_sin;
+  u64 rotary_lengths;  // int [batch]: the first new key's position
+  int rotary_dim;  // or 0
+  int rotary_length;
+  int rotary_interleaved;
+  int rotary_is_float;
+  Addresses merged_outs;
+  Addresses merged_lses;
+  Tensor d_out;
+  Tensor d_q;
+  Tensor d_k;
+  Tensor d_v;
+  Tensor d_bias;  // float, and added to
+  u64 d_lse;  // laid out as lse, or 0
+  u64 d_sinks;  // float [heads], or 0
+  u64 query_slots;  // what the backward pass keeps for each block of rows
+  float gradient_scale;  // the caller's scale
+  TensorMap d_out_map;
+  Tensor q_descale;  // float; a row stands for 128, and an address of 0 for ones
+  Tensor k_descale;
+  Tensor v_descale;
+  Tensor unquantized_q;  // q, k, v and the descales are then in the workspace
+  Tensor unquantized_k;
+  Tensor unquantized_v;
+};
+
+// ==== PTX layer ====
+
+#define DEVICE __device__ __forceinline__
+#define KERNEL(threads, ctas) extern "C" __global__ __launch_bounds__(threads, ctas)
+#define ARGUMENT(Type) const __grid_constant__ Type
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+
+DEVICE u32 thread_index() { return threadIdx.x; }
+
+DEVICE u32 lane_index() { return threadIdx.x % 32; }
+
+DEVICE u32 cta_index() { return blockIdx.x; }
+
+DEVICE u32 cta_count() { return gridDim.x; }
+
+// Lane 0's value. It also tells the compiler that the result may live in a uniform register.
+DEVICE int warp_uniform(int value) { return __shfl_sync(~0u, value, 0); }
+
+DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(~0u, value, lanes); }
+
+DEVICE bool warp_any(bool vote) { return __any_sync(~0u, vote); }
+
+DEVICE void warp_sync() { __syncwarp(); }
+
+DEVICE bool elect_one() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+}
+
+DEVICE void cta_sync() { __syncthreads(); }
+
+DEVICE void barrier_sync(u32 id, u32 threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+
+DEVICE void barrier_arrive(u32 id, u32 threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+template <int COUNT>
+DEVICE void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+
+template <int COUNT>
+DEVICE void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+
+DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+
+// Global memory is off limits until this returns.
+DEVICE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+DEVICE u32 shared_base() {
+  extern __shared__ __align__(1024) unsigned char shared[];
+  return (u32)__cvta_generic_to_shared(shared);
+}
+
+DEVICE u32 shared_load_word(u32 address) {
+  u32 word;
+  asm volatile("ld.shared.u32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
+  return word;
+}
+
+DEVICE void shared_store_word(u32 address, u32 word) {
+  asm volatile("st.shared.u32 [%0], %1;" ::"r"(address), "r"(word) : "memory");
+}
+
+DEVICE Words shared_load(u32 address) {
+  Words words;
+  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "r"(address) : "memory");
+  return words;
+}
+
+DEVICE void shared_store(u32 address, Words words) {
+  asm volatile("st.shared.v4.u32 [%4], {%0, %1, %2, %3};"
+               ::"r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]), "r"(address) : "memory");
+}
+
+// Four 8 x 8 matrices; lane i gives the address of row i % 8 of matrix i / 8.
+DEVICE Words load_matrices(u32 address) {
+  Words words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "r"(address) : "memory");
+  return words;
+}
+
+// Four 8 x 8 matrices; lane i gives the address of row i % 8 of matrix i / 8.
+DEVICE Words load_transposed_matrices(u32 address) {
+  Words words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "r"(address) : "memory");
+  return words;
+}
+
+DEVICE void store_matrices(u32 address, Words words) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};"
+               ::"r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]), "r"(address) : "memory");
+}
+
+DEVICE u32 global_load_word(u64 address) {
+  u32 word;
+  asm volatile("ld.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+  return word;
+}
+
+DEVICE void global_store_word(u64 address, u32 word) {
+  asm volatile("st.global.u32 [%0], %1;" ::"l"(address), "r"(word) : "memory");
+}
+
+// Predicated, because a branch around each store would keep them from overlapping.
+DEVICE void global_store_if(bool wanted, u64 address, Words words) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.v4.u32 [%4], {%0, %1, %2, %3}; }"
+               ::"r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]),
+                 "l"(address), "r"((u32)wanted) : "memory");
+}
+
+DEVICE float bits_to_float(u32 bits) { return __uint_as_float(bits); }
+
+DEVICE u32 float_to_bits(float value) { return __float_as_uint(value); }
+
+DEVICE float fast_exp2(float x) {
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+DEVICE float fast_log2(float x) {
+  float y;
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+DEVICE float fast_reciprocal(float x) {
+  float y;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+DEVICE float max_keeping_nan(float a, float b) {
+  float y;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b));
+  return y;
+}
+
+template <Format FORMAT>
+DEVICE u32 pack_pair(float low, float high) {
+  u32 pair;
+  if (FORMAT == BF16) asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  else asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+
+template <Format FORMAT>
+DEVICE float unpack_pair(u32 pair, bool upper) {
+  float low = __uint_as_float(pair << 16), high = __uint_as_float(pair & 0xffff0000);
+  if (FORMAT == FP16)
+    asm("{ .reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
+        : "=f"(low), "=f"(high) : "r"(pair));
+  return upper ? high : low;
+}
+
+// From sm_89. Past 448 it gives 448.
+DEVICE u32 pack_e4m3(float a, float b, float c, float d) {
+  u32 four;
+  asm("{ .reg .b16 l, h; cvt.rn.satfinite.e4m3x2.f32 l, %2, %1; cvt.rn.satfinite.e4m3x2.f32 h, %4, %3;"
+      "mov.b32 %0, {l, h}; }" : "=r"(four) : "f"(a), "f"(b), "f"(c), "f"(d));
+  return four;
+}
+
+// From sm_89. The two lowest bytes.
+DEVICE u32 e4m3_to_fp16_pair(u32 bytes) {
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((unsigned short)bytes));
+  return pair;
+}
+
+// Each of the selector's four lowest digits names one of the eight bytes.
+DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
+
+// Keeps the compiler from moving uses of these registers across an asynchronous instruction's wait.
+template <int N>
+DEVICE void pin(float (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+f"(values[i])::"memory"); }
+template <int N>
+DEVICE void pin(u32 (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+r"(values[i])::"memory"); }
+
+DEVICE void mbarrier_init(u32 barrier, u32 arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+DEVICE void mbarrier_arrive_if(bool wanted, u32 barrier) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
+               ::"r"(barrier), "r"((u32)wanted) : "memory");
+}
+
+DEVICE void mbarrier_arrive_expecting(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+DEVICE void mbarrier_wait(u32 barrier, u32 parity) {
+  asm volatile("{ .reg .pred done; RETRY: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra RETRY; }"
+               ::"r"(barrier), "r"(parity) : "memory");
+}
+
+// Shows this thread's writes to shared memory to TMA and wgmma.
+DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+DEVICE void tma_load(u32 to, u32 barrier, const TensorMap &map, int column, int row, int head, int batch) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%2, {%3, %4, %5, %6}], [%1];"
+               ::"r"(to), "r"(barrier), "l"(&map), "r"(column), "r"(row), "r"(head), "r"(batch) : "memory");
+}
+
+DEVICE void prefetch_tensor_map(const TensorMap &map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+DEVICE void tma_store(const TensorMap &map, u32 from, int column, int row, int head, int batch) {
+  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];"
+               "cp.async.bulk.commit_group;"
+               ::"l"(&map), "r"(from), "r"(column), "r"(row), "r"(head), "r"(batch) : "memory");
+}
+
+// Until this thread's stores have read their shared memory.
+DEVICE void tma_await_buffers() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+
+// Until they are in global memory.
+DEVICE void tma_await_stores() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int STILL_RUNNING>
+DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(STILL_RUNNING) : "memory"); }
+
+// d = a b + (accumulate ? d : 0), 64 x N x 16 (32 in e4m3). An operand in shared memory is a descriptor.
+template <Format, int N, Major B, class A>
+DEVICE void wgmma(float *d, A a, u64 b, bool accumulate);
+template <>
+DEVICE void wgmma<E4M3, 64, K_MAJOR>(float *d, const u32 *a, u64 b, bool accumulate) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %37, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k32.f32.e4m3.e4m3 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
+      "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31},"
+      "{%32, %33, %34, %35}, %36, p, 1, 1; }"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+        "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]), "+f"(d[15]),
+        "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]), "+f"(d[22]), "+f"(d[23]),
+        "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]), "+f"(d[29]), "+f"(d[30]), "+f"(d[31])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((u32)accumulate));
+}
+template <>
+DEVICE void wgmma<E4M3, 136, K_MAJOR>(float *d, const u32 *a, u64 b, bool accumulate) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %73, 0;"
+      "wgmma.mma_async.sync.aligned.m64n136k32.f32.e4m3.e4m3 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
+      "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35,"
+      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53,"
+      "%54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65, %66, %67},"
+      "{%68, %69, %70, %71}, %72, p, 1, 1; }"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+        "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]), "+f"(d[15]),
+        "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]), "+f"(d[22]), "+f"(d[23]),
+        "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]), "+f"(d[29]), "+f"(d[30]), "+f"(d[31]),
+        "+f"(d[32]), "+f"(d[33]), "+f"(d[34]), "+f"(d[35]), "+f"(d[36]), "+f"(d[37]), "+f"(d[38]), "+f"(d[39]),
+        "+f"(d[40]), "+f"(d[41]), "+f"(d[42]), "+f"(d[43]), "+f"(d[44]), "+f"(d[45]), "+f"(d[46]), "+f"(d[47]),
+        "+f"(d[48]), "+f"(d[49]), "+f"(d[50]), "+f"(d[51]), "+f"(d[52]), "+f"(d[53]), "+f"(d[54]), "+f"(d[55]),
+        "+f"(d[56]), "+f"(d[57]), "+f"(d[58]), "+f"(d[59]), "+f"(d[60]), "+f"(d[61]), "+f"(d[62]), "+f"(d[63]),
+        "+f"(d[64]), "+f"(d[65]), "+f"(d[66]), "+f"(d[67])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((u32)accumulate));
+}
+
+// d = a b, with the old d dead.
+template <Format, int N, Major B, class A>
+DEVICE void wgmma_fresh(float *d, A a, u64 b);
+template <>
+DEVICE void wgmma_fresh<E4M3, 64, K_MAJOR>(float *d, const u32 *a, u64 b) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %37, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k32.f32.e4m3.e4m3 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17,"
+      "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31},"
+      "{%32, %33, %34, %35}, %36, p, 1, 1; }"
+      : "=f"(d[0]), "=f"(d[1]), "=f"(d[2]), "=f"(d[3]), "=f"(d[4]), "=f"(d[5]), "=f"(d[6]), "=f"(d[7]),
+        "=f"(d[8]), "=f"(d[9]), "=f"(d[10]), "=f"(d[11]), "=f"(d[12]), "=f"(d[13]), "=f"(d[14]), "=f"(d[15]),
+        "=f"(d[16]), "=f"(d[17]), "=f"(d[18]), "=f"(d[19]), "=f"(d[20]), "=f"(d[21]), "=f"(d[22]), "=f"(d[23]),
+        "=f"(d[24]), "=f"(d[25]), "=f"(d[26]), "=f"(d[27]), "=f"(d[28]), "=f"(d[29]), "=f"(d[30]), "=f"(d[31])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(0));
+}
+
+// ==== End of PTX layer ====
+
+constexpr Format FORMAT = BF16;
+[[maybe_unused]] constexpr int HEAD_DIM = 128, VALUE_DIM = 128;
+[[maybe_unused]] constexpr float LOG2_E = 1.44269504f;
+
+DEVICE float infinity() { return bits_to_float(0x7f800000); }
+DEVICE float from_half(u32 bits) { return unpack_pair<FORMAT>(bits, false); }
+DEVICE int load_int(u64 array, i64 index) { return global_load_word(array + 4 * index); }
+DEVICE float load_float(u64 array, i64 index) { return bits_to_float(global_load_word(array + 4 * index)); }
+DEVICE void store_float(u64 array, i64 index, float value) {
+  global_store_word(array + 4 * index, float_to_bits(value));
+}
+
+// Indices into a Tensor, and coordinates for its tensor map.
+struct Place { int batch, head, row; };
+
+DEVICE u64 row_address(const Tensor &tensor, Place place, int down) {
+  return tensor.address + place.batch * tensor.batch_stride + place.head * tensor.head_stride +
+         (place.row + down) * tensor.row_stride;
+}
+
+// A small kernel's first call. It touches no global memory before.
+DEVICE void take_turn_in_stream() {
+  let_next_kernel_start();
+  await_previous_kernel();
+}
+
+// ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
+
+constexpr int BLOCK_M = 192;  // query rows in a block
+constexpr int BLOCK_N = 64;  // keys in a tile
+
+// A thread holds parts of two rows, its halves. The four lanes of a quad hold the same two.
+template <int COLUMNS> struct Fragment {
+  static constexpr int SIZE = COLUMNS / 2;
+  float at[SIZE];
+};
+DEVICE constexpr int half_of(int i) { return i / 2 % 2; }
+DEVICE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }  // counted from lane_column()
+DEVICE int lane_row(int half) { return lane_index() / 4 + 8 * half; }
+DEVICE int lane_column() { return lane_index() % 4 * 2; }
+
+// A fragment, rounded and paired: four words are the A operand for 16 columns.
+template <int COLUMNS> struct Pairs {
+  static constexpr int SIZE = COLUMNS / 4;
+  u32 at[SIZE];
+};
+
+struct PerRow { float at[2]; };
+
+// Byte offset of a 16-byte piece in a tile of 128-byte rows, swizzled as TMA and wgmma do it.
+DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) * 16; }
+
+constexpr int BLOCK_COLUMNS = 128;  // of V and the output, in one block
+using Scores = Fragment<BLOCK_N>;
+using Weights = Pairs<BLOCK_N / 2>;  // exponentiated scores, rounded
+using Output = Fragment<136>;
+constexpr int SUM_COLUMN = 128;  // the eight columns of Output from here on each hold the row sum
+constexpr u32 ONES = 0x38383838;
+
+// ---- e4m3, four to a word ----
+
+DEVICE u32 narrow(const float *four) { return pack_e4m3(four[0], four[1], four[2], four[3]); }
+DEVICE u32 fp16_pair(u32 bytes) { return e4m3_to_fp16_pair(bytes); }
+
+// Eight numbers, in FORMAT.
+DEVICE Words widen(u32 low, u32 high) {
+  Words pairs;
+  UNROLL for (int i = 0; i < 4; i++) {
+    const u32 pair = fp16_pair((i < 2 ? low : high) >> i % 2 * 16);
+    pairs.at[i] =
+        FORMAT == FP16 ? pair : pack_pair<BF16>(unpack_pair<FP16>(pair, false), unpack_pair<FP16>(pair, true));
+  }
+  return pairs;
+}
+
+constexpr u32 DESCALE_ROWS = 128;  // that one descale covers
+
+// `start` is the sequence's first row, if the batch is ragged.
+DEVICE u64 descale_address(const Tensor &descales, int batch, int head, u32 start, u32 row) {
+  return row_address(descales, {batch, head, int(row / DESCALE_ROWS)}, 0);
+}
+
+// A block of zeros may have the descale 0, which must not be divided by.
+DEVICE float load_descale(const Tensor &descales, int batch, int head, u32 start, u32 row) {
+  if (!descales.address) return 1.f;
+  return max_keeping_nan(load_float(descale_address(descales, batch, head, start, row), 0), 0x1p-60f);
+}
+
+// ---- Sequences: a block's lengths, and where its rows lie in the tensors ----
+
+// Query rows from `row` on, counted within their sequence.
+struct Block {
+  int batch, head, row;
+
+  DEVICE Block down(int rows) const {
+    Block lower = *this;
+    lower.row += rows;
+    return lower;
+  }
+};
+
+DEVICE Block warp_uniform(Block block) {
+  block.batch = warp_uniform(block.batch);
+  block.head = warp_uniform(block.head);
+  block.row = warp_uniform(block.row);
+  return block;
+}
+
+DEVICE int first_column_of(Block block) {
+  return 0;
+}
+
+DEVICE u32 rows_per_token(const Params &) { return 1; }
+DEVICE int block_heads(const Params &params) { return params.heads; }
+DEVICE int kv_head_of(const Params &params, int head) { return (u32)head / ((u32)params.heads / params.kv_heads); }
+DEVICE int token_of(const Params &params, int row) { return (u32)row / rows_per_token(params); }
+
+// One row of a block, with its own query head, and its token as `row`.
+DEVICE Block query_at(const Params &params, Block rows, int down) {
+  rows.head = rows.head * rows_per_token(params) + u32(rows.row + down) % rows_per_token(params);
+  rows.row = token_of(params, rows.row + down);
+  return rows;
+}
+
+// Token t has the position t + position among the keys, and may see those from t + lower_diagonal to t + diagonal.
+struct Sequence { int q_length, kv_length, position, diagonal, lower_diagonal; };
+
+DEVICE Sequence sequence_of(const Params &params, Block) {
+  return {params.q_length, params.kv_length, params.position, params.diagonal, params.lower_diagonal};
+}
+
+DEVICE int row_count(const Params &params, Block block) {
+  return sequence_of(params, block).q_length * rows_per_token(params);
+}
+DEVICE bool row_exists(const Params &params, Block block, int down) {
+  return block.row + down < row_count(params, block);
+}
+
+// Rows past the end stand for the last one, where something must be read for them.
+DEVICE Block nearest_query(const Params &params, Block rows, int down) {
+  return query_at(params, rows, min(down, row_count(params, rows) - 1 - rows.row));
+}
+
+DEVICE Place query_place(const Params &, Block block) { return {block.batch, block.head, block.row}; }
+
+DEVICE u64 first_lse(const Params &params, Block query) {
+  return u64(query.batch * params.heads + query.head) * params.q_length;
+}
+
+DEVICE u64 lse_index(const Params &params, Block rows, int down) {
+  return first_lse(params, rows) + rows.row + down;
+}
+
+DEVICE u64 query_address(const Params &params, const Tensor &tensor, Block rows, int down) {
+  return row_address(tensor, query_place(params, rows), down);
+}
+
+DEVICE Place key_place(const Params &, Block block, int kv_head, int key) { return {block.batch, kv_head, key}; }
+
+// A sequence's first block.
+DEVICE Block sequence_at(const Params &params, int batch) {
+  Block block = {batch};
+  return block;
+}
+
+DEVICE u32 blocks_in(const Params &params, u32 tokens) {
+  return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M;
+}
+
+// ---- Range: which keys a row sees. Both ends of that range only ever move up with the row ----
+
+// One past the last key of `row`.
+DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
+  int limit = sequence.kv_length;
+  return limit;
+}
+
+DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
+
+// ---- Mask: the tiles that a block visits, and the scores that they hide ----
+
+// Tiles are visited from count - 1 down to 0. Those below `steady`, down to `last_steady`, need no mask, and every
+// row has met a key before it reaches them. The others are edge tiles.
+struct KeyTiles { int count, steady, last_steady; };
+
+// Tiles are numbered from the first one that the whole block sees.
+DEVICE int unsplit_first_key(const Params &params, Block rows, int tile) {
+  return tile * BLOCK_N;
+}
+
+DEVICE KeyTiles unsplit_tiles(const Params &params, Block rows, int count) {
+  if (!row_exists(params, rows, 0)) return {};
+  const Sequence sequence = sequence_of(params, rows);
+  const int last_row = min(rows.row + count, row_count(params, rows)) - 1, origin = unsplit_first_key(params, rows, 0);
+  const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, sequence, rows.row) - origin - 1, 0);
+  return {tiles_holding(key_limit(params, sequence, last_row)), int(steady_keys / BLOCK_N), 0};
+}
+
+DEVICE int first_tile_of(Block rows) { return 0; }
+
+DEVICE int first_key_of(const Params &params, Block rows, int tile) {
+  return unsplit_first_key(params, rows, first_tile_of(rows) + tile);
+}
+
+// The tiles that `count` rows visit.
+DEVICE KeyTiles key_tiles(const Params &params, Block rows, int count) {
+  return unsplit_tiles(params, rows, count);
+}
+
+// Readies an edge tile of 16 rows. The softmax takes the scale as positive.
+DEVICE void mask_scores(const Params &params, Scores &scores, Block rows, int tile) {
+  if (params.scale < 0)
+    UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] = -scores.at[i];
+  const Sequence sequence = sequence_of(params, rows);
+  const int first_key = first_key_of(params, rows, tile);
+  if (key_limit(params, sequence, rows.row) >= first_key + BLOCK_N) return;
+  int visible[2];
+  UNROLL for (int half = 0; half < 2; half++)
+    visible[half] = key_limit(params, sequence, rows.row + lane_row(half)) - first_key - lane_column();
+  UNROLL for (int i = 0; i < Scores::SIZE; i++)
+    if (column_of(i) >= visible[half_of(i)]) scores.at[i] = -infinity();
+}
+
+// ---- Blocks: the order of the work ----
+
+// Numbers the blocks of `heads` heads that have the same lengths.
+struct HeadAndRow { u32 head, row; };
+
+// A head's blocks are neighbours, so they find its K and V in L2.
+DEVICE HeadAndRow order_blocks(const Params &params, u32 index, u32, int q_length, int) {
+  return {index / blocks_in(params, q_length), index % blocks_in(params, q_length) * BLOCK_M};
+}
+
+DEVICE u32 row_block_count(const Params &params) {
+  return blocks_in(params, params.q_length) * block_heads(params) * params.batch;
+}
+
+DEVICE Block row_block_at(const Params &params, u32 index) {
+  const u32 heads = block_heads(params);
+  const HeadAndRow at = order_blocks(params, index, params.batch * heads, params.q_length, params.kv_length);
+  Block block = sequence_at(params, at.head / heads);
+  block.head = at.head % heads, block.row = at.row;
+  return block;
+}
+
+// The same rows make several blocks where V's columns are sliced, or the keys are split.
+constexpr u32 SLICES = 1;
+DEVICE u32 split_count(const Params &params) { return 1; }
+DEVICE u32 block_count(const Params &params) { return row_block_count(params) * split_count(params) * SLICES; }
+
+DEVICE Block block_at(const Params &params, u32 index) {
+  Block block = row_block_at(params, index / SLICES / split_count(params));
+  return block;
+}
+
+// ---- Online softmax: max=frozen, row_sum=ones ----
+
+// Past this, the rounding of top x scale would show in the weights, or overflow them.
+constexpr float HUGE_SHIFT = 4096.f;
+// A row's top score gets the weight 2^-HEADROOM.
+constexpr float HEADROOM = -4.f;  // e4m3 goes up to 448, and its range is needed below the top
+
+DEVICE PerRow lane_maxima(const Scores &scores) {
+  float chains[4];
+  UNROLL for (int i = 0; i < Scores::SIZE; i++)
+    chains[i % 4] = i < 4 ? scores.at[i] : fmaxf(chains[i % 4], scores.at[i]);
+  return {{fmaxf(chains[0], chains[1]), fmaxf(chains[2], chains[3])}};
+}
+
+DEVICE float quad_max(float value) {
+  value = fmaxf(value, shuffle_xor(value, 1));
+  return fmaxf(value, shuffle_xor(value, 2));
+}
+
+template <int COLUMNS> DEVICE void scale_rows(Fragment<COLUMNS> &fragment, PerRow factor) {
+  UNROLL for (int i = 0; i < fragment.SIZE; i++) fragment.at[i] *= factor.at[half_of(i)];
+}
+
+// What the output so far must be multiplied by, once the tensor cores have let go of it.
+struct Decay {
+  bool needed;
+  PerRow factor;
+};
+
+struct Softmax {
+  PerRow top = {{-infinity(), -infinity()}};  // the unscaled score that the weights are relative to
+  PerRow sum = {};  // of the tiles before the last
+  PerRow banked = {};  // what the bank must be multiplied by, or 0 while it is empty
+  float unit = 0.f;  // the descale that the output has yet to get
+  PerRow gain;  // the descales that a steady tile's scores have yet to get
+
+  static DEVICE float shift_for(const Params &params, float score) { return fmaf(score, params.scale_log2, HEADROOM); }
+  static DEVICE float unscaled(const Params &params, float x) {
+    return x * fast_reciprocal(fmaxf(params.scale_log2, 0x1p-126f));
+  }
+  static DEVICE bool is_huge(float shift) { return fabsf(shift) > HUGE_SHIFT; }
+  DEVICE float origin(int half) const { return top.at[half] == -infinity() ? 0.f : top.at[half]; }
+  DEVICE PerRow shifts(const Params &params) const {
+    return {{shift_for(params, top.at[0]), shift_for(params, top.at[1])}};
+  }
+
+  DEVICE void scale_sums(PerRow factor) {
+    UNROLL for (int half = 0; half < 2; half++) banked.at[half] *= factor.at[half];
+    UNROLL for (int half = 0; half < 2; half++) sum.at[half] *= factor.at[half];
+  }
+
+  // Moves `top` up to this tile's maxima, and says by how much to shift the scaled scores.
+  template <bool FIRST> DEVICE Decay raise_top(const Params &params, Scores &scores, PerRow maxima, PerRow &shift) {
+    Decay decay = {!FIRST, {}};
+    if (FIRST) *this = Softmax();
+    UNROLL for (int half = 0; half < 2; half++) {
+      const float before = top.at[half];
+      top.at[half] = fmaxf(before, quad_max(maxima.at[half]));
+      if (!FIRST) decay.factor.at[half] = fast_exp2((before - origin(half)) * params.scale_log2);
+      shift.at[half] = shift_for(params, origin(half));
+    }
+    if (!FIRST) scale_sums(decay.factor);
+    if (warp_any(is_huge(shift.at[0]) || is_huge(shift.at[1]))) {
+      UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] -= origin(half_of(i));
+      shift = {{HEADROOM, HEADROOM}};
+    }
+    return decay;
+  }
+
+  template <bool STEADY> DEVICE void exponentiate(const Params &params, Scores &scores, PerRow shift) {
+    UNROLL for (int first = 0; first < Scores::SIZE; first += 4) {
+      float *x = scores.at + first;
+      UNROLL for (int i = 0; i < 4; i++)
+        x[i] = fmaf(x[i], params.scale_log2 * (STEADY ? gain.at[half_of(i)] : 1.f), -shift.at[half_of(i)]);
+      UNROLL for (int i = 0; i < 4; i++) x[i] = fast_exp2(x[i]);
+    }
+  }
+
+  // Exponentiates any tile, whatever its scores.
+  template <bool FIRST, bool STEADY = false> DEVICE Decay exact_step(const Params &params, Scores &scores) {
+    PerRow shift;
+    const Decay decay = raise_top<FIRST>(params, scores, lane_maxima(scores), shift);
+    exponentiate<STEADY>(params, scores, shift);
+    return decay;
+  }
+
+  // Keeps the top that the edge tiles left. held() tells afterwards whether that was safe.
+  DEVICE Decay steady_step(const Params &params, Scores &scores) {
+    exponentiate<true>(params, scores, shifts(params));
+    return {false, {}};
+  }
+
+  DEVICE bool held(const Params &params, float row_sum, int half) const {
+    return (row_sum < 0x1p100f) & !is_huge(shift_for(params, origin(half)));
+  }
+
+  // Adding 2 carries out of a byte that holds 448, where the conversion stops.
+  static DEVICE bool near_overflow(const Weights &weights) {
+    u32 carries = 0;
+    UNROLL for (u32 four : weights.at) carries |= four + 0x02020202;
+    return carries & 0x80808080;
+  }
+
+  // The format lacks the range to stay frozen for good. The weights are still whole in float32: scale them down.
+  DEVICE void thaw(const Params &params, Scores &scores, Output &output) {
+    const PerRow maxima = lane_maxima(scores), before = shifts(params);
+    PerRow factor;
+    UNROLL for (int half = 0; half < 2; half++) {
+      const float growth = quad_max(maxima.at[half]) * fast_exp2(HEADROOM);
+      top.at[half] += unscaled(params, fast_log2(fmaxf(growth, 1.f)));
+      factor.at[half] = fast_exp2(before.at[half] - shift_for(params, top.at[half]));
+    }
+    scale_sums(factor);
+    scale_rows(scores, factor);
+    scale_rows(output, factor);
+  }
+
+  static DEVICE void pack(const Scores &scores, Weights &weights) {
+    // This takes the keys in another order than the MMA numbers them, and V is transposed to match.
+    UNROLL for (int i = 0; i < Weights::SIZE; i++) {
+      const float *x = scores.at + i / 2 * 8 + i % 2 * 2;
+      weights.at[i] = pack_e4m3(x[0], x[1], x[4], x[5]);
+    }
+  }
+
+  // Ends a step, once the product that reads the previous weights is done.
+  template <bool STEADY>
+  DEVICE void finish_step(const Params &params, Decay decay, Scores &scores, Weights &weights, Output &output) {
+    if (decay.needed) scale_rows(output, decay.factor);
+    pack(scores, weights);
+    if (STEADY && warp_any(near_overflow(weights))) {
+      thaw(params, scores, output);
+      pack(scores, weights);
+    }
+  }
+
+  DEVICE float row_sum(const Output &output, int half) const {
+    return output.at[SUM_COLUMN / 2 + 2 * half] + sum.at[half];
+  }
+
+  DEVICE float log_sum_exp(const Params &params, float row_sum, int half) const {
+    return fmaf(origin(half), fabsf(params.scale), (fast_log2(row_sum) + HEADROOM) * 0.69314718f);
+  }
+};
+
+// ---- Descales: q's and K's go into the scores, and V's into the output ----
+
+struct Descales {
+  PerRow scores = {};  // q's times K's
+  float values = 0.f;
+
+  static DEVICE float of_keys(const Params &params, const Tensor &descales, Block rows, int key) {
+    const int head = kv_head_of(params, rows.head);
+    return load_descale(descales, rows.batch, head, 0, key);
+  }
+
+  DEVICE void begin_block(const Params &params, Block rows) {
+    scores.at[0] = scores.at[1] = of_keys(params, params.k_descale, rows, 0);
+    values = of_keys(params, params.v_descale, rows, 0);
+    UNROLL for (int half = 0; half < 2; half++) {
+      const Block query = nearest_query(params, rows, lane_row(half));
+      scores.at[half] *=
+          load_descale(params.q_descale, query.batch, query.head, 0, query.row);
+    }
+  }
+
+  template <bool STEADY> DEVICE void apply(Scores &tile, Softmax &softmax) const {
+    const PerRow gain = scores;
+    if (STEADY) softmax.gain = gain;
+    else scale_rows(tile, gain);
+  }
+
+  // The output is kept in the units of the tile of V that comes next.
+  DEVICE void end_tile(Softmax &softmax, Output &output) const {
+    softmax.unit = values;
+  }
+};
+
+// ---- Writer: a warp's output leaves through shared memory by TMA, 64 columns at a time ----
+
+struct Writer {
+  const Params &params;
+  const Block rows;
+
+  DEVICE u32 buffer() const {
+    return shared_base() + 178176 + (u32)rows.row % BLOCK_M * 256;
+  }
+
+  DEVICE void begin() const {
+    tma_await_buffers();
+    warp_sync();
+  }
+
+  // Sixteen columns, as the pairs of an MMA fragment.
+  DEVICE void put(int column, Words pairs) const {
+    store_matrices(buffer() + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
+  }
+
+  DEVICE void send(int first_column) const {
+    fence_async_proxy();
+    warp_sync();
+    const Place to = query_place(params, rows);
+    if (elect_one())
+      tma_store(params.out_map, buffer(), first_column_of(rows) + first_column, to.row, to.head, to.batch);
+  }
+};
+
+// ---- Epilogue: normalizes a warp's 16 rows and writes them out ----
+
+DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
+  if (lane_column() == 0 && row_exists(params, rows, lane_row(half)) && first_column_of(rows) == 0)
+    store_float(params.lse, lse_index(params, rows, lane_row(half)), lse);
+}
+
+// Scales, rounds and writes a warp's 16 rows. Returns a number that is finite unless they overflowed.
+template <int COLUMNS, class Writer, class Values>
+DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow factor) {
+  float probe = 0.f;
+  UNROLL for (int first = 0; first < COLUMNS; first += 64) {
+    writer.begin();
+    UNROLL for (int column = first; column < first + 64 && column < COLUMNS; column += 16) {
+      Words pairs = {};
+      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < COLUMNS; j++) {
+        const int i = column / 2 + 2 * j;
+        const float low = values.at[i] * factor.at[half_of(i)], high = values.at[i + 1] * factor.at[half_of(i)];
+        pairs.at[j] = pack_pair<FORMAT>(low, high);
+        probe = fmaf(low, high, probe);
+      }
+      writer.put(column, pairs);
+    }
+    writer.send(first);
+  }
+  return probe;
+}
+
+// Returns whether this lane's results can be trusted.
+DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax, const Output &output) {
+  PerRow sum, inverse;
+  UNROLL for (int half = 0; half < 2; half++) {
+    sum.at[half] = softmax.row_sum(output, half);
+    inverse.at[half] =
+        sum.at[half] == 0.f ? 0.f : fast_reciprocal(sum.at[half]);
+    inverse.at[half] *= softmax.unit;
+  }
+
+  [[maybe_unused]] float probe = 0.f;
+  if (split_count(params) == 1) {
+    probe = store_fragment<BLOCK_COLUMNS>(Writer{params, rows}, output, inverse);
+    if (params.lse)
+      UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
+  }
+  bool trusted = true;
+  UNROLL for (int half = 0; half < 2; half++)
+    trusted &= softmax.held(params, sum.at[half], half) | !row_exists(params, rows, lane_row(half));
+  return trusted;
+}
+
+// ---- Pipeline: rings of buffers in shared memory, between the producers and the consumers ----
+
+constexpr int GROUPS = 3, CONSUMER_WARPS = 4 * GROUPS, THREADS = 512;
+
+// One party's position in a ring. Each stage has a barrier for "full" and one for "free".
+template <int STAGES, u32 BARRIERS> struct Ring {
+  u32 stage = 0, lap = 0;
+
+  DEVICE u32 full() const { return shared_base() + BARRIERS + 8 * stage; }
+  DEVICE u32 free() const { return full() + 8 * STAGES; }
+  DEVICE void await_full() const { mbarrier_wait(full(), lap); }
+  DEVICE void await_free() const { mbarrier_wait(free(), lap ^ 1); }
+  DEVICE void advance() {
+    if (++stage == STAGES) stage = 0, lap ^= 1;
+  }
+  // Every warp that uses a ring releases every stage.
+  DEVICE void release() {
+    mbarrier_arrive_if(lane_index() == 0, free());
+    advance();
+  }
+  // For a ring that whole warps fill.
+  DEVICE void publish() {
+    warp_sync();
+    mbarrier_arrive_if(lane_index() == 0, full());
+    advance();
+  }
+  DEVICE void init(u32 users = CONSUMER_WARPS, u32 fillers = 1) {
+    UNROLL for (int i = 0; i < STAGES; i++, advance()) mbarrier_init(full(), fillers), mbarrier_init(free(), users);
+  }
+};
+
+// What must be done to an e4m3 tile between its landing and its use.
+enum Reformat { AS_IS, TRANSPOSE, WIDEN };
+
+// A ring of tiles, each made of chunks of ROWS rows by 128 bytes, and followed by PADDING bytes.
+template <int STAGES, u32 BARRIERS, u32 FIRST, int ROWS, int CHUNKS, bool INTERLEAVED = false,
+          Reformat REFORMAT = AS_IS, u32 PADDING = 0>
+struct TileRing : Ring<STAGES, BARRIERS> {
+  static constexpr u32 BOX_BYTES = ROWS * 128, CHUNK_BYTES = REFORMAT == TRANSPOSE ? 128 * 128 : BOX_BYTES;
+  static constexpr u32 STAGE_GAP = (INTERLEAVED ? 1 : CHUNKS) * CHUNK_BYTES + PADDING;
+  static constexpr u32 CHUNK_GAP = INTERLEAVED ? STAGES * CHUNK_BYTES : CHUNK_BYTES;
+  // A chunk that will be widened lands in the first of the two that it becomes.
+  static constexpr int SPREAD = REFORMAT == WIDEN ? 2 : 1, BOXES = (CHUNKS + SPREAD - 1) / SPREAD;
+
+  DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * STAGE_GAP; }
+  DEVICE u32 landed() const { return this->full() + (REFORMAT == AS_IS ? 0 : 16 * STAGES); }
+
+  // The barrier also waits for `more_bytes`, which the caller sends. Maps count columns of two bytes.
+  DEVICE void load(const TensorMap &map, Place from, int column = 0, u32 more_bytes = 0) {
+    this->await_free();
+    mbarrier_arrive_expecting(landed(), BOXES * BOX_BYTES + more_bytes);
+    UNROLL for (int box = 0; box < BOXES; box++)
+      tma_load(tile() + box * SPREAD * CHUNK_GAP, landed(), map, column / SPREAD + 64 * box, from.row, from.head,
+               from.batch);
+    this->advance();
+  }
+  DEVICE void skip() {
+    this->await_full();
+    warp_sync();
+    this->release();
+  }
+};
+
+using QRing = TileRing<1, 227520, 0, BLOCK_M, 1>;
+using KRing = TileRing<6, 227536, 24576, BLOCK_N, 1,
+                       false, AS_IS>;
+using VRing = TileRing<6, 227680, 73728, BLOCK_N, 1,
+                       false, TRANSPOSE, 1024>;
+
+constexpr int FIRST_REFORMATTER = 1, REFORMATTERS = 3;  // warps
+template <class Tiles> DEVICE void init_tiles() {
+  const bool reformatted = Tiles().landed() != Tiles().full();
+  Tiles().init(CONSUMER_WARPS, reformatted ? REFORMATTERS : 1);
+  for (Tiles tiles; reformatted && tiles.lap == 0; tiles.advance()) mbarrier_init(tiles.landed(), 1);
+}
+
+// A ticket tells the CTA what to do next. PAUSE and STOP carry a block past the last row, which has no keys.
+enum Order : int { COMPUTE, COMPUTE_EXACTLY, PAUSE, STOP };
+struct Ticket {
+  Block block;
+  int order;
+};
+
+constexpr int TICKET_SLOTS = 4;
+struct TicketRing : Ring<TICKET_SLOTS, 227824> {
+  DEVICE u32 slot() const { return shared_base() + 227328 + 48 * stage; }
+  DEVICE u32 failure_flag() const { return slot() + 32; }
+  DEVICE Ticket read() const {
+    Ticket ticket;
+    Words words;
+    words = shared_load(slot() + 0);
+    ticket.block.batch = words.at[0];
+    ticket.block.head = words.at[1];
+    ticket.block.row = words.at[2];
+    ticket.order = words.at[3];
+    return ticket;
+  }
+  DEVICE void post(Ticket ticket) {
+    shared_store(slot() + 0,
+                 {{(u32)ticket.block.batch, (u32)ticket.block.head, (u32)ticket.block.row, (u32)ticket.order}});
+    mbarrier_arrive_if(true, full());
+    advance();
+  }
+};
+
+// The K and V loader asks for each ticket just in time, so that no CTA hoards work.
+DEVICE u32 ticket_wanted() { return shared_base() + 227888; }
+
+DEVICE void init_shared_memory() {
+  if (thread_index() == 0) {
+    QRing().init();
+    init_tiles<KRing>(), init_tiles<VRing>();
+    TicketRing().init(CONSUMER_WARPS + 3);
+    mbarrier_init(ticket_wanted(), 1);
+    for (TicketRing tickets; tickets.lap == 0; tickets.advance()) shared_store_word(tickets.failure_flag(), 0);
+  }
+  for (VRing v; thread_index() < 64 && v.lap == 0; v.advance())
+    shared_store(v.tile() + VRing::STAGE_GAP - 16 * (thread_index() + 1), {{ONES, ONES, ONES, ONES}});
+  fence_async_proxy();
+  cta_sync();
+}
+
+// ---- Producers: one thread deals blocks and loads Q; another loads K and V ----
+
+// Hands out this CTA's blocks. The first is its own; the rest go round the grid.
+struct Deck {
+  u32 index = cta_index();
+  bool started = false;
+
+  DEVICE bool draw(const Params &params) {
+    const u32 count = block_count(params);
+    if (started && index < count) index += cta_count();
+    started = true;
+    return index < count;
+  }
+};
+
+DEVICE void deal_blocks(const Params &params) {
+  Deck deck;
+  TicketRing tickets;
+  QRing q;
+  int pauses = 0;
+  ROLLED for (u32 dealt = 0;; dealt++) {
+    mbarrier_wait(ticket_wanted(), ~dealt & 1);
+    tickets.await_free();
+    Ticket ticket = {{0, 0, int(params.q_length * rows_per_token(params))}, STOP};
+    // A block whose frozen maximum failed is dealt again. Until every slot has come back clean, one may yet.
+    if (shared_load_word(tickets.failure_flag())) {
+      shared_store_word(tickets.failure_flag(), 0);
+      ticket = {tickets.read().block, COMPUTE_EXACTLY};
+    } else if (deck.draw(params)) {
+      ticket = {block_at(params, deck.index), COMPUTE};
+    } else if (pauses < TICKET_SLOTS - 1) {
+      ticket.order = PAUSE;
+    }
+    pauses = ticket.order == PAUSE ? pauses + 1 : 0;
+    tickets.post(ticket);
+    if (ticket.order == STOP) return;
+    if (key_tiles(params, ticket.block, BLOCK_M).count == 0) continue;
+    const Place queries = query_place(params, ticket.block);
+    q.load(params.q_map, queries);
+  }
+}
+
+constexpr int LEAD = 2;  // tiles' worth of time for the dealer to find the next block
+
+// K runs one tile ahead of V, across blocks too, because that is the order of their use.
+DEVICE void load_keys_and_values(const Params &params) {
+  KRing k;
+  VRing v;
+  Place owed;
+  int owed_column = 0;
+  bool owes_v = false;
+  ROLLED for (TicketRing tickets;; tickets.advance()) {
+    tickets.await_full();
+    const Ticket ticket = tickets.read();
+    const int tiles = key_tiles(params, ticket.block, BLOCK_M).count;
+    const int kv_head = kv_head_of(params, ticket.block.head);
+    ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
+      mbarrier_arrive_if(tile == min(tiles - 1, LEAD), ticket_wanted());
+      const auto keys = key_place(params, ticket.block, kv_head, first_key_of(params, ticket.block, tile));
+      k.load(params.k_map, keys);
+      if (owes_v) v.load(params.v_map, owed, owed_column);
+      owed = keys, owed_column = first_column_of(ticket.block), owes_v = true;
+    }
+    if (tiles > 0) continue;
+    if (owes_v) v.load(params.v_map, owed, owed_column);
+    owes_v = false;
+    if (ticket.order == STOP) return;
+    mbarrier_arrive_if(true, ticket_wanted());
+  }
+}
+
+// ---- Reformatters: an e4m3 wgmma wants V's keys contiguous, so each chunk is transposed where it lies ----
+
+// A chunk is 8 x 8 squares of 16 rows by 16 bytes. One ldmatrix takes a domino of them, tall or wide, from square
+// (down, across) on. Dominoes move two at a time, and one of these always vacates any place that the other needs.
+struct Domino { int chunk, down, across; bool tall; };
+
+template <int WARP> DEVICE void transpose_share(u32 tile) {
+  constexpr Domino DOMINOES[] = {
+      {0, 0, 0, true}, {0, 0, 1, true}, {0, 0, 2, true}, {0, 2, 0, false},
+      {0, 0, 3, true}, {0, 3, 0, false}, {0, 0, 4, true}, {0, 0, 5, true},
+      {0, 0, 6, true}, {0, 0, 7, true}, {0, 2, 2, true}, {0, 2, 3, true},
+      {0, 2, 4, true}, {0, 2, 5, true}, {0, 2, 6, true}, {0, 2, 7, true},
+  };
+  constexpr int PAIRS = 8;
+  constexpr int FIRST = PAIRS * WARP / REFORMATTERS * 2, END = PAIRS * (WARP + 1) / REFORMATTERS * 2;
+  constexpr int AT_ONCE = 2;
+
+  // ldmatrix transposes pairs of bytes, which leaves a lane with two columns of V. Half the lanes take the odd one
+  // first, so that the eight rows of a store fall in different banks.
+  const u32 lane = lane_index(), second = lane / 16, selector = lane < 16 ? 0x6420 : 0x7531;
+  const u32 column = lane % 8 * 2 + (lane / 4 ^ lane / 8) % 2;
+  const u32 row = lane % 16;
+  u32 sources[] = {tile + swizzled(row, second), tile + swizzled(16 * second + row, 0)};  // wide, then tall
+  u32 targets[] = {tile + swizzled(column, second), tile + swizzled(16 * second + column, 0)};
+  const auto address = [](u32 corner, int chunk, int down, int across) {
+    return (corner ^ 16 * across) + chunk * VRing::CHUNK_GAP + 16 * 128 * down;
+  };
+  UNROLL for (int first = FIRST; first < END; first += AT_ONCE) {
+    pin(sources), pin(targets);  // or addresses that recur are kept, and spilled
+    Words rows[AT_ONCE];
+    UNROLL for (int i = 0; i < AT_ONCE && first + i < END; i++) {
+      const Domino from = DOMINOES[first + i];
+      rows[i] = load_transposed_matrices(address(sources[from.tall], from.chunk, from.down, from.across));
+    }
+    UNROLL for (int i = 0; i < AT_ONCE && first + i < END; i++) {
+      const Domino from = DOMINOES[first + i];
+      Words columns;
+      UNROLL for (int j = 0; j < 4; j++)
+        columns.at[j] = pick_bytes(rows[i].at[j / 2 * 2], rows[i].at[j / 2 * 2 + 1], selector ^ j % 2 * 0x1111);
+      store_matrices(address(targets[!from.tall], from.chunk, from.across, from.down), columns);
+    }
+  }
+}
+
+DEVICE void reformat(const VRing &v, int warp) {
+  if (warp == 0) transpose_share<0>(v.tile());
+  if (warp == 1) transpose_share<1>(v.tile());
+  if (warp == 2) transpose_share<2>(v.tile());
+}
+
+template <class Tiles> DEVICE void reformat_next(Tiles &tiles, int warp) {
+  mbarrier_wait(tiles.landed(), tiles.lap);
+  reformat(tiles, warp);
+  fence_async_proxy();
+  tiles.publish();
+}
+
+DEVICE void reformat_tiles(const Params &params, int warp) {
+  VRing v;
+  ROLLED for (TicketRing tickets;;) {
+    tickets.await_full();
+    const Ticket ticket = tickets.read();
+    const int tiles = warp_uniform(key_tiles(params, ticket.block, BLOCK_M).count);
+    const bool stops = warp_uniform(ticket.order) == STOP;
+    tickets.release();
+    ROLLED for (int left = tiles; left > 0; left--) reformat_next(v, warp);
+    if (stops) return;
+  }
+}
+
+// ---- Products: S = Q K^T and O += P V, issued to the tensor cores ----
+
+// An operand in shared memory with the 128-byte swizzle. `gap` separates its 64-column chunks.
+struct Operand {
+  u32 word;
+
+  static DEVICE Operand at(u32 address, u32 gap = 0) { return {(address & 0x3ffff) / 16 + (gap << 12)}; }
+  DEVICE u64 descriptor(u32 bytes_on = 0, int gap_change = 0) const {
+    constexpr u64 SWIZZLE_128 = 1ull << 62, EIGHT_ROWS_APART = u64(1024 / 16) << 32;
+    return SWIZZLE_128 | EIGHT_ROWS_APART | u32(word + bytes_on / 16 + gap_change * 4096);
+  }
+};
+
+// Where columns 16 x step onward of a K-major tile begin.
+template <class Tiles> DEVICE constexpr u32 step_offset(int step) {
+  return step / 4 * Tiles::CHUNK_GAP + step % 4 * 32;
+}
+
+// In any other tile a step is 16 rows.
+[[maybe_unused]] constexpr int STEP_BYTES = 16 * 128;
+
+struct Query {
+  u32 held[16];  // the first 128 columns
+
+  DEVICE void load(const QRing &q, int warp_row) {
+    UNROLL for (int step = 0; step < 4; step++) {
+      const u32 chunk = q.tile() + step / 4 * QRing::CHUNK_GAP + warp_row * 128;
+      const Words words = load_matrices(chunk + swizzled(lane_index() % 16, step % 4 * 2 + lane_index() / 16));
+      UNROLL for (int i = 0; i < 4; i++) held[4 * step + i] = words.at[i];
+    }
+  }
+
+  DEVICE void issue_scores(Scores &scores, const QRing &q, const KRing &k, int group) const {
+    const Operand keys = Operand::at(k.tile());
+    wgmma_fence();
+    wgmma_fresh<E4M3, 64, K_MAJOR>(scores.at, held, keys.descriptor());
+    UNROLL for (int step = 1; step < 4; step++)
+      wgmma<E4M3, 64, K_MAJOR>(scores.at, held + 4 * step, keys.descriptor(step_offset<KRing>(step)), true);
+  }
+};
+
+DEVICE void issue_output(Output &output, const Weights &weights, const VRing &v, bool accumulate) {
+  wgmma_fence();
+  // Ones follow V's last column, so the row sum comes with the product.
+  UNROLL for (int step = 0; step < Weights::SIZE / 4; step++)
+    wgmma<E4M3, 136, K_MAJOR>(
+        output.at + 0, weights.at + 4 * step, Operand::at(v.tile() + 0 * VRing::CHUNK_GAP).descriptor(32 * step), accumulate || step > 0);
+}
+
+// ---- Walk: takes a worker through its tiles from `tile` down, each with the step that it needs ----
+
+enum Step {
+  FIRST,   // a block's first tile, which overlaps the end of the block before
+  EDGE,    // a tile that may need the mask, or the exact softmax
+  STEADY,
+};
+
+template <class Worker> DEVICE void walk_steady_tiles(const Params &params, Worker &worker, int tile, int last) {
+  // Counted apart from `tile`: ptxas otherwise lets the last exponentials slip past the wait for P V.
+  ROLLED for (int left = tile + 1 - last; left > 0; left--) worker.template step<STEADY>(left - 1 + last);
+}
+
+template <class Worker> DEVICE void walk_tiles(const Params &params, Worker &worker, int tile, KeyTiles tiles) {
+  ROLLED for (; tile >= tiles.steady; tile--) worker.template step<EDGE>(tile);
+  walk_steady_tiles(params, worker, tile, 0);
+}
+
+// ---- Bank: an e4m3 wgmma keeps 14 bits of its sums, and cuts off whatever is smaller. So the output's leading bits
+// move to shared memory now and then, as bf16, and only the exact remainder stays in the accumulators ----
+
+constexpr int BANK_PERIOD = 16;  // tiles
+
+// The upper of a pair counts with the lower's bits still on its end, which saves clearing them.
+DEVICE float banked_value(u32 pair, bool upper) { return bits_to_float(upper ? pair : pair << 16); }
+
+// It lies in the warp's staging.
+template <bool DEPOSIT> DEVICE void visit_bank(const Writer &writer, PerRow factor, bool is_used, Output &output) {
+  UNROLL for (int first = 0; first < BLOCK_COLUMNS / 2; first += 8) {
+    const u32 address = writer.buffer() + 64 * first + 16 * lane_index();
+    Words pairs = is_used ? shared_load(address) : Words{};
+    UNROLL for (int j = 0; j < 4; j++) {
+      float *x = output.at + first + 2 * j;
+      UNROLL for (int i = 0; i < 2; i++) x[i] = fmaf(banked_value(pairs.at[j], i), factor.at[j % 2], x[i]);
+      pairs.at[j] = pack_pair<BF16>(x[0], x[1]);
+      UNROLL for (int i = 0; DEPOSIT && i < 2; i++) x[i] -= banked_value(pairs.at[j], i);
+    }
+    if (DEPOSIT) shared_store(address, pairs);
+  }
+}
+
+DEVICE bool has_banked(const Softmax &softmax) { return softmax.banked.at[0] != 0.f || softmax.banked.at[1] != 0.f; }
+
+// Between two products.
+DEVICE void deposit(const Writer &writer, int tile, Softmax &softmax, Output &output) {
+  // Row sums only ever grow, and would be the first to suffer.
+  UNROLL for (int half = 0; half < 2; half++) {
+    float &recent = output.at[SUM_COLUMN / 2 + 2 * half];
+    softmax.sum.at[half] += recent, recent = 0.f;
+  }
+  if ((u32)tile % BANK_PERIOD != BANK_PERIOD - 1) return;
+  writer.begin();
+  visit_bank<true>(writer, softmax.banked, has_banked(softmax), output);
+  softmax.banked = {{1.f, 1.f}};
+}
+
+DEVICE void withdraw(const Writer &writer, const Softmax &softmax, Output &output) {
+  if (warp_any(has_banked(softmax))) visit_bank<false>(writer, softmax.banked, true, output);
+}
+
+// ---- Consumers: each warpgroup computes 64 rows of every block ----
+
+DEVICE void store_rows_without_keys(const Params &params, Block rows) {
+  constexpr int PIECES = BLOCK_COLUMNS / 8;
+  const int slice_offset = 2 * first_column_of(rows);
+  ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32)
+    global_store_if(row_exists(params, rows, i / PIECES),
+                    query_address(params, params.out, rows, i / PIECES) + slice_offset + i % PIECES * 16, {});
+  if (params.lse)
+    UNROLL for (int half = 0; half < 2; half++)
+      store_lse(params, rows, half, -infinity());
+}
+
+struct Consumer {
+  const Params &params;
+  const int group, warp_row;
+  QRing q;
+  KRing k;
+  VRing v;
+  TicketRing unfinished;  // the oldest ticket not yet given back
+  Block rows;  // this warp's share of the current block
+  Query query;
+  Descales descales;
+  Softmax softmax;
+  Weights weights;
+  Output output;
+  bool accumulate;  // whether `output` already belongs to the same block as `weights`
+
+  DEVICE Consumer(const Params &params, int warp)
+      : params(params), group(warp / 4), warp_row(16 * warp), weights(), output(), accumulate(false) {}
+
+  // Warpgroups take turns on the tensor cores, so that one's softmax runs under another's products.
+  DEVICE void await_turn() const { barrier_sync(1 + group, 256); }
+  DEVICE void end_turn() const { barrier_arrive(group == GROUPS - 1 ? 1 : 2 + group, 256); }
+
+  DEVICE void start_output() {
+    v.await_full();
+    issue_output(output, weights, v, accumulate);
+  }
+
+  DEVICE void await_output() {
+    wgmma_wait<0>();
+    pin(output.at), pin(weights.at);
+  }
+
+  // This warp's share of the oldest ticket. Reading it again saves holding it in registers.
+  DEVICE Block unfinished_rows() const { return warp_uniform(unfinished.read().block).down(warp_row); }
+
+  DEVICE void finish_block(const Softmax &finished) {
+    withdraw({params, unfinished_rows()}, finished, output);
+    const bool exact = unfinished.read().order == COMPUTE_EXACTLY;
+    if (exact) tma_await_stores();  // the failed attempt must land first
+    const bool trusted = store_rows(params, unfinished_rows(), finished, output);
+    if (!trusted && !exact) shared_store_word(unfinished.failure_flag(), 1);
+    warp_sync();
+    unfinished.release();
+  }
+
+  // Ends a block when there is no next tile to overlap it with.
+  DEVICE void drain() {
+    start_output();
+    wgmma_commit();
+    await_output();
+    v.release();
+    finish_block(softmax);
+  }
+
+  // The scores and softmax of one tile, overlapped with P V for the tile before, if that is in flight.
+  template <Step STEP> DEVICE void step(int tile, bool in_flight = true) {
+    if (STEP == FIRST) {
+      q.await_full();
+      query.load(q, warp_row);
+    }
+    k.await_full();
+
+    Scores scores;
+    await_turn();
+    query.issue_scores(scores, q, k, group);
+    wgmma_commit();
+    if (in_flight) start_output();
+    wgmma_commit();  // even if empty: ptxas serializes the products when a wait's count depends on a branch
+    end_turn();
+
+    wgmma_wait<1>();
+    pin(scores.at);
+    k.release();
+    if (STEP == FIRST) q.release();
+
+    const Softmax finished = softmax;
+    descales.apply<STEP == STEADY>(scores, softmax);
+    if (STEP != STEADY) mask_scores(params, scores, rows, tile);
+    const Decay decay = STEP == STEADY ? softmax.steady_step(params, scores)
+                                       : softmax.exact_step<STEP == FIRST>(params, scores);
+    pin(scores.at);
+
+    await_output();
+    if (in_flight) v.release();
+    softmax.finish_step<STEP == STEADY>(params, decay, scores, weights, output);
+    descales.end_tile(softmax, output);
+    if (STEP != FIRST) deposit({params, rows}, tile, softmax, output);
+    pin(weights.at), pin(output.at);
+    if (STEP == FIRST && in_flight) finish_block(finished);
+    accumulate = STEP != FIRST;
+  }
+
+  DEVICE void run() {
+    if (group == GROUPS - 1) end_turn();
+    bool in_flight = false;  // whether the last block's final P V is still to be issued
+    ROLLED for (TicketRing tickets;; tickets.advance()) {
+      tickets.await_full();
+      const Ticket ticket = tickets.read();
+      const Block block = warp_uniform(ticket.block);
+      const int order = warp_uniform(ticket.order);
+      rows = block.down(warp_row);
+      KeyTiles tiles = key_tiles(params, block.down(64 * group), 64);
+      const int unseen = key_tiles(params, block, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
+
+      if (unseen > 0) await_turn(), end_turn();
+      if (in_flight && (unseen > 0 || tiles.count == 0)) {
+        drain();
+        in_flight = false;
+      }
+      if (order == STOP) return;
+      ROLLED for (int i = 0; i < unseen; i++) {
+        if (i > 0) await_turn(), end_turn();
+        k.skip(), v.skip();
+      }
+      if (tiles.count == 0) {
+        if (unseen > 0) q.skip();
+        store_rows_without_keys(params, unfinished_rows());
+        unfinished.release();
+        continue;
+      }
+
+      descales.begin_block(params, rows);
+      step<FIRST>(tiles.count - 1, in_flight);
+      if (order == COMPUTE_EXACTLY) tiles.steady = 0;
+      walk_tiles(params, *this, tiles.count - 2, tiles);
+      in_flight = true;
+    }
+  }
+};
+
+// ---- Entry points ----
+
+// Persistent: one CTA for each SM. Warpgroup 0 produces, the others consume.
+KERNEL(THREADS, 1) void flasht_forward_bf16_d128_e4m3(ARGUMENT(Params) params) {
+  const int warp = warp_uniform(thread_index() / 32);
+  if (thread_index() == 32) {
+    prefetch_tensor_map(params.q_map);
+    prefetch_tensor_map(params.k_map);
+    prefetch_tensor_map(params.v_map);
+    prefetch_tensor_map(params.out_map);
+  }
+  init_shared_memory();
+  await_previous_kernel();
+  let_next_kernel_start();
+
+  if (warp < 4) {
+    shrink_registers<32>();
+    // These two share a warp, and leave three to reformat.
+    if (thread_index() == 0) deal_blocks(params);
+    else if (thread_index() == 1) load_keys_and_values(params);
+    if (warp >= FIRST_REFORMATTER) reformat_tiles(params, warp - FIRST_REFORMATTER);
+  } else {
+    grow_registers<160>();
+    Consumer(params, warp - 4).run();
+    tma_await_buffers();
+  }
+}

@@ -1,0 +1,45 @@
+-- What e4m3 queries ask of a Hopper schedule, and how they change its products.
+local common = require("common.layout")
+local refusal = require("refusal")
+
+local ROW_BYTES = common.ROW_BYTES
+
+local e4m3 = {}
+
+---Transposed, V's columns are rows of shared memory, and a product takes one chunk of them.
+---@param layout HopperLayout
+---@param schedule Schedule
+function e4m3.plan_products(layout, schedule)
+  local columns, products = layout.value_columns, {}
+  for first = 0, columns - 1, 128 do
+    products[#products + 1] = { first = first, columns = math.min(columns - first, 128), reads = "values" }
+  end
+  layout.products, layout.ones_bytes = products, 0
+  if schedule.row_sum == "mma" then
+    products[#products + 1], layout.ones_bytes = { first = columns, columns = 8, reads = "ones" }, 8 * ROW_BYTES
+  elseif schedule.row_sum == "ones" then
+    products[#products].columns, products[#products].reads, layout.v_padding = 136, "values then ones", 8 * ROW_BYTES
+  end
+  layout.sum_column = schedule.row_sum ~= "vector" and columns or nil
+  layout.output_columns = columns + (layout.sum_column and 8 or 0)
+  layout.staging_pitch = common.divide_up(columns, 64) * ROW_BYTES -- it holds the bank too
+end
+
+---@param key Key
+---@param schedule Schedule
+function e4m3.check(key, schedule)
+  if math.max(key.head_dim, key.value_dim) > 256 or key.dropout then
+    refusal.raise("e4m3 queries take head dimensions up to 256, and no dropout")
+  end
+  if schedule.block_n > 128 or schedule.block_n % 32 ~= 0 then
+    refusal.raise("in e4m3, block_n is 32, 64, 96 or 128")
+  end
+  if schedule.row_sum == "ones" and key.value_dim % 128 ~= 0 then
+    refusal.raise("in e4m3, ones fit beside V only after 128 or 256 columns: use row_sum=mma")
+  end
+  if schedule.row_sum == "vector" and schedule.max ~= "running" then
+    refusal.raise("in e4m3, row_sum=vector adds unrounded weights, which needs max=running")
+  end
+end
+
+return e4m3
