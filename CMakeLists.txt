@@ -40,23 +40,30 @@ target_include_directories(flasht_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${ZS
 target_compile_definitions(flasht_core PUBLIC _GNU_SOURCE FLASHT_JIT=$<BOOL:${FLASHT_JIT}>)
 target_link_libraries(flasht_core PUBLIC ${ZSTD_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS} m)
 
+function(flasht_embed name root)
+  set(output ${PROJECT_BINARY_DIR}/${name}.c)
+  add_custom_command(OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} -DNAME=${name} -DROOT=${root} "-DFILES=${ARGN}" -DOUTPUT=${output}
+            -P ${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake
+    DEPENDS ${ARGN} cmake/EmbedFiles.cmake
+    VERBATIM)
+  target_sources(flasht_core PRIVATE ${output})
+endfunction()
+
 if(FLASHT_JIT)
   file(GLOB_RECURSE templates CONFIGURE_DEPENDS templates/*.lua templates/*.cu templates/*.in)
-  set(embedded ${PROJECT_BINARY_DIR}/embedded_templates.c)
-  add_custom_command(OUTPUT ${embedded}
-    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/templates "-DFILES=${templates}" -DOUTPUT=${embedded}
-            -P ${PROJECT_SOURCE_DIR}/cmake/EmbedTemplates.cmake
-    DEPENDS ${templates} cmake/EmbedTemplates.cmake
-    VERBATIM)
-  target_sources(flasht_core PRIVATE ${embedded}
+  flasht_embed(ft_embedded_templates ${PROJECT_SOURCE_DIR}/templates ${templates})
+  flasht_embed(ft_embedded_tuning ${PROJECT_SOURCE_DIR}/generated ${PROJECT_SOURCE_DIR}/generated/tuning.txt)
+  target_sources(flasht_core PRIVATE
     generator/build.c generator/nvrtc.c generator/pack_write.c generator/render.c generator/templates.c
-    runtime/disk_cache.c runtime/jit.c)
+    generator/tuning.c runtime/disk_cache.c runtime/jit.c)
   target_include_directories(flasht_core SYSTEM PRIVATE ${LUA_INCLUDE_DIR})
   target_link_libraries(flasht_core PUBLIC ${LUA_LIBRARY})
   if(FLASHT_NVRTC_DIR)
     set_property(SOURCE generator/nvrtc.c PROPERTY COMPILE_DEFINITIONS FLASHT_NVRTC_DIR="${FLASHT_NVRTC_DIR}")
   endif()
-  set(generator_commands cli/compile_pool.c cli/emit.c cli/pack.c)
+  set(generator_commands cli/compile_pool.c cli/emit.c cli/pack.c cli/requests.c cli/tune/candidates.c
+    cli/tune/command.c cli/tune/contest.c cli/tune/problems.c cli/tune/supervise.c cli/tune/table.c cli/tune/trials.c)
 else()
   target_sources(flasht_core PRIVATE runtime/jit_absent.c)
   set(generator_commands cli/generator_absent.c)

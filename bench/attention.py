@@ -29,6 +29,7 @@ from timing import (
     summarize,
     tflops,
 )
+from workloads import compare_workloads
 
 HERE = Path(__file__).parent
 Rates = dict[Cell, dict[str, float]]
@@ -96,6 +97,7 @@ def main() -> None:
         "bf16": lambda schedule: headline(schedule, options.chart),
         "fp16": partial(grid, "fp16"),
         "dims": other_dimensions,
+        "workloads": compare_workloads,
         "sustained": lambda schedule: measure([Cell("bf16", 128, True, 8192)], schedule, SUSTAINED),
         "fallback": fallback_cost,
         "ampere": ampere_family,

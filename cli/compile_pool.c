@@ -69,10 +69,16 @@ static void release(worker *slot) {
 }
 
 static void report(const ft_build *build, size_t done, size_t count) {
-  fprintf(stderr, "[%zu/%zu] %s", done, count, build->key.text);
+  fprintf(stderr, "[%zu/%zu] %s%s%s", done, count, build->key.text, *build->overrides ? " ; " : "", build->overrides);
   if (build->resources.spill_bytes) fprintf(stderr, " (warning: spills %d bytes)", build->resources.spill_bytes);
   if (build->resources.serialized) fputs(" (warning: wgmma is serialized)", stderr);
   fputc('\n', stderr);
+}
+
+static bool tell(const compile_listener *listener, ft_build *build, bool compiled, ft_error *error) {
+  if (compiled) return listener->ended(build, NULL, listener->context, error);
+  const ft_error failure = *error;
+  return listener->ended(build, &failure, listener->context, error);
 }
 
 static worker *find_worker(worker *workers, pid_t process) {
@@ -86,7 +92,8 @@ static size_t usable_cores(void) {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : 1;
 }
 
-bool compile_in_parallel(ft_build **builds, size_t count, size_t jobs, ft_error *error) {
+bool compile_in_parallel(ft_build **builds, size_t count, size_t jobs, const compile_listener *listener,
+                         ft_error *error) {
   worker workers[MAX_JOBS] = {0};
   if (jobs == 0) jobs = usable_cores();
   if (jobs > MAX_JOBS) jobs = MAX_JOBS;
@@ -103,7 +110,9 @@ bool compile_in_parallel(ft_build **builds, size_t count, size_t jobs, ft_error 
     worker *slot = find_worker(workers, process);
     if (!slot) continue;
     ok = collect(slot, status, error);
-    if (ok) report(slot->build, ++done, count);
+    done++;
+    if (ok) report(slot->build, done, count);
+    if (listener) ok = tell(listener, slot->build, ok, error);
     release(slot);
   }
   for (worker *slot = workers; slot < workers + MAX_JOBS; slot++) {

@@ -1,4 +1,5 @@
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "cli/commands.h"
@@ -11,7 +12,9 @@
 
 #if FLASHT_JIT
 #include "generator/nvrtc.h"
+#include "generator/render.h"
 #include "generator/templates.h"
+#include "generator/tuning.h"
 #endif
 
 #define REPORT(topic, format, ...) printf("%-10s " format "\n", topic, __VA_ARGS__)
@@ -32,7 +35,8 @@ static bool report_gpu(int ordinal) {
   ft_cuda.cuDeviceGetName(name, sizeof name, ordinal);
   REPORT("GPU", "%d: %s, sm_%d, %d SMs", ordinal, name, device->arch, device->sm_count);
   const ft_key probe = {.arch = device->arch, .dtype = FT_FP16, .head_dim = 64, .value_dim = 64};
-  if (!ft_can_compile(&probe, "", &error) && error.kind != FT_NO_KERNEL) return report_problem("GPU", &error);
+  if (!ft_can_compile(&probe, "start=derived", &error) && error.kind == FT_UNSUPPORTED)
+    return report_problem("GPU", &error);
   if (device->arch != 90)
     REPORT("GPU",
            "%d runs the ampere family (mma.sync), whose only hardware so far is the H100: check with `flasht run`",
@@ -83,17 +87,41 @@ static void report_cache(const char *directory) {
   else REPORT("cache", "%s: %d kernels", directory, count);
 }
 
+// A row's fields mean something only to the planner.
+static bool report_tuning(void) {
+  ft_error error;
+  const ft_tuning *tuning = ft_get_tuning(&error);
+  if (!tuning) return report_problem("tuning", &error);
+  const ft_tuning_table *own = &tuning->tables[0];
+  for (size_t i = 0; i < own->rows.count; i++) {
+    const ft_request *row = &own->rows.at[i];
+    char family[64];
+    snprintf(family, sizeof family, "%.*s", (int)strcspn(ft_family_of(row), " "), ft_family_of(row));
+    ft_rendering plan;
+    if (!ft_render(FT_RENDER_PLAN, &row->key, family, &plan, &error)) {
+      if (!strstr(error.message, ", line "))
+        ft_set_error(&error, error.kind, "%s, line %d: %s", own->name, row->line, error.message);
+      return report_problem("tuning", &error);
+    }
+    ft_free_rendering(&plan);
+  }
+  for (const ft_tuning_table *table = own; table < own + FT_COUNT(tuning->tables); table++)
+    if (table->name) REPORT("tuning", "%s: %zu rows", table->name, table->rows.count);
+  return true;
+}
+
 static bool report_compiler(const ft_settings *settings) {
   ft_error error;
   const ft_templates *templates = ft_get_templates(&error);
   if (templates)
     REPORT("templates", "%s, %s", templates->directory ? templates->directory : "built in", templates->digest);
   else report_problem("templates", &error);
+  const bool can_plan = templates && report_tuning();
   report_cache(settings->cache_directory);
   const ft_nvrtc *nvrtc = ft_get_nvrtc(&error);
   if (!nvrtc) return report_problem("NVRTC", &error);
   REPORT("NVRTC", "%s at %s%s", nvrtc->version, nvrtc->path, settings->jit ? "" : " (FLASHT_JIT=0 forbids using it)");
-  if (ft_cuda.version == 0 || nvrtc->major <= ft_cuda.version / 1000) return templates && settings->jit;
+  if (ft_cuda.version == 0 || nvrtc->major <= ft_cuda.version / 1000) return can_plan && settings->jit;
   REPORT("NVRTC", "PROBLEM: %s", "the driver is too old for its output; upgrade the driver, or set FLASHT_NVRTC");
   return false;
 }
@@ -110,6 +138,7 @@ bool command_doctor(const options *given, ft_error *error) {
   REPORT("FlashT", "%s", flasht_version());
   const ft_settings *settings = ft_get_settings(error);
   if (!settings) return false;
+  if (settings->plain) REPORT("schedules", "%s", "rolled back to the plain ones, by FLASHT_PLAIN");
   const bool has_gpu = report_driver_and_gpus();
   const bool packs_ok = report_packs();
   const bool can_compile = report_compiler(settings);

@@ -1,4 +1,4 @@
-// Stands in for emit.c and pack.c in a pack-only build.
+// Stands in for emit.c, pack.c and tune/ in a pack-only build.
 #include "cli/commands.h"
 
 bool command_emit(const options *given, ft_error *error) {
@@ -7,3 +7,5 @@ bool command_emit(const options *given, ft_error *error) {
 }
 
 bool command_pack(const options *given, ft_error *error) { return command_emit(given, error); }
+
+bool command_tune(const options *given, ft_error *error) { return command_emit(given, error); }

@@ -1,4 +1,5 @@
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/commands.h"
@@ -13,6 +14,7 @@ static const struct {
 } COMMANDS[] = {
     {"emit", "", "Print one kernel's CUDA source, or its plan.", EMIT, command_emit},
     {"pack", " -o FILE", "Compile every combination of the listed values into a pack.", PACK, command_pack},
+    {"tune", " -o TABLE", "Find the fastest schedule of each kernel on this GPU.", TUNE, command_tune},
     {"inspect", " FILE", "Verify a pack, and list its kernels.", INSPECT, command_inspect},
     {"run", "", "Run attention on random data, check it, and time it.", RUN, command_run},
     {"profile", "", "Measure the main loop's cycles and its vector interval.", RUN, command_profile},
@@ -39,8 +41,9 @@ static int run_command(size_t which, int count, char **arguments) {
     printf("usage: flasht %s [OPTION...]%s\n%s\n\n", COMMANDS[which].name, COMMANDS[which].operands,
            COMMANDS[which].summary);
     print_options(COMMANDS[which].id);
-  } else if (!COMMANDS[which].run(&given, &error)) {
-    return complain(error.message, EXIT_FAILED);
+  } else {
+    if (given.tuning) setenv("FLASHT_TUNING", given.tuning, 1);  // the library has not read it yet
+    if (!COMMANDS[which].run(&given, &error)) return complain(error.message, EXIT_FAILED);
   }
   return fflush(stdout) == 0 && !ferror(stdout) ? 0 : complain("cannot write to standard output", EXIT_FAILED);
 }

@@ -40,12 +40,19 @@ typedef enum {
   SHAPE,
   BLOCK_SIZE,
   SET,
+  TUNING,
   PLAN,
   CUBIN,
   PARAMS_HEADER,
   LIST,
   OUTPUT,
   JOBS,
+  NO_PLAIN,
+  BUDGET,
+  TIMEOUT,
+  CANDIDATES,
+  WORK,
+  COMPILE_ONLY,
   BATCH,
   HEADS,
   KV_HEADS,
@@ -57,7 +64,7 @@ typedef enum {
   OPTION_COUNT,
 } option_id;
 
-enum { KERNEL = EMIT | PACK | RUN, EVERY = KERNEL | INSPECT | DOCTOR };
+enum { MANY = PACK | TUNE, KERNEL = EMIT | MANY | RUN, SIZED = RUN | TUNE, EVERY = KERNEL | INSPECT | DOCTOR };
 
 static const struct {
   const char *name, *value;  // a value in brackets is optional
@@ -92,20 +99,27 @@ static const struct {
     [PASS] = {"pass", " PASS", KERNEL, 0, "forward (the default), backward or merge"},
     [BIAS_GRADIENT] = {"bias-gradient", "", KERNEL, 0, "a bias, and its gradient in the backward pass"},
     [DETERMINISTIC] = {"deterministic", "", KERNEL, 0, "a backward pass that repeats bit for bit"},
-    [SHAPE] = {"shape", " CLASS", EMIT | PACK, 0, "the lengths to schedule for: long, short or decode"},
+    [SHAPE] = {"shape", " CLASS", EMIT | MANY, 0, "the lengths to schedule for: long, short or decode"},
     [BLOCK_SIZE] = {"block-size", " ROWSxKEYS", KERNEL, 0, "tile sizes, such as 128x64"},
     [SET] = {"set", " NAME=VALUE", KERNEL, 0, "override a schedule field; `flasht emit --plan` lists them"},
-    [PLAN] = {"plan", "", KERNEL, 0, "only print the schedule, with its register and shared-memory budget"},
+    [TUNING] = {"tuning", " TABLE", KERNEL | DOCTOR, 0, "follow this tuning table, as FLASHT_TUNING does"},
+    [PLAN] = {"plan", "", KERNEL, 0, "only print the schedule with its budgets, or the candidates for tuning"},
     [CUBIN] = {"cubin", "", EMIT, 0, "compile it, and write the machine code to -o FILE"},
     [PARAMS_HEADER] = {"params-header", "", EMIT, 0, "print the C header of the kernel parameters"},
-    [LIST] = {"list", " FILE", PACK, 0, "build the kernels that it names; --arch moves them to other GPUs"},
-    [OUTPUT] = {"output", " FILE", EMIT | PACK, 'o', "where to write"},
-    [JOBS] = {"jobs", " N", PACK, 'j', "compilers to run at once (default: one for each core)"},
-    [BATCH] = {"batch", " N", RUN, 0, "(default 2)"},
-    [HEADS] = {"heads", " N", RUN, 0, "query heads (default 16)"},
-    [KV_HEADS] = {"kv-heads", " N", RUN, 0, "key and value heads (default: as many)"},
-    [SEQLEN] = {"seqlen", " N", RUN, 0, "query length, such as 4096 or 4k (the default)"},
-    [KV_SEQLEN] = {"kv-seqlen", " N", RUN, 0, "key length (default: the same)"},
+    [LIST] = {"list", " FILE", MANY, 0, "take the kernels that it names; --arch moves them to other GPUs"},
+    [OUTPUT] = {"output", " FILE", EMIT | MANY, 'o', "where to write"},
+    [JOBS] = {"jobs", " N", MANY, 'j', "compilers to run at once (default: one for each core)"},
+    [NO_PLAIN] = {"no-plain", "", PACK, 0, "leave out the kernels that FLASHT_PLAIN=1 rolls back to"},
+    [BUDGET] = {"budget", " TIME", TUNE, 0, "stop after 90s, 10m (the default) or 2h; the same command resumes"},
+    [TIMEOUT] = {"timeout", " TIME", TUNE, 0, "after which a kernel counts as hung (default 20s)"},
+    [CANDIDATES] = {"candidates", " N", TUNE, 0, "try only the first N of each key's, at least 3"},
+    [WORK] = {"work", " DIRECTORY", TUNE, 0, "for compiled candidates and results so far (default: TABLE.work)"},
+    [COMPILE_ONLY] = {"compile-only", "", TUNE, 0, "fill the work directory, for a machine with the GPU to measure"},
+    [BATCH] = {"batch", " N", SIZED, 0, "(default for `run`: 2)"},
+    [HEADS] = {"heads", " N", SIZED, 0, "query heads (default for `run`: 16)"},
+    [KV_HEADS] = {"kv-heads", " N", SIZED, 0, "key and value heads (default: as many)"},
+    [SEQLEN] = {"seqlen", " N", SIZED, 0, "query length, such as 4096 or 4k (the default for `run`)"},
+    [KV_SEQLEN] = {"kv-seqlen", " N", SIZED, 0, "key length (default: the same)"},
     [SCALE] = {"scale", " X", RUN, 0, "(default: 1 / sqrt(head dimension))"},
     [SEED] = {"seed", " N", RUN, 0, "of the random inputs (default 0)"},
     [HELP] = {"help", "", EVERY, 'h', "print this"},
@@ -144,6 +158,25 @@ static bool parse_real(const char *text, double *value, ft_error *error) {
   char *end = NULL;
   *value = strtod(text, &end);
   return (end != text && *end == '\0') || FT_FAIL(error, FT_INVALID, "'%s' is not a number", text);
+}
+
+static bool parse_time(const char *text, double *seconds, ft_error *error) {
+  static const struct {
+    const char *name;
+    double seconds;
+  } UNITS[] = {{"", 1}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}};
+  char *unit = NULL;
+  const double count = strtod(text, &unit);
+  for (size_t i = 0; count > 0 && i < FT_COUNT(UNITS); i++) {
+    *seconds = count * UNITS[i].seconds;
+    if (strcasecmp(unit + strspn(unit, " "), UNITS[i].name) == 0) return true;
+  }
+  return FT_FAIL(error, FT_INVALID, "'%s' is not a time, such as 90s, 10m or 2h", text);
+}
+
+static bool parse_candidates(const char *text, int64_t *count, ft_error *error) {
+  return parse_count(text, count, error) &&
+         (*count >= 3 || FT_FAIL(error, FT_INVALID, "the plain, derived and present schedules make at least 3"));
 }
 
 static bool parse_softcap(const char *text, double *softcap, ft_error *error) {
@@ -260,6 +293,13 @@ static bool apply(option_id id, const char *value, options *result, ft_error *er
     case SPLITS: return parse_count(value, &result->splits, error);
     case PASS: return parse_list(value, ft_parse_pass, &result->passes, error);
     case E4M3: return parse_e4m3(value, result, error);
+    case BUDGET: return parse_time(value, &result->budget, error);
+    case TIMEOUT: return parse_time(value, &result->timeout, error);
+    case CANDIDATES: return parse_candidates(value, &result->candidates, error);
+    case TUNING: result->tuning = value; break;
+    case WORK: result->work = value; break;
+    case NO_PLAIN: result->no_plain = true; break;
+    case COMPILE_ONLY: result->compile_only = true; break;
     case BLOCK_DESCALES: result->block_descales = true; break;
     case QUANTIZE: result->quantize = true; break;
     case BIAS_GRADIENT: result->bias = result->bias_gradient = true; break;
@@ -318,17 +358,20 @@ static bool check_single_kernel(const options *given, ft_error *error) {
                {&given->passes, PASS}};
   for (size_t i = 0; i < FT_COUNT(lists); i++)
     if (lists[i].list->count > 1)
-      return FT_FAIL(error, FT_INVALID, "--%s has several values, which only `flasht pack` takes",
+      return FT_FAIL(error, FT_INVALID, "--%s has several values, which only `flasht pack` and `tune` take",
                      OPTIONS[lists[i].id].name);
   return true;
 }
 
 bool parse_options(command_id command, int count, char **arguments, options *result, ft_error *error) {
   *result = (options){.window = {-1, -1},
-                      .batch = 2,
-                      .heads = 16,
+                      .candidates = INT32_MAX,
+                      .budget = 600,
+                      .timeout = 20,
+                      .batch = command == TUNE ? FLASHT_AUTO : 2,
+                      .heads = command == TUNE ? FLASHT_AUTO : 16,
                       .kv_heads = FLASHT_AUTO,
-                      .q_length = 4096,
+                      .q_length = command == TUNE ? FLASHT_AUTO : 4096,
                       .kv_length = FLASHT_AUTO,
                       .scale = FLASHT_AUTO_SCALE};
   for (char **cursor = arguments + 1; cursor < arguments + count; cursor++) {
@@ -344,7 +387,7 @@ bool parse_options(command_id command, int count, char **arguments, options *res
   if (result->list && result->describes_a_kernel)
     return FT_FAIL(error, FT_INVALID,
                    "--list names the kernels, and only --arch can change them: edit the file instead");
-  return command == PACK || check_single_kernel(result, error);
+  return (command & (int)MANY) || check_single_kernel(result, error);
 }
 
 static int first_or(const int_list *list, int fallback) { return list->count ? list->values[0] : fallback; }

@@ -5,7 +5,6 @@
 #include "cli/setup.h"
 #include "cli/workload.h"
 #include "runtime/lookup.h"
-#include "runtime/work.h"
 
 enum { LAUNCHES = 4 };  // the first only warms up
 
@@ -22,18 +21,15 @@ static bool count_cycles(const ft_device *device, workload *work, ft_instrument 
   const ft_kernel *kernel = ft_find_kernel(device, &key, work->problem.schedule, error);
   if (!kernel) return false;
   if (instrument == FT_TIMED) print_problem(&work->problem, kernel->key, kernel->schedule);
-  ft_work division;
-  if (!ft_divide_work(&kernel->record, &work->problem, device->sm_count, &division, error)) return false;
-  const size_t bytes = division.workspace_bytes;
-  if (bytes < sizeof(counters))
+  work->kernels[FLASHT_FORWARD] = kernel;
+  if (!fit_workspace(work, error)) return false;
+  if (work->workspace_bytes < sizeof(counters))
     return FT_FAIL(error, FT_COMPILE, "the templates' counters are not those that this program reads");
-  if (!work->workspace && !ft_check_cuda(gpu.cuMemAlloc(&work->workspace, bytes), "allocate the counters", error))
-    return false;
 
   counters totals = {0};
   for (int i = 0; i < LAUNCHES && work->rows > 0; i++)
     if ((i <= 1 && !ft_check_cuda(gpu.cuMemsetD8(work->workspace, 0, sizeof totals), "clear the counters", error)) ||
-        !launch_with_kernel(work, kernel, device->sm_count, error) || !await_gpu(error) ||
+        !launch_workload(work, error) || !await_gpu(error) ||
         !ft_check_cuda(gpu.cuMemcpyDtoH(&totals, work->workspace, sizeof totals), "read the counters", error))
       return false;
   if (totals.iterations == 0)

@@ -126,7 +126,9 @@ static bool adopt_arrays(workload *work, ft_error *error) {
 bool create_workload(const flasht_problem *shape, uint64_t seed, workload *work, ft_error *error) {
   flasht_problem resolved;
   *work = (workload){0};
-  if (!ft_resolve_problem(shape, &resolved, error) || !open_gpu(resolved.device, error)) return false;
+  const ft_device *device = ft_resolve_problem(shape, &resolved, error) ? open_gpu(resolved.device, error) : NULL;
+  if (!device) return false;
+  work->sm_count = device->sm_count;
   work->problem = resolved;
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
     if (!allocate_tensor(work, id, error)) return false;
@@ -193,14 +195,25 @@ size_t key_offset(const workload *work, ft_tensor_id id, const sequence_view *se
   return (size_t)(workload_row(work, id, entry, kv_head, row) - work->host[id]);
 }
 
+static bool divide_own_work(const workload *work, const flasht_problem *problem, ft_work *division, ft_error *error) {
+  return ft_divide_work(&work->kernels[problem->pass]->record, problem, work->sm_count, division, error);
+}
+
 static bool provide_workspace(workload *work, const flasht_problem *problem, ft_error *error) {
   flasht_kernel_info info = {.size = sizeof info};
-  if (!check_status(flasht_prepare(problem, &info), error)) return false;
+  ft_work division;
+  const bool own = work->kernels[problem->pass] != NULL;
+  if (!(own ? divide_own_work(work, problem, &division, error) : check_status(flasht_prepare(problem, &info), error)))
+    return false;
+  const size_t bytes = own ? division.workspace_bytes : info.workspace_bytes;
+  if (bytes == work->workspace_bytes) return true;
   if (work->workspace) gpu.cuMemFree(work->workspace);
   work->workspace = NULL;
-  work->workspace_bytes = info.workspace_bytes;
-  return allocate_on_device(&work->workspace, work->workspace_bytes, error);
+  work->workspace_bytes = bytes;
+  return allocate_on_device(&work->workspace, bytes, error);
 }
+
+bool fit_workspace(workload *work, ft_error *error) { return provide_workspace(work, &work->problem, error); }
 
 static bool poison(void *memory, size_t bytes, ft_error *error) {
   return !memory || bytes == 0 || ft_check_cuda(gpu.cuMemsetD16(memory, HALF_NAN, bytes / 2), "fill GPU memory", error);
@@ -210,22 +223,24 @@ static bool download(void *to, const void *from, size_t bytes, ft_error *error) 
   return !to || !from || bytes == 0 || ft_check_cuda(gpu.cuMemcpyDtoH(to, from, bytes), "copy from the GPU", error);
 }
 
+static bool launch_own_kernel(const workload *work, const flasht_problem *problem, ft_error *error) {
+  const ft_kernel *kernel = work->kernels[problem->pass];
+  ft_work division;
+  ft_params params;
+  if (!divide_own_work(work, problem, &division, error)) return false;
+  ft_fill_params(problem, &division, work->workspace, &params);
+  return ft_encode_maps(problem, &kernel->record, &params, error) &&
+         ft_launch_kernel(kernel, &division, &params, NULL, error);
+}
+
 static bool launch(const workload *work, const flasht_problem *problem, ft_error *error) {
+  if (work->kernels[problem->pass]) return launch_own_kernel(work, problem, error);
   const bool backward = problem->pass == FLASHT_BACKWARD;
   return check_status(
       (backward ? flasht_backward : flasht_forward)(problem, work->workspace, work->workspace_bytes, NULL), error);
 }
 
 bool launch_workload(const workload *work, ft_error *error) { return launch(work, &work->problem, error); }
-
-bool launch_with_kernel(const workload *work, const ft_kernel *kernel, int sm_count, ft_error *error) {
-  ft_work division;
-  ft_params params;
-  if (!ft_divide_work(&kernel->record, &work->problem, sm_count, &division, error)) return false;
-  ft_fill_params(&work->problem, &division, work->workspace, &params);
-  return ft_encode_maps(&work->problem, &kernel->record, &params, error) &&
-         ft_launch_kernel(kernel, &division, &params, NULL, error);
-}
 
 static bool upload(const void *to, const void *from, size_t bytes, ft_error *error) {
   return !to || ft_check_cuda(gpu.cuMemcpyHtoD((void *)to, from, bytes), "copy to the GPU", error);

@@ -22,8 +22,10 @@ typedef struct {
   small_array arrays[FT_ARRAY_COUNT];  // owns all of those
   int array_count;
   size_t rows;
+  int sm_count;
   void *workspace;
   size_t workspace_bytes;
+  const ft_kernel *kernels[FT_PASS_COUNT];  // where set, these run instead of the public calls' choice
 } workload;
 
 // Point a shape's slopes, sinks, masks, bias, page table, rotary tables, descales or optional gradients at this, and
@@ -65,8 +67,8 @@ bool run_workload(workload *work, ft_error *error);
 // Only queues the kernel, after a run_workload.
 bool launch_workload(const workload *work, ft_error *error);
 
-// The same with a kernel that the public calls would not choose.
-bool launch_with_kernel(const workload *work, const ft_kernel *kernel, int sm_count, ft_error *error);
+// Gives the workspace the size that the present kernel needs. run_workload does so itself.
+bool fit_workspace(workload *work, ft_error *error);
 
 bool check_status(flasht_status status, ft_error *error);
 

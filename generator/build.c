@@ -7,7 +7,7 @@
 
 bool ft_begin_build(const ft_key *key, const char *overrides, ft_build *build, ft_error *error) {
   *build = (ft_build){.key = ft_format_key(key), .overrides = overrides};
-  return ft_render(FT_RENDER_KERNEL, build->key.text, overrides, &build->source, error);
+  return ft_render(FT_RENDER_KERNEL, key, overrides, &build->source, error);
 }
 
 bool ft_compile_build(ft_build *build, ft_error *error) {

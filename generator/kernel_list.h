@@ -7,6 +7,8 @@
 #include "generator/key.h"
 #include "generator/overrides.h"
 
+enum { FT_LIST_MAX_BYTES = 16 << 20, FT_LIST_MAX_KERNELS = 1 << 16, FT_MARK_BYTES = 3 };
+
 typedef struct {
   ft_key key;
   ft_overrides overrides;
@@ -20,8 +22,15 @@ typedef struct {
 
 bool ft_add_request(ft_kernel_list *list, const ft_request *request, ft_error *error);
 
-// Adds to `list`. A failure names the file and the line.
+// These add to `list`. A failure names the file and the line. A NUL must follow the `size` bytes of `text`.
+bool ft_parse_kernel_list(const char *name, const char *text, size_t size, ft_kernel_list *list, ft_error *error);
 bool ft_read_kernel_list(const char *path, ft_kernel_list *list, ft_error *error);
+
+// Of UTF-8's byte order.
+bool ft_starts_with_mark(const char *text);
+
+// Past the line's ending, whichever kind it is.
+const char *ft_next_line(const char *text);
 
 // Appends a line, unless the file has that kernel already. Several processes may do so at once.
 bool ft_record_kernel(const char *path, const ft_key *key, const char *overrides, ft_error *error);

@@ -9,6 +9,9 @@ typedef struct {
   char text[1024];
 } ft_overrides;
 
+// What FLASHT_PLAIN asks for, and packs carry beside each kernel.
+#define FT_PLAIN_OVERRIDES "start=plain"
+
 // Pairs are separated by commas or white space, and the last value of a name wins. `text` may be NULL.
 bool ft_parse_overrides(const char *text, ft_overrides *overrides, ft_error *error);
 

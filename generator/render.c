@@ -7,10 +7,13 @@
 #include <string.h>
 
 #include "generator/templates.h"
+#include "generator/tuning.h"
 
 typedef struct {
   const ft_templates *templates;
-  const char *function, *key, *overrides;
+  const ft_tuning *tuning;
+  const ft_key *key;
+  const char *function, *overrides;
 } request;
 
 static const ft_template *require_template(lua_State *lua, const char *name) {
@@ -64,6 +67,23 @@ static void open_sandbox(lua_State *lua) {
   lua_setmetatable(lua, -2);
 }
 
+static void push_tuned_rows(lua_State *lua, const request *call) {
+  lua_newtable(lua);
+  for (size_t which = 0; which < FT_COUNT(call->tuning->tables); which++) {
+    const ft_tuning_table *table = &call->tuning->tables[which];
+    for (size_t i = 0; i < table->rows.count; i++) {
+      const ft_request *row = &table->rows.at[i];
+      if (!ft_row_serves(row, call->key)) continue;
+      lua_newtable(lua);
+      lua_pushstring(lua, row->overrides.text);
+      lua_setfield(lua, -2, "fields");
+      lua_pushfstring(lua, "%s, line %d", table->name, row->line);
+      lua_setfield(lua, -2, "origin");
+      lua_seti(lua, -2, luaL_len(lua, -2) + 1);
+    }
+  }
+}
+
 // Returns the rendering's four strings, or four nils, and then the reason for a refusal.
 static int run_request(lua_State *lua) {
   static const char *const FIELDS[] = {"text", "schedule", "record", "target"};
@@ -74,9 +94,10 @@ static int run_request(lua_State *lua) {
   lua_pushliteral(lua, "init");
   lua_call(lua, 1, 1);
   lua_getfield(lua, 1, call->function);
-  lua_pushstring(lua, call->key);
+  lua_pushstring(lua, ft_format_key(call->key).text);
   lua_pushstring(lua, call->overrides);
-  lua_call(lua, 2, 2);
+  push_tuned_rows(lua, call);
+  lua_call(lua, 3, 2);
   for (size_t i = 0; i < FT_COUNT(FIELDS); i++) {
     if (lua_isnil(lua, 2)) lua_pushnil(lua);
     else lua_getfield(lua, 2, FIELDS[i]);
@@ -101,10 +122,10 @@ static bool collect(lua_State *lua, ft_rendering *result, ft_error *error) {
   return FT_OUT_OF_MEMORY(error);
 }
 
-bool ft_render(const char *function, const char *key, const char *overrides, ft_rendering *result, ft_error *error) {
+bool ft_render(const char *function, const ft_key *key, const char *overrides, ft_rendering *result, ft_error *error) {
   *result = (ft_rendering){0};
-  const request call = {ft_get_templates(error), function, key, overrides};
-  if (!call.templates) return false;
+  const request call = {ft_get_templates(error), ft_get_tuning(error), key, function, overrides};
+  if (!call.templates || !call.tuning) return false;
   lua_State *lua = luaL_newstate();
   if (!lua) return FT_OUT_OF_MEMORY(error);
   *(const request **)lua_getextraspace(lua) = &call;

@@ -2,11 +2,12 @@
 #ifndef FLASHT_RENDER_H
 #define FLASHT_RENDER_H
 
-#include "generator/error.h"
+#include "generator/key.h"
 
 // The functions that templates/init.lua returns.
 #define FT_RENDER_KERNEL "kernel"
 #define FT_RENDER_PLAN "plan"
+#define FT_RENDER_CANDIDATES "candidates"
 #define FT_RENDER_PARAMS "params_header"
 
 typedef struct {
@@ -17,7 +18,7 @@ typedef struct {
 } ft_rendering;
 
 // The planner's refusals are FT_UNSUPPORTED; faults in the templates are FT_COMPILE.
-bool ft_render(const char *function, const char *key, const char *overrides, ft_rendering *result, ft_error *error);
+bool ft_render(const char *function, const ft_key *key, const char *overrides, ft_rendering *result, ft_error *error);
 
 void ft_free_rendering(ft_rendering *rendering);
 

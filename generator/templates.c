@@ -36,7 +36,7 @@ static bool load_directory(const char *directory, ft_error *error) {
 static void load_templates(void) {
   const char *directory = ft_environment("FLASHT_TEMPLATES");
   if (!directory) {
-    in_force = (ft_templates){.files = ft_embedded_templates, .count = ft_embedded_template_count};
+    in_force = (ft_templates){.files = ft_embedded_templates, .count = ft_embedded_templates_count};
   } else if (!load_directory(directory, &load_error)) {
     ft_set_error(&load_error, FT_COMPILE, "FLASHT_TEMPLATES: %s; point it at a copy of templates/, or unset it",
                  load_error.message);

@@ -24,8 +24,8 @@ const ft_templates *ft_get_templates(ft_error *error);
 
 const ft_template *ft_find_template(const ft_templates *templates, const char *name);
 
-// Written by cmake/EmbedTemplates.cmake.
-extern const ft_template ft_embedded_templates[];
-extern const size_t ft_embedded_template_count;
+// Written by cmake/EmbedFiles.cmake. The second has one file.
+extern const ft_template ft_embedded_templates[], ft_embedded_tuning[];
+extern const size_t ft_embedded_templates_count, ft_embedded_tuning_count;
 
 #endif

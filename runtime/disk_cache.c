@@ -10,6 +10,7 @@
 #include "generator/hash.h"
 #include "generator/nvrtc.h"
 #include "generator/templates.h"
+#include "generator/tuning.h"
 #include "runtime/settings.h"
 
 typedef struct {
@@ -83,20 +84,22 @@ static bool find_compiler(const char *directory, compiler_note *note) {
   return true;
 }
 
-// The name covers all that the kernel was made from. The tuning table is one of the templates.
-static bool entry_path(const char *directory, const char *key, const char *overrides, cache_path *path) {
+// The name covers all that the kernel was made from.
+static bool entry_path(const char *directory, const ft_key *key, const char *overrides, cache_path *path) {
   static const char *const OPTIONS[] = {FT_NVRTC_OPTIONS};
   ft_error ignored;
   compiler_note compiler;
   const ft_templates *templates = ft_get_templates(&ignored);
-  if (!templates || !find_compiler(directory, &compiler)) return false;
-  uint64_t hash = ft_hash_text(key, ft_hash_text(overrides, ft_hash_text(templates->digest, FT_PACK_VERSION)));
+  const ft_tuning *tuning = ft_get_tuning(&ignored);
+  if (!templates || !tuning || !find_compiler(directory, &compiler)) return false;
+  uint64_t hash = ft_hash_text(templates->digest, ft_hash_tuning(tuning, key, FT_PACK_VERSION));
+  hash = ft_hash_text(ft_format_key(key).text, ft_hash_text(overrides, hash));
   for (size_t i = 0; i < FT_COUNT(OPTIONS); i++) hash = ft_hash_text(OPTIONS[i], hash);
   snprintf(path->text, sizeof path->text, "%s/%016" PRIx64 "-%s.pack", directory, hash, compiler.version);
   return true;
 }
 
-bool ft_read_cache(const char *key, const char *overrides, ft_pack *pack) {
+bool ft_read_cache(const ft_key *key, const char *overrides, ft_pack *pack) {
   const char *directory = cache_directory();
   cache_path path;
   if (!directory || !ft_is_directory(directory) || !entry_path(directory, key, overrides, &path) ||
@@ -104,14 +107,15 @@ bool ft_read_cache(const char *key, const char *overrides, ft_pack *pack) {
     return false;
   ft_error error;
   if (ft_read_pack(path.text, pack, &error) && pack->entry_count == 1 &&
-      strcmp(pack->entries[0].text[FT_KEY], key) == 0 && strcmp(pack->entries[0].text[FT_OVERRIDES], overrides) == 0)
+      strcmp(pack->entries[0].text[FT_KEY], ft_format_key(key).text) == 0 &&
+      strcmp(pack->entries[0].text[FT_OVERRIDES], overrides) == 0)
     return true;
   ft_log(FT_LOG_LOADS, "ignoring the damaged cache entry %s", path.text);
   ft_close_pack(pack);
   return false;
 }
 
-void ft_write_cache(const char *key, const char *overrides, ft_bytes file) {
+void ft_write_cache(const ft_key *key, const char *overrides, ft_bytes file) {
   const char *directory = cache_directory();
   ft_error error = {FT_SYSTEM, "neither FLASHT_CACHE_DIR nor HOME is set"};
   cache_path path;

@@ -12,13 +12,13 @@ bool ft_edited_templates(const char **digest, ft_error *error) {
 }
 
 bool ft_find_cached(const ft_key *key, const char *overrides, ft_pack *pack) {
-  return ft_read_cache(ft_format_key(key).text, overrides, pack);
+  return ft_read_cache(key, overrides, pack);
 }
 
 bool ft_can_compile(const ft_key *key, const char *overrides, ft_error *error) {
   // The planner goes first: if it refuses, nothing else would help.
   ft_rendering plan;
-  if (!ft_render(FT_RENDER_PLAN, ft_format_key(key).text, overrides, &plan, error)) return false;
+  if (!ft_render(FT_RENDER_PLAN, key, overrides, &plan, error)) return false;
   ft_free_rendering(&plan);
   const ft_settings *settings = ft_get_settings(error);
   if (!settings) return false;
@@ -32,6 +32,6 @@ bool ft_can_compile(const ft_key *key, const char *overrides, ft_error *error) {
 bool ft_compile(const ft_key *key, const char *overrides, ft_pack *pack, ft_error *error) {
   ft_bytes file;
   if (!ft_can_compile(key, overrides, error) || !ft_build_single_pack(key, overrides, &file, error)) return false;
-  ft_write_cache(ft_format_key(key).text, overrides, file);
+  ft_write_cache(key, overrides, file);
   return ft_open_pack(file, "", pack, error);
 }

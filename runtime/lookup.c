@@ -40,7 +40,7 @@ typedef enum { FOUND, MISSING, FAILED } outcome;
 typedef struct {
   const ft_device *device;
   ft_kernel *kernel;
-  ft_overrides overrides;
+  ft_overrides asked, overrides;  // they differ under FLASHT_PLAIN
   const char *templates;
 } search;
 
@@ -74,9 +74,11 @@ static bool compile(const search *wanted, const ft_key *key, ft_error *error) {
 }
 
 static bool run_search(search *wanted, const ft_key *key, const char *schedule, ft_error *error) {
-  if (!ft_get_settings(error) || !ft_parse_overrides(schedule, &wanted->overrides, error) ||
+  const ft_settings *settings = ft_get_settings(error);
+  if (!settings || !ft_parse_overrides(schedule, &wanted->asked, error) ||
       !ft_edited_templates(&wanted->templates, error))
     return false;
+  wanted->overrides = settings->plain && key->pass != FT_MERGE ? (ft_overrides){FT_PLAIN_OVERRIDES} : wanted->asked;
   outcome result = find_stored(wanted, key, error);
   if (result != MISSING) return result == FOUND;
   if (compile(wanted, key, error)) return true;
@@ -93,7 +95,7 @@ static bool run_search(search *wanted, const ft_key *key, const char *schedule, 
 
 static bool record(const ft_key *key, const search *wanted, ft_error *error) {
   const char *path = ft_get_settings(error)->record;
-  return !*path || key->instrument || ft_record_kernel(path, key, wanted->overrides.text, error) ||
+  return !*path || key->instrument || ft_record_kernel(path, key, wanted->asked.text, error) ||
          FT_FAIL(error, error->kind, "FLASHT_RECORD: %s", error->message);
 }
 

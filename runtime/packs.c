@@ -72,6 +72,12 @@ bool ft_add_pack_bytes(ft_bytes file, ft_error *error) {
   return false;
 }
 
+// A plain kernel is slower, and must not serve by accident.
+static bool may_stand_in(const ft_entry *entry, const char *overrides) {
+  return strcmp(entry->text[FT_OVERRIDES], FT_PLAIN_OVERRIDES) != 0 &&
+         ft_pairs_within(overrides, entry->text[FT_OVERRIDES], entry->text[FT_SCHEDULE]);
+}
+
 bool ft_search_packs(const char *key, const char *overrides, const char *templates, ft_match *match, ft_error *error) {
   *match = (ft_match){0};
   if (!add_environment_packs(error)) return false;
@@ -80,8 +86,7 @@ bool ft_search_packs(const char *key, const char *overrides, const char *templat
     for (; entry < at->pack.entries + at->pack.entry_count && strcmp(entry->text[FT_KEY], key) == 0; entry++) {
       if (templates && strcmp(entry->text[FT_TEMPLATES], templates) != 0) continue;
       const bool exact = strcmp(entry->text[FT_OVERRIDES], overrides) == 0;
-      if (exact || (!match->entry && ft_pairs_within(overrides, entry->text[FT_OVERRIDES], entry->text[FT_SCHEDULE])))
-        *match = (ft_match){&at->pack, entry};
+      if (exact || (!match->entry && may_stand_in(entry, overrides))) *match = (ft_match){&at->pack, entry};
       if (exact) return true;
     }
   }

@@ -288,7 +288,7 @@ bool ft_resolve_for_pass(const flasht_problem *given, int pass, flasht_problem *
   return resolve_copy(problem, error);
 }
 
-static ft_shape shape_of(const flasht_problem *problem) {
+ft_shape ft_shape_of(const flasht_problem *problem) {
   if (problem->q_length <= DECODE_ROWS || problem->splits > 1) return FT_SHAPE_DECODE;
   return problem->kv_length <= SHORT_KEYS ? FT_SHAPE_SHORT : FT_SHAPE_LONG;
 }
@@ -320,5 +320,5 @@ ft_key ft_key_of(const flasht_problem *problem, int arch) {
                             [FT_KV_E4M3] = problem->kv_dtype == FLASHT_E4M3,
                             [FT_BLOCK_DESCALES] = ft_has_block_descales(problem),
                             [FT_QUANTIZE] = problem->quantize != 0},
-               .shape = (int)shape_of(problem)});
+               .shape = (int)ft_shape_of(problem)});
 }

@@ -14,7 +14,8 @@ bool ft_resolve_problem(const flasht_problem *given, flasht_problem *problem, ft
 // The same, whatever pass the caller's struct names.
 bool ft_resolve_for_pass(const flasht_problem *given, int pass, flasht_problem *problem, ft_error *error);
 
-// Takes a resolved problem.
+// These take a resolved problem.
+ft_shape ft_shape_of(const flasht_problem *problem);
 ft_key ft_key_of(const flasht_problem *problem, int arch);
 
 #endif

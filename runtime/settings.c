@@ -8,6 +8,8 @@
 
 #include "generator/files.h"
 
+static const char *const OFF[] = {"0", "off", "false", "no"}, *const ON[] = {"1", "on", "true", "yes"};
+
 static ft_settings settings;
 static ft_error settings_error;
 
@@ -27,12 +29,17 @@ static void find_cache_directory(char path[PATH_MAX]) {
   if (length >= PATH_MAX) path[0] = '\0';
 }
 
+static bool read_switch(const char *name, bool fallback) {
+  const char *text = ft_environment(name);
+  if (text && !is_one_of(text, ON) && !is_one_of(text, OFF))
+    ft_set_error(&settings_error, FT_INVALID, "%s is '%s': set it to 0 or 1", name, text);
+  return text ? is_one_of(text, ON) : fallback;
+}
+
 static void read_settings(void) {
-  static const char *const OFF[] = {"0", "off", "false", "no"}, *const ON[] = {"1", "on", "true", "yes"};
-  const char *jit = ft_environment("FLASHT_JIT"), *log = ft_environment("FLASHT_LOG");
-  settings.jit = !jit || is_one_of(jit, ON);
-  if (jit && !settings.jit && !is_one_of(jit, OFF))
-    ft_set_error(&settings_error, FT_INVALID, "FLASHT_JIT is '%s': set it to 0 or 1", jit);
+  settings.jit = read_switch("FLASHT_JIT", true);
+  settings.plain = read_switch("FLASHT_PLAIN", false);
+  const char *log = ft_environment("FLASHT_LOG");
   if (log && !is_one_of(log, OFF)) settings.log = strcmp(log, "2") == 0 ? FT_LOG_CALLS : FT_LOG_LOADS;
   const char *record = ft_environment("FLASHT_RECORD");
   snprintf(settings.record, sizeof settings.record, "%s", record ? record : "");

@@ -9,7 +9,7 @@
 typedef enum { FT_LOG_OFF, FT_LOG_LOADS, FT_LOG_CALLS } ft_log_level;
 
 typedef struct {
-  bool jit;
+  bool jit, plain;
   ft_log_level log;
   char cache_directory[PATH_MAX];  // empty if there is nowhere to put one
   char record[PATH_MAX];           // the list of kernels used, or empty

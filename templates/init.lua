@@ -26,10 +26,10 @@ local function scope_of(plan, key_text)
 end
 
 ---@param template string
----@return fun(key_text: string, override_text: string): table<string, string>?, string?
+---@return fun(key_text: string, override_text: string, rows: Row[]): table<string, string>?, string?
 local function printer(template)
-  return function(key_text, override_text)
-    local plan, reason = refusal.catch(planner.plan, key_text, override_text)
+  return function(key_text, override_text, rows)
+    local plan, reason = refusal.catch(planner.plan, key_text, override_text, rows)
     if not plan then
       return nil, reason
     end
@@ -43,7 +43,21 @@ local function printer(template)
   end
 end
 
+---@param key_text string
+---@param override_text string
+---@param rows Row[]
+---@return table<string, string>?, string?
+local function list_candidates(key_text, override_text, rows)
+  local candidates, reason = refusal.catch(require("search").candidates, key_text, override_text, rows)
+  local lines = {}
+  for index, candidate in ipairs(candidates or {}) do
+    lines[index] = ("%s %s\n"):format(candidate.role, candidate.schedule)
+  end
+  return candidates and { text = table.concat(lines) }, reason
+end
+
 return {
+  candidates = list_candidates,
   plan = printer("plan.txt.in"),
   kernel = printer("kernel.cu"),
   params_header = function()

@@ -3,7 +3,6 @@ local chips = require("chips")
 local keys = require("key")
 local refusal = require("refusal")
 local schedules = require("schedule")
-local tuning = require("tuning")
 
 local planner = {}
 
@@ -14,6 +13,7 @@ local planner = {}
 ---@field candidates fun(key: Key, overrides: Schedule, chip: Chip): Schedule[] the preferred first, the leanest last
 ---@field settle fun(key: Key, schedule: Schedule) makes definite the values that leave a choice to the family
 ---@field layout fun(key: Key, schedule: Schedule, chip: Chip): Layout or a refusal
+---@field space (fun(key: Key, current: Schedule): Space)? what `flasht tune` tries
 
 ---@class Layout
 ---@field registers Budget
@@ -29,10 +29,17 @@ local planner = {}
 ---@field family Family
 ---@field schedule Schedule
 ---@field layout Layout
----@field tuned boolean whether it starts from a row of the tuning table
+---@field origin string? the row of a tuning table that it starts from
+
+---@class Row
+---@field fields string
+---@field origin string its table and line
 
 ---@type Field
 local PRESET = { name = "softmax", choices = { "paper", "vector", "default" }, meaning = "a named set of fields" }
+
+---@type Field
+local START = { name = "start", choices = { "tuned", "derived", "plain" }, meaning = "what the overrides change" }
 
 ---@param key Key
 ---@param chip Chip
@@ -50,20 +57,73 @@ end
 
 ---@param family Family
 ---@param text string
----@return Schedule
-local function read_overrides(family, text)
+---@return Schedule overrides with presets written out
+---@return string start
+function planner.read_overrides(family, text)
   local fields = table.move(family.fields, 1, #family.fields, 1, {})
   fields[#fields + 1] = next(family.presets) and PRESET or nil
-  local overrides = schedules.parse(fields, text)
-  overrides = schedules.merge(family.presets[overrides.softmax] or {}, overrides)
-  overrides.softmax = nil
-  return overrides
+  fields[#fields + 1] = START
+  local given = schedules.parse(fields, text)
+  local preset = given.softmax or given.start == "plain" and "vector"
+  local overrides = schedules.merge(family.presets[preset] or {}, given)
+  overrides.softmax, overrides.start = nil, nil
+  return overrides, given.start --[[@as string]] or "tuned"
+end
+
+---Takes the family's first candidate that fits with these fields, or refuses.
+---@param task {key: Key, chip: Chip, family: Family}
+---@param overrides Schedule
+---@return Plan
+function planner.fit(task, overrides)
+  local key, chip, family = task.key, task.chip, task.family
+  local last_resort, layout, reason
+  for _, candidate in ipairs(family.candidates(key, overrides, chip)) do
+    local schedule = schedules.merge(candidate, overrides)
+    family.settle(key, schedule)
+    layout, reason = refusal.catch(family.layout, key, schedule, chip)
+    if layout then
+      local plan = { key = key, chip = chip, family = family, schedule = schedule, layout = layout }
+      if not layout.tight then
+        return plan
+      end
+      last_resort = last_resort or plan
+    end
+  end
+  return last_resort or refusal.raise("%s", reason)
+end
+
+---@generic T
+---@param row Row
+---@param action fun(...): T
+---@param ... any
+---@return T
+local function blaming(row, action, ...)
+  local result, reason = refusal.catch(action, ...)
+  return result or refusal.raise("%s: %s", row.origin, reason)
+end
+
+---A row yields to overrides that do not fit it, and to other tile sizes: its other fields were chosen for its own.
+---@param task {key: Key, chip: Chip, family: Family}
+---@param row Row
+---@param overrides Schedule
+---@return Plan?
+local function follow_row(task, row, overrides)
+  local fields = blaming(row, planner.read_overrides, task.family, row.fields)
+  local tuned = blaming(row, planner.fit, task, fields).schedule
+  local wanted = schedules.merge(tuned, overrides)
+  local same_tiles = wanted.block_m == tuned.block_m and wanted.block_n == tuned.block_n
+  local plan = same_tiles and refusal.catch(planner.fit, task, wanted) or nil
+  if plan then
+    plan.origin = row.origin
+  end
+  return plan
 end
 
 ---@param key_text string
 ---@param override_text string
+---@param rows Row[]? what the tuning tables have for this key; the first of a family counts
 ---@return Plan
-function planner.plan(key_text, override_text)
+function planner.plan(key_text, override_text, rows)
   local key = keys.parse(key_text)
   local chip = chips.by_name[key.arch]
     or refusal.raise("there are no kernels for %s; there are for %s", key.arch, table.concat(chips.names, ", "))
@@ -76,27 +136,16 @@ function planner.plan(key_text, override_text)
   local name = key.pass == "merge" and "merge" or family_name(key, chip, override_text)
   ---@type Family
   local family = key.pass == "backward" and require("backward.families")[name] or require(name .. ".family")
-  local overrides = read_overrides(family, #family.fields > 0 and override_text or "")
-  local candidates = family.candidates(key, overrides, chip)
-  local row = key.pass == "forward" and tuning.find(key, name) or nil
-  if row then
-    table.insert(candidates, 1, schedules.merge(candidates[1], schedules.parse(family.fields, row)))
+  local overrides, start = planner.read_overrides(family, #family.fields > 0 and override_text or "")
+  local task, own_row = { key = key, chip = chip, family = family }, nil
+  for _, row in ipairs(start == "tuned" and rows or {}) do
+    own_row = own_row or blaming(row, family_name, key, chip, row.fields) == name and row
   end
-
-  local last_resort, layout, reason
-  for rank, candidate in ipairs(candidates) do
-    local schedule, tuned = schedules.merge(candidate, overrides), row ~= nil and rank == 1
-    family.settle(key, schedule)
-    layout, reason = refusal.catch(family.layout, key, schedule, chip)
-    if layout then
-      local plan = { key = key, chip = chip, family = family, schedule = schedule, layout = layout, tuned = tuned }
-      if tuned or not layout.tight then
-        return plan
-      end
-      last_resort = last_resort or plan
-    end
+  local plan, reason = own_row and follow_row(task, own_row, overrides), nil
+  if not plan then
+    plan, reason = refusal.catch(planner.fit, task, overrides)
   end
-  return last_resort or refusal.raise("no schedule with '%s' fits '%s': %s", override_text, key_text, reason)
+  return plan or refusal.raise("no schedule with '%s' fits '%s': %s", override_text, key_text, reason)
 end
 
 return planner

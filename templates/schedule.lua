@@ -85,6 +85,18 @@ function schedules.format(fields, schedule)
   return table.concat(parts, " ")
 end
 
+---@param fields Field[]
+---@param schedule Schedule
+---@return boolean whether each value that it has is one that its field allows
+function schedules.within(fields, schedule)
+  for _, field in ipairs(fields) do
+    if schedule[field.name] and not read_value(field, tostring(schedule[field.name])) then
+      return false
+    end
+  end
+  return true
+end
+
 ---@param ... Schedule later ones win
 ---@return Schedule
 function schedules.merge(...)
@@ -112,6 +124,33 @@ function schedules.combinations(axes)
     combinations = extended
   end
   return combinations
+end
+
+---@param names string[]
+---@param rows integer[][]
+---@return Schedule[]
+function schedules.tabulate(names, rows)
+  local list = {}
+  for index, row in ipairs(rows) do
+    list[index] = {}
+    for column, name in ipairs(names) do
+      list[index][name] = row[column]
+    end
+  end
+  return list
+end
+
+---Each of the listed values by itself.
+---@param axes {[1]: string, [2]: (integer|string)[]}[]
+---@return Schedule[]
+function schedules.singles(axes)
+  local singles = {}
+  for _, axis in ipairs(axes) do
+    for _, value in ipairs(axis[2]) do
+      singles[#singles + 1] = { [axis[1]] = value }
+    end
+  end
+  return singles
 end
 
 return schedules

@@ -29,10 +29,11 @@ function(flasht_test_program directory name)
   target_link_libraries(${directory}_${name} PRIVATE test_support ${ARGN})
 endfunction()
 
-foreach(name half layouts pack problem texts work)
+foreach(name contest half layouts pack problem texts work)
   flasht_test_program(unit ${name})
   flasht_test(unit.${name} COMMAND unit_${name} LABELS c)
 endforeach()
+target_sources(unit_contest PRIVATE ${PROJECT_SOURCE_DIR}/cli/tune/contest.c)
 
 # One suite for both backends, in parts so that its kernels compile side by side.
 function(flasht_kernel_test name parts)
@@ -58,6 +59,7 @@ flasht_kernel_test(e4m3 4)
 flasht_kernel_test(tensorized 2)
 flasht_kernel_test(defaults 1)
 flasht_kernel_test(api 1)
+flasht_kernel_test(threads 1)
 flasht_kernel_test(checker 1)
 foreach(backend emulated gpu)
   foreach(name cases features ragged masks cache backward)
@@ -69,6 +71,8 @@ foreach(arch 75 80 86 87 89 100 103 110 120 121)
   flasht_test(emulated.defaults.sm_${arch} COMMAND kernels_defaults
     LABELS c emulated ENVIRONMENT ${emulated_environment} FLASHT_EMULATOR_ARCH=${arch} FLASHT_EMULATOR_SEED=${arch})
 endforeach()
+
+add_subdirectory(fuzz)
 
 file(GLOB lua_tests CONFIGURE_DEPENDS lua/*_test.lua)
 flasht_test(lua COMMAND ${LUA_PROGRAM} ${CMAKE_CURRENT_SOURCE_DIR}/lua/run.lua ${lua_tests} LABELS lua)
@@ -95,7 +99,7 @@ set_tests_properties(gpu.primitives PROPERTIES FIXTURES_REQUIRED probes_record)
 set(python_environment FLASHT_TEST_BUILD=${PROJECT_BINARY_DIR} FLASHT_LIBRARY=$<TARGET_FILE:flasht>
   PYTHONPATH=${PROJECT_SOURCE_DIR}/python)
 set(pytest ${Python3_EXECUTABLE} -m pytest -q -p no:cacheprovider)
-foreach(name program lookup kernel_list generated install machine_code)
+foreach(name program lookup kernel_list tune tuning_table generated install machine_code)
   flasht_test(python.${name} COMMAND ${pytest} tests/python/test_${name}.py LABELS python ENVIRONMENT ${python_environment})
 endforeach()
 set_tests_properties(python.machine_code PROPERTIES COST 100)  # the longest starts first

@@ -1,6 +1,7 @@
 -- The Ampere family (mma.sync, ldmatrix and cp.async): its schedule fields, and which schedules it prefers.
 local common = require("common.fields")
 local defaults = require("common.layout").defaults
+local maxima = require("common.layout").maxima
 local q_columns = require("common.layout").q_columns
 local schedules = require("schedule")
 
@@ -65,6 +66,29 @@ local function candidates(key, overrides, chip)
   return list
 end
 
+---A tensor share is left out: TF32 misses the accuracy rule on large logits.
+---@param key Key
+---@param current Schedule
+---@return Space
+local function space(key, current)
+  local blocks = key.shape == "decode" and { { 16, 16, 2 }, { 32, 16, 2 }, { 64, 16, 2 }, { 64, 16, 1 } }
+    or { { 128, 32, 2 }, { 256, 32, 1 }, { 128, 16, 1 }, { 64, 16, 2 }, { 64, 16, 3 } }
+  return {
+    blocks = schedules.tabulate({ "block_m", "warp_rows", "ctas" }, blocks),
+    widths = { 128, 96, 64, 48, 32 },
+    styles = { {} },
+    steps = schedules.singles({
+      { "block_n", { current.block_n + 16, current.block_n - 16 } },
+      { "q_registers", { 0, q_columns(key) } },
+      { "stages", { 1, 2 } },
+      { "row_sum", { "ones", "vector" } },
+      { "max", maxima(key) },
+      { "exp2_poly", { current.exp2_poly - 1, current.exp2_poly + 1 } },
+      { "l2_mib", key.causal and { current.l2_mib // 4, current.l2_mib * 2 } or {} },
+    }),
+  }
+end
+
 ---@type Family
 return {
   fields = FIELDS,
@@ -74,6 +98,7 @@ return {
   },
   template = "ampere/forward.cu",
   candidates = candidates,
+  space = space,
   settle = function(_, schedule)
     schedule.row_sum = schedule.row_sum == "tensor" and "ones" or schedule.row_sum
   end,

@@ -2,7 +2,11 @@
 local common = require("common.fields")
 local schedules = require("schedule")
 
+local tabulate = schedules.tabulate
+
 local ROWS, KEYS, STAGES = "query rows in a block", "keys in a tile", "blocks of Q and dO in flight"
+
+local TILING_VALUES = { block_m = { 32, 64, 128 }, warp_keys = { 16, 32 }, slices = { 1, 2 }, sweeps = { 1, 2 } }
 
 ---@type Field
 local L2_MIB = { name = "l2_mib", least = 1, most = 64, meaning = "Q, dO and dQ that a group of heads keeps in L2" }
@@ -12,20 +16,6 @@ local L2_MIB = { name = "l2_mib", least = 1, most = 64, meaning = "Q, dO and dQ 
 ---@return integer
 local function l2_mib(key)
   return key.deterministic and key.causal and 32 or 16
-end
-
----@param names string[]
----@param rows integer[][]
----@return Schedule[]
-local function tabulate(names, rows)
-  local list = {}
-  for index, row in ipairs(rows) do
-    list[index] = {}
-    for column, name in ipairs(names) do
-      list[index][name] = row[column]
-    end
-  end
-  return list
 end
 
 ---@param fixed Schedule
@@ -73,6 +63,26 @@ local function ampere_candidates(key, _, chip)
     turing and { { stages = 1 } } or { { stages = 2 }, { stages = 1 } })
 end
 
+---Each field a step up and down, and every tiling.
+---@param fields Field[]
+---@param current Schedule
+---@return Space
+local function space(fields, current)
+  local steps, tilings = {}, {}
+  for _, field in ipairs(fields) do
+    local name, value = field.name, current[field.name]
+    if name == "l2_mib" then
+      steps[#steps + 1] = { name, { value // 2, value * 2 } }
+    elseif field.least and name ~= "mma_k" then
+      steps[#steps + 1] = { name, { value - (field.step or 1), value + (field.step or 1) } }
+    end
+    tilings[#tilings + 1] = TILING_VALUES[name] and { name, TILING_VALUES[name] }
+  end
+  return {
+    blocks = schedules.combinations(tilings), widths = { 128, 64 }, styles = { {} }, steps = schedules.singles(steps),
+  }
+end
+
 ---@param name string
 ---@param candidates fun(key: Key, overrides: Schedule, chip: Chip): Schedule[]
 ---@param fields Field[]
@@ -85,6 +95,9 @@ local function family(name, candidates, fields)
     template = "backward/" .. name .. "/kernel.cu",
     candidates = candidates,
     settle = function() end,
+    space = function(_, current)
+      return space(fields, current)
+    end,
     layout = require("backward." .. name .. ".layout"),
   }
 end

@@ -155,14 +155,19 @@ function common.begin(key, schedule)
   return layout
 end
 
+---A bias, or ALiBi with no causal mask, may favour keys far from the first tile visited.
+---@param key Key
+---@return boolean
+local function defeats_a_frozen_maximum(key)
+  return key.bias or key.alibi and not key.causal
+end
+
 ---The choices that no family makes differently.
----A bias, or ALiBi with no causal mask, may favour keys far from the first tile visited, so a frozen maximum would
----fail routinely. Decoding waits for memory, and would gain nothing by it, unless it also has e4m3 to widen.
+---Decoding waits for memory, and would gain nothing by a frozen maximum, unless it also has e4m3 to widen.
 ---@param key Key
 ---@return Schedule
 function common.defaults(key)
-  local lazy = key.bias or key.alibi and not key.causal or key.shape == "decode" and not key.e4m3_kv
-    or key.value_dim > 256
+  local lazy = defeats_a_frozen_maximum(key) or key.shape == "decode" and not key.e4m3_kv or key.value_dim > 256
   return {
     max = lazy and "lazy" or "frozen",
     row_sum = key.dropout and "vector" or "tensor",
@@ -170,6 +175,13 @@ function common.defaults(key)
     l2_mib = 16,
     decode = key.shape == "decode" and not key.dropout and "on" or "off",
   }
+end
+
+---Those that tuning may choose from. Random inputs would not show how often a frozen one fails.
+---@param key Key
+---@return string[]
+function common.maxima(key)
+  return defeats_a_frozen_maximum(key) and { "lazy" } or { "lazy", "frozen" }
 end
 
 return common

@@ -1,6 +1,7 @@
 -- The Hopper family (TMA and wgmma): its schedule fields, and which schedules it prefers.
 local common = require("common.fields")
 local defaults = require("common.layout").defaults
+local maxima = require("common.layout").maxima
 local q_columns = require("common.layout").q_columns
 local value_columns = require("common.layout").value_columns
 local schedules = require("schedule")
@@ -35,6 +36,8 @@ local function tile_sizes(key)
   if key.e4m3 then
     return key.shape == "decode" and { { 64, 128 } }
       or { { 256, 64 }, { 192, 64 }, { 128, 128 }, { 128, 64 }, { 64, 128 } }
+  elseif key.shape == "decode" and key.head_dim + key.value_dim == 256 and not (key.paged or key.e4m3_kv) then
+    return { { 64, 32 }, { 64, 16 } }
   elseif key.shape == "decode" and key.head_dim + key.value_dim > (key.e4m3_kv and 256 or 128) then
     return { { 64, 64 }, { 64, 32 }, { 64, 16 } }
   elseif key.shape == "decode" or key.head_dim > 256 then
@@ -103,6 +106,34 @@ local function settle(key, schedule)
   end
 end
 
+---@param key Key
+---@param current Schedule
+---@return Space
+local function space(key, current)
+  local one_warpgroup = key.shape == "decode" or key.head_dim > 256
+  return {
+    blocks = schedules.singles({ { "block_m", one_warpgroup and { 64 } or { 128, 192, 256 } } }),
+    widths = one_warpgroup and { 128, 64, 32, 16 } or { 192, 160, 128, 96, 80, 64, 48 },
+    styles = {
+      { turns = one_warpgroup and current.turns or "both", rounding = "after" },
+      { turns = one_warpgroup and current.turns or "both", rounding = "between" },
+      { turns = one_warpgroup and current.turns or "off", rounding = "after" },
+    },
+    steps = schedules.singles({
+      { "turns", one_warpgroup and {} or { "off", "scores", "both" } },
+      { "rounding", { "after", "between" } },
+      { "exp2_poly", { current.exp2_poly - 1, current.exp2_poly + 1 } },
+      { "q_registers", { 0, q_columns(key), q_columns(key) // 64 * 32 } },
+      { "stages", { current.stages - 1, current.stages + 1, current.stages // 2 + 1 } },
+      { "q_stages", { 1, 2 } },
+      { "row_sum", { "ones", "mma", "vector" } },
+      { "max", maxima(key) },
+      { "deal", { "static", "dynamic" } },
+      { "l2_mib", key.causal and { current.l2_mib // 2, current.l2_mib * 2 } or {} },
+    }),
+  }
+end
+
 ---@type Family
 return {
   fields = FIELDS,
@@ -113,5 +144,6 @@ return {
   template = "hopper/forward.cu",
   candidates = candidates,
   settle = settle,
+  space = space,
   layout = require("hopper.layout"),
 }

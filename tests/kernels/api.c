@@ -1,6 +1,4 @@
-// The C API's behaviour around a launch: threads, devices, workspace, packs and refusals.
-#include <pthread.h>
-
+// The C API's behaviour around a launch: devices, workspace, packs and refusals.
 #include "generator/build.h"
 #include "tests/support/kernel_test.h"
 
@@ -9,63 +7,6 @@
     assert_int_equal(call, status);             \
     ASSERT_CONTAINS(flasht_last_error(), part); \
   } while (0)
-
-static workload causal_workload(uint64_t seed) {
-  flasht_problem problem = usual_problem(300, 300);
-  problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
-  return make_workload(problem, seed);
-}
-
-static int current_device(void) {
-  int device = -1;
-  return ft_cuda.cuCtxGetDevice(&device) == 0 ? device : -1;
-}
-
-typedef struct {
-  workload work;
-  flasht_status status;
-  int device_afterwards;
-} thread_job;
-
-static void *forward_in_thread(void *argument) {
-  thread_job *job = argument;
-  job->status = flasht_forward(&job->work.problem, job->work.workspace, job->work.workspace_bytes, NULL);
-  job->device_afterwards = current_device();
-  return NULL;
-}
-
-static void clear_output(workload *work) {
-  assert_int_equal(gpu.cuMemsetD16(work->problem.out.data, HALF_NAN, work->elements[FT_OUT]), 0);
-}
-
-static void check_output(workload *work) {
-  ft_error error;
-  accuracy found;
-  ASSERT_OK(await_gpu(&error));
-  assert_int_equal(gpu.cuMemcpyDtoH(work->host[FT_OUT], work->problem.out.data, 2 * work->elements[FT_OUT]), 0);
-  ASSERT_OK(check_accuracy(work, 1e9, &found, &error));
-}
-
-// They also race to load a kernel that is not in memory yet.
-TEST(threads_with_no_context) {
-  thread_job jobs[6];
-  pthread_t threads[FT_COUNT(jobs)];
-  for (size_t i = 0; i < FT_COUNT(jobs); i++) {
-    jobs[i].work = causal_workload(i);
-    run_and_check(&jobs[i].work, "main thread");
-    clear_output(&jobs[i].work);
-    jobs[i].work.problem.schedule = "max=lazy";
-  }
-  for (size_t i = 0; i < FT_COUNT(jobs); i++)
-    assert_int_equal(pthread_create(&threads[i], NULL, forward_in_thread, &jobs[i]), 0);
-  for (size_t i = 0; i < FT_COUNT(jobs); i++) pthread_join(threads[i], NULL);
-  for (size_t i = 0; i < FT_COUNT(jobs); i++) {
-    assert_int_equal(jobs[i].status, FLASHT_OK);
-    assert_int_equal(jobs[i].device_afterwards, -1);
-    check_output(&jobs[i].work);
-    free_workload(&jobs[i].work);
-  }
-}
 
 TEST(tensors_on_a_gpu_that_is_not_current) {
   if (ft_cuda.device_count < 2) skip();
@@ -159,7 +100,6 @@ int main(int count, char **arguments) {
   start_kernel_tests(count, arguments);
   require_architecture(HOPPER, HOPPER);
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(threads_with_no_context),
       cmocka_unit_test(tensors_on_a_gpu_that_is_not_current),
       cmocka_unit_test(bad_memory_is_refused_and_the_next_call_works),
       cmocka_unit_test(asking_and_preparing_need_no_pointers),

@@ -20,7 +20,7 @@ function tests.every_pair_of_dimensions_has_a_plan_within_budget()
         local plan = planner.plan(key(head_dim, ("value_dim=%d shape=%s"):format(value_dim, shape)), "")
         local layout = plan.layout
         assert(layout.shared.used <= 227 * 1024 and layout.registers.used <= layout.registers.limit)
-        assert(plan.schedule.stages >= 2 and (plan.schedule.block_n >= 64 or plan.tuned))
+        assert(plan.schedule.stages >= 2 and plan.schedule.block_n >= (shape == "decode" and 32 or 64))
         for _, tile in ipairs({ "q", "k", "v", "ones", "staging" }) do
           assert(layout.at[tile] % 1024 == 0, tile .. " breaks the swizzle's alignment")
         end
@@ -48,10 +48,20 @@ function tests.a_printed_schedule_gives_the_same_plan()
   end
 end
 
-function tests.a_tuned_row_yields_when_overrides_do_not_fit_it()
-  assert(planner.plan(key(64, "dtype=fp16"), "").tuned and planner.plan(key(64, "dtype=fp16"), "max=lazy").tuned)
-  local plan = planner.plan(key(64, "dtype=fp16"), "block_n=256")
-  assert(not plan.tuned and plan.schedule.block_n == 256)
+function tests.a_tuned_row_serves_its_family_and_yields_to_overrides()
+  local rows = {
+    { fields = "family=ampere block_n=48", origin = "a" },
+    { fields = "family=hopper block_size=192x128 stages=3", origin = "b" },
+    { fields = "family=hopper block_n=32", origin = "c" },
+  }
+  local function outcome(overrides)
+    local plan = planner.plan(key(64), overrides, rows)
+    return ("%s %d %s"):format(plan.origin, plan.schedule.block_n, plan.schedule.max)
+  end
+  assert(outcome("") == "b 128 frozen" and outcome("family=ampere") == "a 48 frozen")
+  assert(outcome("max=lazy") == "b 128 lazy" and outcome("block_m=128") == "nil 64 frozen")
+  assert(outcome("stages=8") == "nil 64 frozen")
+  assert(outcome("start=derived") == "nil 64 frozen" and outcome("start=plain") == "nil 64 running")
 end
 
 function tests.tensor_row_sum_takes_the_form_that_suits()

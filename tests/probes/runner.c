@@ -48,7 +48,9 @@ bool run_probe(const char *entry, int threads, probe_result *result, ft_error *e
   assert_int_equal(gpu.cuMemsetD8(work.problem.out.data, 0xff, sizeof result->out), 0);
   assert_int_equal(gpu.cuMemcpyHtoD(work.problem.q.data, work.host[FT_Q], sizeof result->out), 0);
 
-  const bool ok = launch_with_kernel(&work, load_probe(device, entry, threads), 1, error) && await_gpu(error);
+  work.kernels[FLASHT_FORWARD] = load_probe(device, entry, threads);
+  work.sm_count = 1;
+  const bool ok = launch_workload(&work, error) && await_gpu(error);
   if (ok) {
     assert_int_equal(gpu.cuMemcpyDtoH(result->log, work.workspace, sizeof result->log), 0);
     assert_int_equal(gpu.cuMemcpyDtoH(result->out, work.problem.out.data, sizeof result->out), 0);

@@ -217,7 +217,7 @@ def test_the_binding_mirrors_the_header():
     """A field out of place would move these defaults."""
     problem = _library.new_problem()
     tensors = [name for name, kind in problem._fields_ if kind is _library.Tensor]
-    assert all(getattr(problem, name).row_stride == -(2**63) for name in tensors)
+    assert all(getattr(problem, name).row_stride == (0 if "descale" in name else -(2**63)) for name in tensors)
     header = re.sub(r"(?s)/\*.*?\*/", "", (ROOT / "runtime/flasht.h").read_text())
     fields = re.findall(r"(\w+)[,;]", re.search(r"(?s)struct flasht_problem \{(.*?)\}", header)[1])
     assert [name.removesuffix("_") for name, _ in problem._fields_] == fields

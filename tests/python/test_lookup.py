@@ -130,5 +130,5 @@ def test_packs_of_every_format_version_open(program):
 
 def test_pack_and_run_agree_on_the_features(emulated):
     features = ("--window", "20, 3", "--chunk", "32", "--softcap", "30", "--alibi", "--sinks", "--ragged")
-    assert "3 kernels" in emulated("pack", "--head-dim", "16", *features, "-o", "a.pack")
+    assert "3 kernels" in emulated("pack", "--head-dim", "16", *features, "--no-plain", "-o", "a.pack")
     assert origin(emulated.using(FLASHT_PACKS="a.pack", FLASHT_JIT=0), *features) == "pack"

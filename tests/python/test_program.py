@@ -54,7 +54,7 @@ def test_plan_shows_overrides_and_budgets(program):
         ("emit --cubin", 1, "-o FILE"),
         ("emit --set colour=red", 1, "not a schedule field"),
         ("emit --set lazy", 2, "name=value"),
-        ("emit --dtype fp32", 2, "fp16 or bf16"),
+        ("emit --dtype fp32", 2, "fp16, bf16 or e4m3"),
         ("emit --head-dim 64,128", 2, "only `flasht pack`"),
         ("emit --head-dim", 2, "needs a value"),
         ("emit --causal=no", 2, "--no-causal"),
@@ -74,9 +74,10 @@ def test_bad_input_names_the_cause(program, arguments, status, message):
 
 
 def test_pack_builds_every_combination_and_repeats(program):
-    progress = program("pack", "--head-dim", "16", "--dtype", "fp16,bf16", "--block-size", "64x16", "-o", "a.pack")
+    small = ("--block-size", "64x16", "--no-plain")
+    progress = program("pack", "--head-dim", "16", *small, "--dtype", "fp16,bf16", "-o", "a.pack")
     assert "[8/8]" in progress
-    program("pack", "-j1", "--head-dim=16", "--dtype", "bf16, half", "--block-size", "64x16", "-o", "b.pack")
+    program("pack", "-j1", "--head-dim=16", "--dtype", "bf16, half", *small, "-o", "b.pack")
     assert (program.directory / "a.pack").read_bytes() == (program.directory / "b.pack").read_bytes()
     listing = program("inspect", "a.pack")
     assert "12 kernels (8 distinct)" in listing
@@ -144,8 +145,8 @@ def test_run_fails_on_a_wrong_result(emulated, templates):
         ("common/mask.cu", "${nothing}", "common/mask.cu:1: 'nothing' is not declared"),
         ("common/mask.cu", "@os.exit()", "'os' is not declared"),
         ("common/mask.cu", "not CUDA", "kernel.cu("),
-        ("tuning.lua", "io.open('x')", "tuning.lua:1: 'io' is not declared"),
-        ("tuning.lua", "leak = 1", "'leak' is not declared"),
+        ("chips.lua", "io.open('x')", "chips.lua:1: 'io' is not declared"),
+        ("chips.lua", "leak = 1", "'leak' is not declared"),
     ],
 )
 def test_faults_in_edited_templates_are_cited(program, templates, file, line, message):

@@ -129,3 +129,26 @@ void run_with_bad_offsets(flasht_problem problem, size_t index) {
 double output_at(const workload *work, int64_t row, int64_t column) {
   return half_decode(work->problem.dtype, workload_row(work, FT_OUT, 0, 0, row)[column]);
 }
+
+workload causal_workload(uint64_t seed) {
+  flasht_problem problem = usual_problem(300, 300);
+  problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
+  return make_workload(problem, seed);
+}
+
+int current_device(void) {
+  int device = -1;
+  return ft_cuda.cuCtxGetDevice(&device) == 0 ? device : -1;
+}
+
+void clear_output(workload *work) {
+  assert_int_equal(gpu.cuMemsetD16(work->problem.out.data, HALF_NAN, work->elements[FT_OUT]), 0);
+}
+
+void check_output(workload *work) {
+  ft_error error;
+  accuracy found;
+  ASSERT_OK(await_gpu(&error));
+  assert_int_equal(gpu.cuMemcpyDtoH(work->host[FT_OUT], work->problem.out.data, 2 * work->elements[FT_OUT]), 0);
+  ASSERT_OK(check_accuracy(work, 1e9, &found, &error));
+}

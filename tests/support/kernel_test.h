@@ -48,4 +48,10 @@ void run_with_bad_offsets(flasht_problem problem, size_t index);
 // Of the first batch entry and head.
 double output_at(const workload *work, int64_t row, int64_t column);
 
+// For tests that call the API themselves.
+workload causal_workload(uint64_t seed);
+int current_device(void);  // -1 if the thread has no context
+void clear_output(workload *work);
+void check_output(workload *work);
+
 #endif

@@ -17,7 +17,7 @@ TEST(spellings_that_people_type) {
     ASSERT_REFUSED(ft_parse_arch(NOT_ARCHS[i], &value, &error), FT_INVALID, "sm_90, 90 or 9.0");
   for (size_t i = 0; i < FT_COUNT(FP16); i++) assert_true(ft_parse_dtype(FP16[i], &value, &error) && value == FT_FP16);
   assert_true(ft_parse_dtype("BFloat16", &value, &error) && value == FT_BF16);
-  ASSERT_REFUSED(ft_parse_dtype("fp32", &value, &error), FT_UNSUPPORTED, "fp16 or bf16");
+  ASSERT_REFUSED(ft_parse_dtype("fp32", &value, &error), FT_UNSUPPORTED, "fp16, bf16 or e4m3");
 }
 
 // Packs store these texts.

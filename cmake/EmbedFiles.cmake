@@ -1,4 +1,4 @@
-# Writes OUTPUT, a C file that holds FILES under their names relative to ROOT.
+# Writes OUTPUT, a C file that holds FILES under their names relative to ROOT, as the array NAME.
 set(arrays "")
 set(rows "")
 set(index 0)
@@ -11,5 +11,5 @@ foreach(path IN LISTS FILES)
   math(EXPR index "${index} + 1")
 endforeach()
 file(WRITE ${OUTPUT} "#include \"generator/templates.h\"\n${arrays}"
-  "const ft_template ft_embedded_templates[] = {\n${rows}};\n"
-  "const size_t ft_embedded_template_count = ${index};\n")
+  "const ft_template ${NAME}[] = {\n${rows}};\n"
+  "const size_t ${NAME}_count = ${index};\n")
