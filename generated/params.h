@@ -113,9 +113,11 @@ typedef struct {
   ft_tensor_view unquantized_q;  // q, k, v and the descales are then in the workspace
   ft_tensor_view unquantized_k;
   ft_tensor_view unquantized_v;
+  uint64_t transposed_v;  // or 0; v_map is then of this copy, which a kernel before fills
+  ft_tensor_map untransposed_v_map;
 } ft_params;
 
-enum { FT_PARAMS_BYTES = 1984 };
+enum { FT_PARAMS_BYTES = 2176 };
 
 _Static_assert(offsetof(ft_params, q_map) == 0, "kernels read q_map here");
 _Static_assert(offsetof(ft_params, k_map) == 128, "kernels read k_map here");
@@ -211,5 +213,7 @@ _Static_assert(offsetof(ft_params, v_descale) == 1856, "kernels read v_descale h
 _Static_assert(offsetof(ft_params, unquantized_q) == 1888, "kernels read unquantized_q here");
 _Static_assert(offsetof(ft_params, unquantized_k) == 1920, "kernels read unquantized_k here");
 _Static_assert(offsetof(ft_params, unquantized_v) == 1952, "kernels read unquantized_v here");
+_Static_assert(offsetof(ft_params, transposed_v) == 1984, "kernels read transposed_v here");
+_Static_assert(offsetof(ft_params, untransposed_v_map) == 2048, "kernels read untransposed_v_map here");
 
 #endif

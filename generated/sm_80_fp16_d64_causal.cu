@@ -111,6 +111,8 @@ struct Params {
   Tensor unquantized_q;  // q, k, v and the descales are then in the workspace
   Tensor unquantized_k;
   Tensor unquantized_v;
+  u64 transposed_v;  // or 0; v_map is then of this copy, which a kernel before fills
+  TensorMap untransposed_v_map;
 };
 
 // ==== PTX layer ====

@@ -2,7 +2,7 @@
 // Generated; edit the templates instead. Compile as C++17 for sm_90a.
 // family=hopper block_m=192 block_n=64 stages=6 q_stages=1 q_registers=128
 // max=frozen row_sum=ones exp2_poly=0 turns=both deal=static l2_mib=16
-// decode=off rounding=between bank_keys=1024
+// decode=off rounding=between bank_keys=1024 v_ahead=0
 
 using u32 = unsigned;
 using u64 = unsigned long long;
@@ -111,6 +111,8 @@ struct Params {
   Tensor unquantized_q;  // q, k, v and the descales are then in the workspace
   Tensor unquantized_k;
   Tensor unquantized_v;
+  u64 transposed_v;  // or 0; v_map is then of this copy, which a kernel before fills
+  TensorMap untransposed_v_map;
 };
 
 // ==== PTX layer ====
@@ -1158,11 +1160,13 @@ template <int WARP> DEVICE void transpose_share(u32 tile) {
   }
 }
 
-DEVICE void reformat(const VRing &v, int warp) {
-  if (warp == 0) transpose_share<0>(v.tile());
-  if (warp == 1) transpose_share<1>(v.tile());
-  if (warp == 2) transpose_share<2>(v.tile());
+DEVICE void transpose(u32 tile, int warp) {
+  if (warp == 0) transpose_share<0>(tile);
+  if (warp == 1) transpose_share<1>(tile);
+  if (warp == 2) transpose_share<2>(tile);
 }
+
+DEVICE void reformat(const VRing &v, int warp) { transpose(v.tile(), warp); }
 
 template <class Tiles> DEVICE void reformat_next(Tiles &tiles, int warp) {
   mbarrier_wait(tiles.landed(), tiles.lap);

@@ -2,7 +2,7 @@
 // Generated; edit the templates instead. Compile as C++17 for sm_90a.
 // family=hopper block_m=256 block_n=64 stages=4 q_stages=1 q_registers=0
 // max=running row_sum=vector exp2_poly=0 turns=off deal=static l2_mib=16
-// decode=off rounding=after bank_keys=1024
+// decode=off rounding=after bank_keys=1024 v_ahead=0
 
 using u32 = unsigned;
 using u64 = unsigned long long;
@@ -111,6 +111,8 @@ struct Params {
   Tensor unquantized_q;  // q, k, v and the descales are then in the workspace
   Tensor unquantized_k;
   Tensor unquantized_v;
+  u64 transposed_v;  // or 0; v_map is then of this copy, which a kernel before fills
+  TensorMap untransposed_v_map;
 };
 
 // ==== PTX layer ====

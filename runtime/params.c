@@ -168,4 +168,5 @@ void ft_fill_params(const flasht_problem *problem, const ft_work *work, void *wo
   if (ft_has_cache(problem)) set_cache(problem, params);
   if (problem->rotary_cos) set_rotary(problem, work, params);
   if (problem->kv_dtype == FLASHT_E4M3 || problem->quantize) set_e4m3(problem, work, params);
+  if (work->transposes_v) params->transposed_v = params->workspace + work->offsets[FT_TRANSPOSED_V];
 }

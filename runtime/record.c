@@ -64,8 +64,10 @@ static void read_launch(line *from, ft_launch *launch) {
                                       [FT_GRID_PER_KEY_TILE] = "per_key_tile",
                                       [FT_GRID_PERSISTENT_ON_KEYS] = "persistent_on_keys",
                                       [FT_GRID_PER_DESCALE] = "per_descale"};
-  static const char *const CONDITIONS[] = {
-      [FT_ALWAYS] = "", [FT_WHEN_APPENDING] = "appending", [FT_WHEN_SPLITTING] = "splitting"};
+  static const char *const CONDITIONS[] = {[FT_ALWAYS] = "",
+                                           [FT_WHEN_APPENDING] = "appending",
+                                           [FT_WHEN_SPLITTING] = "splitting",
+                                           [FT_WHEN_TRANSPOSING] = "transposing"};
   const int length = snprintf(launch->entry, sizeof launch->entry, "%s", take_text(from, "entry"));
   from->valid &= length > 0 && (size_t)length < sizeof launch->entry;
   launch->grid = (ft_grid_rule)take_choice(from, "grid", GRIDS, FT_COUNT(GRIDS));
@@ -108,6 +110,8 @@ static bool read_line(line *from, ft_record *record) {
     read_tiling(from, &record->tiling);
   } else if (strcmp(from->kind, "slots") == 0) {
     record->slot_bytes = take_number(from, "bytes", 1, INT32_MAX);
+  } else if (strcmp(from->kind, "transposed_v") == 0) {
+    record->transposed_v_rows = take_number(from, "rows", 1, INT32_MAX);
   } else if (strcmp(from->kind, "workspace") == 0) {
     read_workspace(from, record);
   } else if (strcmp(from->kind, "launch") == 0 && record->launch_count < FT_MAX_LAUNCHES) {

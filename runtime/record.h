@@ -22,7 +22,7 @@ typedef enum {
   FT_GRID_PER_DESCALE,         // one CTA for each descale of q, k and v that a quantizer makes
 } ft_grid_rule;
 
-typedef enum { FT_ALWAYS, FT_WHEN_APPENDING, FT_WHEN_SPLITTING } ft_condition;
+typedef enum { FT_ALWAYS, FT_WHEN_APPENDING, FT_WHEN_SPLITTING, FT_WHEN_TRANSPOSING } ft_condition;
 
 typedef struct {
   char entry[192];
@@ -48,8 +48,9 @@ typedef struct {
 typedef struct {
   ft_tiling tiling;
   uint32_t workspace_bytes, workspace_per_sequence;
-  bool workspace_if_queued;  // those bytes are needed only if there are more blocks than SMs
-  uint32_t slot_bytes;       // of the workspace, for each block
+  bool workspace_if_queued;    // those bytes are needed only if there are more blocks than SMs
+  uint32_t slot_bytes;         // of the workspace, for each block
+  uint32_t transposed_v_rows;  // V is transposed into the workspace if each key serves this many rows; 0 for never
   ft_box boxes[FT_MAPPED_COUNT];
   ft_launch launches[FT_MAX_LAUNCHES];
   int launch_count;

@@ -11,23 +11,37 @@ static int64_t common_divisor(int64_t a, int64_t b) {
   return a;
 }
 
-// `rows` and `entries` are the sizes of the view's row and batch axes.
-static bool encode(const flasht_problem *problem, ft_tensor_id id, ft_tensor_view view, int64_t rows, int64_t entries,
-                   ft_box box, ft_tensor_map *map, ft_error *error) {
-  if (view.address >> 63)
-    return FT_FAIL(error, FT_UNSUPPORTED, "%s is larger than its own address: split it, or set family=ampere",
-                   ft_tensor_name(id));
-  const ft_extent extent = ft_extent_of(problem, id);
-  // Every map counts its columns in pairs of bytes.
-  const int64_t bytes = problem->quantize && id <= FT_V ? 1 : ft_element_bytes(problem, id);
-  const uint64_t sizes[] = {(uint64_t)(extent.columns * bytes / 2), (uint64_t)rows, (uint64_t)extent.heads,
-                            (uint64_t)entries};
+// Every map counts its columns in pairs of bytes.
+static bool encode_extent(ft_tensor_view view, ft_extent in_bytes, ft_box box, ft_tensor_map *map, ft_error *error) {
+  const uint64_t sizes[] = {(uint64_t)in_bytes.columns / 2, (uint64_t)in_bytes.rows, (uint64_t)in_bytes.heads,
+                            (uint64_t)in_bytes.batch};
   const uint64_t strides[] = {(uint64_t)view.row_stride, (uint64_t)view.head_stride, (uint64_t)view.batch_stride};
   const uint32_t sides[] = {box.columns, box.rows, 1, 1}, steps[] = {1, 1, 1, 1};
   const int status =
       ft_cuda.cuTensorMapEncodeTiled(map, FT_CU_MAP_UINT16, FT_COUNT(sizes), view.address, sizes, strides, sides, steps,
                                      0, FT_CU_MAP_SWIZZLE_128, FT_CU_MAP_PROMOTE_128, 0);
   return ft_check_cuda(status, "describe a tensor to the copy engine", error);
+}
+
+// `rows` and `entries` are the sizes of the view's row and batch axes.
+static bool encode(const flasht_problem *problem, ft_tensor_id id, ft_tensor_view view, int64_t rows, int64_t entries,
+                   ft_box box, ft_tensor_map *map, ft_error *error) {
+  if (view.address >> 63)
+    return FT_FAIL(error, FT_UNSUPPORTED, "%s is larger than its own address: split it, or set family=ampere",
+                   ft_tensor_name(id));
+  ft_extent extent = ft_extent_of(problem, id);
+  extent.rows = rows;
+  extent.batch = entries;
+  extent.columns *= problem->quantize && id <= FT_V ? 1 : ft_element_bytes(problem, id);
+  return encode_extent(view, extent, box, map, error);
+}
+
+static bool encode_transposed_v(const flasht_problem *problem, ft_box box, ft_params *params, ft_error *error) {
+  const ft_extent extent = ft_transposed_v_extent(problem);
+  const int64_t head = extent.rows * extent.columns;
+  const ft_tensor_view copy = {params->transposed_v, head * extent.heads, extent.columns, head};
+  params->untransposed_v_map = params->v_map;
+  return encode_extent(copy, extent, box, &params->v_map, error);
 }
 
 // The most rows that never straddle a page. Padding on the left can put a tile anywhere in one.
@@ -75,5 +89,5 @@ bool ft_encode_maps(const flasht_problem *problem, const ft_record *record, ft_p
               : encode(problem, id, views[id], extent.rows, entries, box, maps[id], error)))
       return false;
   }
-  return true;
+  return !params->transposed_v || encode_transposed_v(problem, record->boxes[FT_V], params, error);
 }

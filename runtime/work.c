@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-enum { REGION_ALIGNMENT = 256, FEWEST_KEYS_IN_A_SPLIT = 256 };
+enum { REGION_ALIGNMENT = 256, FEWEST_KEYS_IN_A_SPLIT = 256, TRANSPOSED_SQUARE = 128 };
 
 static int64_t rows_per_token(const ft_tiling *tiling, const flasht_problem *problem) {
   return tiling->packed && problem->heads > 0 ? problem->heads / problem->kv_heads : 1;
@@ -71,6 +71,19 @@ static double descale_count(const flasht_problem *problem, ft_tensor_id id) {
   return (double)ft_descales_per_head(problem, id) * (double)ft_extent_of(problem, id).heads;
 }
 
+static bool transposes_v(const ft_record *record, const flasht_problem *problem) {
+  if (!record->transposed_v_rows || ft_is_empty(problem, FT_V) || ft_is_empty(problem, FT_OUT)) return false;
+  const int64_t hidden = problem->causal ? ft_at_most(problem->q_length, problem->kv_length) / 2 : 0;
+  return (problem->q_length - hidden) * (problem->heads / problem->kv_heads) >= record->transposed_v_rows;
+}
+
+ft_extent ft_transposed_v_extent(const flasht_problem *problem) {
+  ft_extent extent = ft_extent_of(problem, FT_V);
+  extent.rows = ft_divide_up(extent.rows, TRANSPOSED_SQUARE) * TRANSPOSED_SQUARE;
+  extent.columns = ft_divide_up(extent.columns, TRANSPOSED_SQUARE) * TRANSPOSED_SQUARE;
+  return extent;
+}
+
 // In doubles, which cannot wrap round.
 static double lay_out_workspace(const ft_record *record, const flasht_problem *problem, int sm_count, double lists,
                                 ft_work *work) {
@@ -88,6 +101,10 @@ static double lay_out_workspace(const ft_record *record, const flasht_problem *p
     const ft_extent extent = ft_extent_of(problem, id);
     sizes[FT_QUANTIZED + id] = (double)(extent.batch * extent.rows) * (double)(extent.heads * extent.columns);
     sizes[FT_DESCALES + id] = 4 * descale_count(problem, id);
+  }
+  if (work->transposes_v) {
+    const ft_extent extent = ft_transposed_v_extent(problem);
+    sizes[FT_TRANSPOSED_V] = (double)(extent.batch * extent.rows) * (double)(extent.heads * extent.columns);
   }
   double end = (double)(record->workspace_bytes + record->workspace_per_sequence * problem->batch);
   const double blocks = (double)block_count(&record->tiling, problem, record->tiling.rows) * (double)work->splits;
@@ -110,6 +127,7 @@ static double grid_size(const ft_launch *launch, const ft_tiling *tiling, const 
       (problem->batch == 0 || (ft_is_empty(problem, FT_NEW_K) && !problem->rotary_cos)))
     return 0;
   if (launch->when == FT_WHEN_SPLITTING && work->splits == 1) return 0;
+  if (launch->when == FT_WHEN_TRANSPOSING && !work->transposes_v) return 0;
   if (launch->when != FT_WHEN_APPENDING && problem->pass != FLASHT_BACKWARD && ft_is_empty(problem, FT_OUT)) return 0;
   const double blocks =
       launch->block_m ? (double)block_count(tiling, problem, launch->block_m) * (double)work->splits : 0;
@@ -131,7 +149,7 @@ static double grid_size(const ft_launch *launch, const ft_tiling *tiling, const 
 bool ft_divide_work(const ft_record *record, const flasht_problem *problem, int sm_count, ft_work *work,
                     ft_error *error) {
   const ft_tiling *tiling = &record->tiling;
-  *work = (ft_work){.splits = choose_splits(tiling, problem, sm_count)};
+  *work = (ft_work){.splits = choose_splits(tiling, problem, sm_count), .transposes_v = transposes_v(record, problem)};
   const double lists = share_lists(tiling, problem, work),
                bytes = lay_out_workspace(record, problem, sm_count, lists, work);
   const int64_t rows = ft_extent_of(problem, FT_OUT).rows,

@@ -13,15 +13,20 @@ typedef enum {
   FT_QUERY_SLOTS,
   FT_QUANTIZED,  // q, then k and v
   FT_DESCALES = FT_QUANTIZED + 3,
-  FT_REGION_COUNT = FT_DESCALES + 3,
+  FT_TRANSPOSED_V = FT_DESCALES + 3,
+  FT_REGION_COUNT,
 } ft_region;
 
 typedef struct {
   int64_t splits;
   int64_t list_batch, list_heads;  // 1 where all share a list of tiles
+  bool transposes_v;
   size_t offsets[FT_REGION_COUNT], workspace_bytes;
   unsigned grids[FT_MAX_LAUNCHES];  // 0 leaves a launch out
 } ft_work;
+
+// The copy that holds V transposed has whole squares of 128 keys by 128 bytes.
+ft_extent ft_transposed_v_extent(const flasht_problem *problem);
 
 bool ft_divide_work(const ft_record *record, const flasht_problem *problem, int sm_count, ft_work *work,
                     ft_error *error);

@@ -114,6 +114,8 @@ local DECLARED = {
   { "unquantized_q", "tensor", "q, k, v and the descales are then in the workspace" },
   { "unquantized_k", "tensor" },
   { "unquantized_v", "tensor" },
+  { "transposed_v", "address", "or 0; v_map is then of this copy, which a kernel before fills" },
+  { "untransposed_v_map", "map" },
 }
 
 ---@class Param

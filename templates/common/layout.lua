@@ -29,6 +29,7 @@ common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 ---@field descaled boolean some input is e4m3
 ---@field folds_descales boolean steady tiles take them in the softmax's own multiplication
 ---@field staging_pitch integer bytes of the output's staging for each row
+---@field reformatters integer? warps that transpose or widen e4m3 tiles
 ---@field may_fail boolean whether the softmax must be checked, and a block perhaps done again
 
 ---@param value integer

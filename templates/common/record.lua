@@ -100,6 +100,11 @@ function Record:finish_forward(key, schedule, layout, grid)
   if key.quantize then
     self:helper("flasht_quantize", "per_descale")
   end
+  if (schedule.v_ahead or 0) > 0 then
+    self:add("transposed_v rows=%d", schedule.v_ahead)
+    self:launch("entry=flasht_transpose_v grid=per_key_tile when=transposing threads=%d shared=%d",
+      32 * layout.reformatters, layout.value_chunks * 128 * 128 + 8)
+  end
   if layout.listed then
     self:helper("flasht_list_tiles", "per_list")
   end

@@ -26,6 +26,25 @@ function e4m3.plan_products(layout, schedule)
 end
 
 ---@param key Key
+---@param block_n integer
+---@param packed boolean
+---@return boolean
+function e4m3.can_transpose_ahead(key, block_n, packed)
+  return key.e4m3 and block_n == 128 and not (key.ragged or key.cache or packed)
+end
+
+---Wide heads wait for shared memory, and transposing in it is a fifth of their traffic. Sparse masks reuse too little.
+---@param key Key
+---@param block_n integer
+---@param overrides Schedule
+---@return integer
+function e4m3.usual_v_ahead(key, block_n, overrides)
+  local packed = key.shape == "decode" or overrides.decode == "on"
+  local sparse = key.window or key.chunk or key.mask or key.block_mask
+  return e4m3.can_transpose_ahead(key, block_n, packed) and key.value_dim > 128 and not sparse and 2048 or 0
+end
+
+---@param key Key
 ---@param schedule Schedule
 function e4m3.check(key, schedule)
   if math.max(key.head_dim, key.value_dim) > 256 or key.dropout then

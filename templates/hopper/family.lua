@@ -1,6 +1,7 @@
 -- The Hopper family (TMA and wgmma): its schedule fields, and which schedules it prefers.
 local common = require("common.fields")
 local defaults = require("common.layout").defaults
+local e4m3 = require("hopper.e4m3")
 local maxima = require("common.layout").maxima
 local q_columns = require("common.layout").q_columns
 local value_columns = require("common.layout").value_columns
@@ -27,6 +28,7 @@ local FIELDS = {
   common.decode,
   { name = "rounding", choices = { "after", "between" }, meaning = "weights are rounded after or between exps" },
   { name = "bank_keys", least = 128, most = 1024, step = 128, meaning = "keys that e4m3 adds up at a time" },
+  { name = "v_ahead", least = 0, most = 65536, meaning = "rows for each key from which e4m3 V is transposed ahead" },
 }
 
 ---Tile sizes, the preferred first. Narrow heads are bound by the softmax, and want more warpgroups to hide it.
@@ -79,6 +81,7 @@ local function candidates(key, overrides)
       block_n = block_n,
       rounding = (interleaved or key.e4m3_kv) and "between" or "after",
       bank_keys = 1024,
+      v_ahead = e4m3.usual_v_ahead(key, block_n, overrides),
       turns = crowded and not interleaved and "off" or "both",
       deal = (key.causal or key.ragged or key.cache or masked) and "dynamic" or "static",
     }
@@ -120,6 +123,7 @@ local function space(key, current)
       { turns = one_warpgroup and current.turns or "off", rounding = "after" },
     },
     steps = schedules.singles({
+      { "v_ahead", key.e4m3 and { 0, 1024 } or {} },
       { "turns", one_warpgroup and {} or { "off", "scores", "both" } },
       { "rounding", { "after", "between" } },
       { "exp2_poly", { current.exp2_poly - 1, current.exp2_poly + 1 } },

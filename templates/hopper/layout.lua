@@ -37,7 +37,6 @@ local WITH_REFORMATTERS = { consumer = 240, producer = 128 }
 ---@field ones_bytes integer
 ---@field v_padding integer bytes of ones after each tile of V
 ---@field reformat {k: string, v: string}
----@field reformatters integer warps
 ---@field first_reformatter integer?
 ---@field at table<string, integer> shared-memory offsets
 ---@field ticket_slots integer
@@ -175,6 +174,9 @@ end
 ---@param chip Chip
 ---@return HopperLayout
 return function(key, schedule, chip)
+  if schedule.v_ahead > 0 and not e4m3.can_transpose_ahead(key, schedule.block_n, schedule.decode == "on") then
+    refusal.raise("v_ahead needs e4m3 queries, block_n=128, decode=off, and a dense batch with no cache")
+  end
   if key.e4m3 then
     e4m3.check(key, schedule)
     return place(key, schedule, chip, false)

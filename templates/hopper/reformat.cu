@@ -58,11 +58,42 @@ template <int WARP> DEVICE void transpose_share(u32 tile) {
   }
 }
 
-DEVICE void reformat(const VRing &v, int warp) {
+DEVICE void transpose(u32 tile, int warp) {
 @for warp = 0, layout.reformatters - 1 do
-  if (warp == ${warp}) transpose_share<${warp}>(v.tile());
+  if (warp == ${warp}) transpose_share<${warp}>(tile);
 @end
 }
+
+DEVICE void reformat(const VRing &v, int warp) { transpose(v.tile(), warp); }
+@if schedule.v_ahead > 0 then
+
+// Where many blocks read each tile, this transposes it once for them all, into the workspace.
+KERNEL(32 * REFORMATTERS, 1) void flasht_transpose_v(ARGUMENT(Params) params) {
+  constexpr int CHUNKS = ${layout.value_chunks};
+  const u32 tile = shared_base(), landed = tile + CHUNKS * VRing::CHUNK_GAP;
+  if (thread_index() == 0) mbarrier_init(landed, 1);
+  fence_async_proxy();
+  cta_sync();
+  take_turn_in_stream();
+
+  // The last tiles go first, so that L2 is left with those that attention starts on.
+  const u32 index = cta_count() - 1 - cta_index(), tiles = tiles_holding(params.kv_length);
+  const int row = index % tiles * BLOCK_N, head = index / tiles % params.kv_heads, batch = index / tiles / params.kv_heads;
+  if (thread_index() == 0) {
+    mbarrier_arrive_expecting(landed, CHUNKS * VRing::BOX_BYTES);
+    UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
+      tma_load_once(tile + chunk * VRing::CHUNK_GAP, landed, params.untransposed_v_map, 64 * chunk, row, head, batch);
+  }
+  mbarrier_wait(landed, 0);
+  transpose(tile, warp_uniform(thread_index() / 32));
+  fence_async_proxy();
+  cta_sync();
+  if (thread_index() > 0) return;
+  UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
+    tma_store(params.v_map, tile + chunk * VRing::CHUNK_GAP, 64 * chunk, row, head, batch);
+  tma_await_stores();
+}
+@end
 @else
 // ---- Reformatters: each e4m3 chunk of K and V is widened where it lies, into two ----
 
@@ -107,7 +138,12 @@ DEVICE void reformat_tiles(const Params &params, int warp) {
     const int tiles = warp_uniform(key_tiles(params, ticket.block, BLOCK_M).count);
     const bool stops = warp_uniform(ticket.order) == STOP;
     tickets.release();
-@if key.e4m3 then
+@if schedule.v_ahead > 0 then
+    ROLLED for (int left = tiles; left > 0; left--) {
+      if (params.transposed_v) mbarrier_wait(v.landed(), v.lap), v.publish();
+      else reformat_next(v, warp);
+    }
+@elseif key.e4m3 then
     ROLLED for (int left = tiles; left > 0; left--) reformat_next(v, warp);
 @else
     ROLLED for (int left = max(tiles, 1); left > 0; left--) {

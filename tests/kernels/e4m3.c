@@ -109,6 +109,27 @@ TEST(the_quantizer_takes_dense_and_ragged_batches) {
   }
 }
 
+// Each key serves 2 x 100 rows, and then one fewer than it takes.
+TEST(v_is_transposed_ahead_where_enough_rows_share_it) {
+  static const int VALUE_DIMS[] = {48, 208, 256};
+  if (!is_my_part(2)) return;
+  for (size_t i = 0; i < 2 * FT_COUNT(VALUE_DIMS); i++) {
+    flasht_problem problem = e4m3_problem(100 - (int64_t)(i % 2), 300, 64);
+    problem.dtype = i / 2 == 1 ? FLASHT_BF16 : FLASHT_E4M3;
+    problem.quantize = i / 2 == 1;
+    problem.batch = 2;
+    problem.heads = 6;
+    problem.kv_heads = 3;
+    problem.value_dim = VALUE_DIMS[i / 2];
+    problem.schedule = "block_size=128x128 v_ahead=200";
+    workload work = make_workload(problem, i);
+    run_and_check(&work, "V transposed ahead");
+    const size_t copy_bytes = (size_t)(2 * 3 * 384 * ft_divide_up(problem.value_dim, 128) * 128);
+    if (!problem.quantize) assert_int_equal(work.workspace_bytes, i % 2 ? 0 : copy_bytes);
+    free_workload(&work);
+  }
+}
+
 static void draw_kernel(kernel_choice *choice, int index) {
   const bool all = index % 4 < 2, hopper = index % 4 < 3;
   draw_key(choice);
@@ -132,6 +153,7 @@ static void draw_kernel(kernel_choice *choice, int index) {
   MAYBE_SET(end, "stages", "1", "2");
   if (hopper) MAYBE_SET(end, "row_sum", "vector", "mma");
   if (all) MAYBE_SET(end, "bank_keys", "128", "256");
+  if (all) MAYBE_SET(end, "v_ahead", "1");
   problem->schedule = choice->schedule;
 }
 
@@ -162,6 +184,7 @@ int main(int count, char **arguments) {
                                      cmocka_unit_test(a_late_large_score_rescales_what_was_banked),
                                      cmocka_unit_test(windowed_decoding_of_several_tokens_from_pages),
                                      cmocka_unit_test(the_quantizer_takes_dense_and_ragged_batches),
+                                     cmocka_unit_test(v_is_transposed_ahead_where_enough_rows_share_it),
                                      cmocka_unit_test(random_schedules_and_problems)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

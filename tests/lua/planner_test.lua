@@ -127,6 +127,7 @@ function tests.e4m3_has_a_plan_for_every_pair_of_dimensions()
   refuses(key(64, "e4m3=1"), "block_n=48", "32, 64, 96 or 128")
   refuses(key(64, "e4m3=1"), "row_sum=vector", "needs max=running")
   refuses(key(64, "e4m3=1 block_descales=1"), "block_n=96", "straddle")
+  refuses(key(256, "e4m3=1 ragged=1"), "v_ahead=1", "a dense batch")
   refuses(key(64, "e4m3_kv=1 pass=backward"), "", "no backward pass")
 end
 
