@@ -5,14 +5,17 @@
 #include "runtime/device.h"
 #include "runtime/driver.h"
 
-#define GPU_FUNCTIONS(X)                                        \
-  X(cuMemAlloc, void **memory, size_t size)                     \
-  X(cuMemFree, void *memory)                                    \
-  X(cuMemcpyHtoD, void *to, const void *from, size_t size)      \
-  X(cuMemcpyDtoH, void *to, const void *from, size_t size)      \
-  X(cuMemsetD8, void *memory, unsigned char value, size_t size) \
-  X(cuMemsetD16, void *memory, uint16_t value, size_t count)    \
-  X(cuCtxSetCurrent, void *context)                             \
+#define GPU_FUNCTIONS(X)                                             \
+  X(cuMemAlloc, void **memory, size_t size)                          \
+  X(cuMemFree, void *memory)                                         \
+  X(cuMemcpyHtoD, void *to, const void *from, size_t size)           \
+  X(cuMemcpyDtoH, void *to, const void *from, size_t size)           \
+  X(cuMemsetD8, void *memory, unsigned char value, size_t size)      \
+  X(cuMemsetD16, void *memory, uint16_t value, size_t count)         \
+  X(cuEventCreate, void **event, unsigned flags)                     \
+  X(cuEventRecord, void *event, void *stream)                        \
+  X(cuEventElapsedTime, float *milliseconds, void *start, void *end) \
+  X(cuCtxSetCurrent, void *context)                                  \
   X(cuCtxSynchronize, void)
 
 typedef struct {

@@ -17,23 +17,23 @@ static int ascending(const void *first, const void *second) {
   return (a > b) - (a < b);
 }
 
-static double quartile(const contender *timed, int which) {
+static double quartile(const double *values, int count, int which) {
   double sorted[MAX_SAMPLES];
-  memcpy(sorted, timed->seconds, sizeof sorted);
-  qsort(sorted, (size_t)timed->samples, sizeof *sorted, ascending);
-  const int quarters = (timed->samples - 1) * which;
+  memcpy(sorted, values, sizeof sorted);
+  qsort(sorted, (size_t)count, sizeof *sorted, ascending);
+  const int quarters = (count - 1) * which;
   return (sorted[quarters / 4] + sorted[(quarters + 3) / 4]) / 2;
 }
 
-double median_seconds(const contender *timed) { return quartile(timed, 2); }
+double median_seconds(const contender *timed) { return quartile(timed->seconds, timed->samples, 2); }
 
-static double spread(const contender *timed) {
-  return (quartile(timed, 3) - quartile(timed, 1)) / (2 * median_seconds(timed));
-}
-
+// Round by round, so that a drift of the clock cancels. The bound is about two standard errors of the median gain.
 static bool beats(const contender *challenger, const contender *holder) {
-  const double noise = fmax(LEAST_NOISE, spread(challenger) + spread(holder));
-  return median_seconds(challenger) * (1 + noise) < median_seconds(holder);
+  const int rounds = challenger->samples;
+  double gains[MAX_SAMPLES] = {0};
+  for (int i = 0; i < rounds; i++) gains[i] = holder->seconds[i] / challenger->seconds[i] - 1;
+  const double noise = 0.75 * (quartile(gains, rounds, 3) - quartile(gains, rounds, 1));
+  return quartile(gains, rounds, 2) > fmax(noise, LEAST_NOISE);
 }
 
 int fastest(const contest *game, contender_role role) {

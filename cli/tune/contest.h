@@ -38,6 +38,7 @@ double median_seconds(const contender *timed);
 // Among those that are right and have samples. ROLE_COUNT stands for any role.
 int fastest(const contest *game, contender_role role);
 
+// Those that have samples must have them from the same rounds.
 int choose_winner(const contest *game);
 
 int find_winner(const contest *game);

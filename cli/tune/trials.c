@@ -11,8 +11,8 @@
 
 static const double CHECK_BUDGET = 2e7, FINAL_CHECK_BUDGET = 2e8;  // multiply-adds of the reference
 // Short bursts between rests keep the card under its power limit, where its clock is steady.
-static const double BURST_SECONDS = 0.002, REST_OVER_BURST = 3, LONGEST_REST = 0.05;
-static const double WITHIN_REACH = 1.06;  // of the fastest, after one sample
+static const double BURST_SECONDS = 0.0015, REST_OVER_BURST = 4, LONGEST_REST = 0.05, SHORTEST_CALL = 1e-6;
+static const double WITHIN_REACH = 1.05;  // of the fastest, after one sample
 enum { HEAT_SAMPLES = 3, FINALISTS = 3 };
 
 typedef struct {
@@ -21,7 +21,8 @@ typedef struct {
   const ft_device *device;
   ft_kernel kernels[MAX_CONTENDERS], forward;
   workload work;
-  int calls;  // in a burst
+  void *start, *end;  // events
+  int calls;          // in a burst
 } trials;
 
 void drop_contender(const tune_job *job, contest *game, int which, const char *reason) {
@@ -72,17 +73,22 @@ static bool check(trials *on, int which, double budget, ft_error *error) {
   return true;
 }
 
+static bool mark(void *event, ft_error *error) {
+  return ft_check_cuda(gpu.cuEventRecord(event, NULL), "time the kernel", error);
+}
+
+// An untimed call goes first: it wakes the card, and keeps it busy while the others are queued.
 static bool time_burst(trials *on, int which, double *seconds, ft_error *error) {
+  float milliseconds = 0;
   begin_turn(on, which);
-  if (!fit_workspace(&on->work, error)) return false;
-  const double start = seconds_now();
-  for (int i = 0; i < on->calls; i++)
-    if (!launch_workload(&on->work, error)) return false;
-  if (!await_gpu(error)) return false;
-  const double elapsed = seconds_now() - start;
+  bool ok = fit_workspace(&on->work, error) && launch_workload(&on->work, error) && mark(on->start, error);
+  for (int i = 0; ok && i < on->calls; i++) ok = launch_workload(&on->work, error);
+  if (!ok || !mark(on->end, error) || !await_gpu(error) ||
+      !ft_check_cuda(gpu.cuEventElapsedTime(&milliseconds, on->start, on->end), "time the kernel", error))
+    return false;
   end_turn(on);
-  *seconds = elapsed / on->calls;
-  usleep((useconds_t)(1e6 * fmin(REST_OVER_BURST * elapsed, LONGEST_REST)));
+  *seconds = fmax(milliseconds / 1e3 / on->calls, SHORTEST_CALL);
+  usleep((useconds_t)(1e6 * fmin(REST_OVER_BURST * *seconds * (on->calls + 1), LONGEST_REST)));
   return true;
 }
 
@@ -90,6 +96,9 @@ static bool time_burst(trials *on, int which, double *seconds, ft_error *error) 
 static bool warm_up(trials *on, int which, ft_error *error) {
   double seconds = 0;
   on->calls = 1;
+  if (!ft_check_cuda(gpu.cuEventCreate(&on->start, 0), "make an event", error) ||
+      !ft_check_cuda(gpu.cuEventCreate(&on->end, 0), "make an event", error))
+    return false;
   begin_turn(on, which);
   if (!run_workload(&on->work, error) || !time_burst(on, which, &seconds, error)) return false;
   on->calls = (int)fmax(round(BURST_SECONDS / seconds), 1);

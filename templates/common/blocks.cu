@@ -7,7 +7,7 @@ struct HeadAndRow { u32 head, row; };
 // Longest blocks first, within groups of heads whose K and V fit in L2 together. Groups are counted
 // from the end, so that the last one is full and has short blocks to level the finish with.
 DEVICE HeadAndRow order_blocks(const Params &params, u32 index, u32 heads, int q_length, int kv_length) {
-  constexpr u32 KEYS_IN_L2 = (${schedule.l2_mib} << 20) / (2 * (HEAD_DIM + VALUE_DIM));
+  constexpr u32 KEYS_IN_L2 = (${schedule.l2_mib} << 20) / (${layout.descaled and 1 or 2} * (HEAD_DIM + VALUE_DIM));
   const u32 per_head = blocks_in(params, q_length), from_end = per_head * heads - 1 - index;
   const u32 kv_heads_in_l2 = max(KEYS_IN_L2 / max(kv_length, BLOCK_N), 1u);
   const u32 full_group = min((u64)kv_heads_in_l2 * ((u32)block_heads(params) / params.kv_heads), (u64)heads);

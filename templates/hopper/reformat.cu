@@ -10,13 +10,16 @@ struct Domino { int chunk, down, across; bool tall; };
 @    dominoes[#dominoes + 1] = ("{%d, %d, %d, %s},"):format(chunk, down, across, tall)
 @  end
 @end
-@for chunk = 0, layout.value_chunks - 1 do
-@  for down = 0, 6, 2 do
-@    add(chunk, down, down, true)
-@    add(chunk, down, down + 1, true)
-@    for across = down + 2, 7 do
-@      add(chunk, down, across, true)
-@      add(chunk, across, down, false)
+@-- Chunks go innermost. They share their addresses' swizzle, which ptxas would otherwise keep for long, and spill.
+@for down = 0, 6, 2 do
+@  for across = down, 6, 2 do
+@    for chunk = 0, layout.value_chunks - 1 do
+@      for column = across, across + 1 do
+@        add(chunk, down, column, true)
+@        if across > down then
+@          add(chunk, column, down, false)
+@        end
+@      end
 @    end
 @  end
 @end

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "cli/gpu.h"
@@ -20,7 +21,13 @@ enum {
   NOT_FOUND = 500,
   KERNEL_FAULT = 719,
 };
-enum { DEVICE_COUNT = MAX_SMS, MAX_CONTEXT_DEPTH = 16, MAX_KERNELS = 4096, DEFAULT_SHARED_BYTES = 48 << 10 };
+enum {
+  DEVICE_COUNT = MAX_SMS,
+  MAX_CONTEXT_DEPTH = 16,
+  MAX_EVENTS = 16,
+  MAX_KERNELS = 4096,
+  DEFAULT_SHARED_BYTES = 48 << 10
+};
 
 typedef struct {
   void (*entry)(const void *params);
@@ -80,6 +87,27 @@ int cuStreamIsCapturing(void *stream, int *status) { return answer(status, 0); }
 int cuThreadExchangeStreamCaptureMode(int *mode) { return SUCCESS; }
 int cuCtxSynchronize(void) { return status_if(current_device() >= 0, INVALID_CONTEXT); }
 int cuCtxGetDevice(int *device) { return current_device() < 0 ? INVALID_CONTEXT : answer(device, current_device()); }
+
+// An event is the thread's processor time, in seconds, since every launch has ended when it returns.
+int cuEventCreate(void **event, unsigned flags) {
+  static double events[MAX_EVENTS];
+  static _Atomic int count;
+  const int index = count++;
+  *event = index < MAX_EVENTS ? &events[index] : NULL;
+  return status_if(*event != NULL, INVALID_VALUE);
+}
+
+int cuEventRecord(void *event, void *stream) {
+  struct timespec now;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  *(double *)event = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+  return SUCCESS;
+}
+
+int cuEventElapsedTime(float *milliseconds, void *start, void *end) {
+  *milliseconds = (float)(1e3 * (*(double *)end - *(double *)start));
+  return SUCCESS;
+}
 
 int cuGetErrorString(int status, const char **text) {
   *text = status == KERNEL_FAULT ? last_fault : "the emulated driver refused the call";

@@ -29,6 +29,12 @@ TEST(a_gain_within_the_noise_leaves_the_plain_schedule) {
   assert_int_equal(choose_winner(&game), steady);
 }
 
+TEST(a_drift_that_both_share_is_no_noise) {
+  enter(PLAIN, 100, 10);
+  const int ahead_in_every_round = enter(OTHER, 98, 10);
+  assert_int_equal(choose_winner(&game), ahead_in_every_round);
+}
+
 TEST(a_tensorized_schedule_must_beat_the_best_vector_one_too) {
   enter(PLAIN, 100, 0);
   enter(VECTOR, 95, 0);
@@ -56,6 +62,7 @@ TEST(a_dropped_one_never_wins) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test_setup(a_gain_within_the_noise_leaves_the_plain_schedule, start_afresh),
+      cmocka_unit_test_setup(a_drift_that_both_share_is_no_noise, start_afresh),
       cmocka_unit_test_setup(a_tensorized_schedule_must_beat_the_best_vector_one_too, start_afresh),
       cmocka_unit_test_setup(the_schedule_in_force_stays_unless_it_is_beaten, start_afresh),
       cmocka_unit_test_setup(a_dropped_one_never_wins, start_afresh),
