@@ -1,13 +1,17 @@
-"""Runs a pretrained GPT-2 on real text: perplexity beside eager attention, and how often the frozen maximum fails."""
+"""Runs a pretrained GPT-2 on real text: perplexity beside eager attention, and how often the frozen maximum fails.
+
+Where the model cannot reach the GPU, `--save` records its q, k and v, and `--replay` checks attention on them there.
+"""
 
 import argparse
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 
 import flasht
 from flasht._transformers import attention_forward
@@ -23,8 +27,10 @@ class Watcher:
     def __init__(self) -> None:
         self.sums: list[Tensor] = []
         self.shifts: list[Tensor] = []
+        self.inputs: list[Tensor] = []
 
     def __call__(self, module: torch.nn.Module, query: Tensor, key: Tensor, *others: Any, **options: Any) -> Any:
+        self.inputs.append(torch.stack((query, key, others[0])))
         scores = query.float() @ key.float().mT * (options.get("scaling") or query.shape[-1] ** -0.5)
         keys = torch.arange(key.shape[2], device=key.device)
         scores = scores.masked_fill(keys > keys[:, None], -torch.inf)
@@ -34,12 +40,29 @@ class Watcher:
         return attention_forward(module, query, key, *others, **options)
 
 
+def replay(path: Path, device: str) -> None:
+    attend = partial(scaled_dot_product_attention, is_causal=True)
+    for layer, inputs in enumerate(torch.load(path, device)):
+        exact = attend(*inputs.double())
+        q, k, v = inputs.transpose(2, 3)
+        ours, theirs = flasht.attention(q, k, v, True).transpose(1, 2), attend(*inputs)
+        errors = [float((out - exact).norm() / exact.norm()) for out in (ours, theirs)]
+        print(f"layer {layer}: relative RMS error {errors[0]:.5f}, and PyTorch's {errors[1]:.5f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name on the hub, or a folder")
     parser.add_argument("--text", type=Path, default=Path(__file__).resolve().parents[1] / "LICENSE")
     parser.add_argument("--device", default="cuda")
+    parser.add_argument("--save", type=Path, metavar="FILE")
+    parser.add_argument("--replay", type=Path, metavar="FILE")
     options = parser.parse_args()
+    if options.replay:
+        replay(options.replay, options.device)
+        return
+    import transformers
+
     text = " ".join(options.text.read_text().split())
     tokens = transformers.AutoTokenizer.from_pretrained(options.model)(text, return_tensors="pt").input_ids
     tokens, name, watcher = tokens[:, :1024].to(options.device), flasht.register_with_transformers(), Watcher()
@@ -51,6 +74,8 @@ def main() -> None:
         with torch.no_grad():
             loss = model.to(options.device)(tokens, labels=tokens).loss
         print(f"{'FlashT' if implementation == name else implementation}, {dtype}: perplexity {loss.exp():.3f}")
+    if options.save:
+        torch.save(watcher.inputs, options.save)
     sums, shifts = torch.cat(watcher.sums), torch.cat(watcher.shifts)
     failing = int(((sums >= LARGEST_SUM) | (shifts > LARGEST_SHIFT)).sum())
     print(f"at most {failing} of {len(sums)} rows fall back")

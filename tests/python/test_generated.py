@@ -16,7 +16,7 @@ def test_it_is_current(program, name):
 
 
 def test_nothing_else_is_there():
-    assert {path.name for path in GENERATED.iterdir()} == {*SAMPLES, "samples.txt"}
+    assert {path.name for path in GENERATED.iterdir()} == {*SAMPLES, "samples.txt", "tuning.txt"}
 
 
 def test_every_mutation_still_applies():

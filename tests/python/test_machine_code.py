@@ -49,7 +49,7 @@ def test_a_spill_would_be_seen(program, templates):
 
 @pytest.mark.parametrize("head_dim", [96, 128, 256])
 def test_hopper_runs_the_exponentials_under_the_second_product(program, head_dim):
-    loop = compile_main_loop(program, "--head-dim", head_dim)
+    loop = compile_main_loop(program, "--head-dim", head_dim, "--set", "start=derived")
     waits = [index for index, instruction in enumerate(loop) if instruction.startswith("WARPGROUP.DEPBAR")]
     exponentials = [index for index, instruction in enumerate(loop) if opcode(instruction) == "MUFU"]
     assert len(waits) == 2
