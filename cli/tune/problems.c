@@ -4,7 +4,7 @@
 #include "cli/tune/job.h"
 #include "runtime/problem.h"
 
-enum { TOKENS = 16384, HIDDEN = 2048, WIDEST_PLAIN_HEAD = 256 };
+enum { TOKENS = 16384, HIDDEN = 2048, MOST_HEADS = 64, WIDEST_PLAIN_HEAD = 256 };
 
 static void default_to(int64_t *field, int64_t value) {
   if (*field == FLASHT_AUTO) *field = value;
@@ -43,7 +43,8 @@ static void choose_sizes(const ft_key *key, options *result) {
   default_to(&result->kv_length, result->q_length);
   default_to(&result->batch, ft_divide_up(TOKENS, result->q_length > 0 ? result->q_length : 1));
   const int64_t group = result->kv_heads > 0 ? result->kv_heads : 1;
-  default_to(&result->heads, ft_divide_up(ft_at_most(HIDDEN / key->head_dim, 64), group) * group);
+  const int64_t heads = key->head_dim > HIDDEN / MOST_HEADS ? HIDDEN / key->head_dim : MOST_HEADS;
+  default_to(&result->heads, ft_divide_up(heads, group) * group);
 }
 
 options timed_options(const options *given, const ft_key *key) {

@@ -139,7 +139,9 @@ static bool time_all(trials *on, ft_error *error) {
     takes_part[i] = on->game->at[i].standing == RIGHT;
     if (takes_part[i]) first = i;
   }
-  if (first == NOBODY) return FT_FAIL(error, FT_NO_KERNEL, "no candidate ran and was right");
+  if (first == NOBODY)
+    return FT_FAIL(error, FT_NO_KERNEL, "every candidate was dropped; to try them again, delete %s",
+                   on->job->directory);
   if (!warm_up(on, first, error) || !time_rounds(on, takes_part, 1, error)) return false;
   select_the_best(on->game, MAX_CONTENDERS, takes_part);
   if (!time_rounds(on, takes_part, HEAT_SAMPLES, error)) return false;

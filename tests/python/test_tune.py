@@ -100,6 +100,7 @@ def test_mistakes_are_refused_before_any_work(emulated):
         ("-o missing/t.txt", 1, "No such file"),
         ("-o t.txt --arch 80", 1, "not for this GPU"),
         ("-o t.txt --head-dim 64,100", 1, "multiple of 8"),
+        ("-o t.txt --head-dim 0 --seqlen 1k", 1, "multiple of 8"),
         ("-o t.txt --seqlen 0", 1, "empty problem"),
         ("-o t.txt --pass merge", 1, "no schedule to tune"),
         ("-o t.txt --budget soon", 2, "not a time"),
