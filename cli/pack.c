@@ -32,6 +32,7 @@ static bool begin_job(const options *given, pack_job *job, ft_error *error) {
   job->distinct = calloc(job->count, sizeof(ft_build *));
   job->entries = calloc(job->count, sizeof *job->entries);
   job->cubins = calloc(job->count, sizeof *job->cubins);
+  job->distinct_count = 0;
   return (job->builds && job->distinct && job->entries && job->cubins) || FT_OUT_OF_MEMORY(error);
 }
 

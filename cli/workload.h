@@ -21,8 +21,8 @@ typedef struct {
   void *rotary[2];                     // cosines, then sines
   small_array arrays[FT_ARRAY_COUNT];  // owns all of those
   int array_count;
-  size_t rows;
   int sm_count;
+  size_t rows;
   void *workspace;
   size_t workspace_bytes;
   const ft_kernel *kernels[FT_PASS_COUNT];  // where set, these run instead of the public calls' choice

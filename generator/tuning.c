@@ -12,10 +12,9 @@ static ft_tuning in_force;
 static ft_error load_error;
 
 const char *ft_family_of(const ft_request *row) {
-  static const char PAIR[] = " family=";
   const char *text = row->overrides.text;
-  if (strncmp(text, PAIR + 1, strlen(PAIR + 1)) == 0) return text;
-  const char *found = strstr(text, PAIR);
+  if (strstr(text, "family=") == text) return text;
+  const char *found = strstr(text, " family=");
   return found ? found + 1 : "";
 }
 

@@ -72,12 +72,13 @@ static bool update(const char *path, const ft_request *fresh, const char *row, f
   ft_bytes file;
   ft_kernel_list rows;
   bool ok = read_table(path, &file, &rows, error);
-  const ft_request *old = NULL;
-  for (size_t i = 0; ok && i < rows.count; i++)
-    if (ft_rows_clash(&rows.at[i], fresh)) old = &rows.at[i];
+  size_t index = 0;
+  while (index < rows.count && !ft_rows_clash(&rows.at[index], fresh)) index++;
+  const bool replaces = index < rows.count;
   // A row whose schedule stands keeps its comment, so that a diff shows only real changes.
-  if (ok && !(old && strcmp(old->overrides.text, fresh->overrides.text) == 0))
-    ok = write_with_row(path, file.data, old ? old->line : place_for(&rows, fresh), old != NULL, row, error);
+  if (ok && !(replaces && strcmp(rows.at[index].overrides.text, fresh->overrides.text) == 0))
+    ok =
+        write_with_row(path, file.data, replaces ? rows.at[index].line : place_for(&rows, fresh), replaces, row, error);
   free(file.data);
   free(rows.at);
   return ok;

@@ -36,7 +36,11 @@ def plan(program, text, status=0):
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_it_takes_what_editors_and_people_write(program, end):
-    lines = ["\ufeff# mine", "", "\tShape=short, HEAD-DIM = 16 arch=9.0 dtype=bfloat16;block_n = 48,Family=Hopper # why"]
+    lines = [
+        "\ufeff# mine",
+        "",
+        "\tShape=short, HEAD-DIM = 16 arch=9.0 dtype=bfloat16;block_n = 48,Family=Hopper # why",
+    ]
     assert re.search(r"from table.txt, line 3\n(.*\n)+ +block_n=48", plan(program, end.join(lines)))
 
 
