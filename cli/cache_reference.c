@@ -36,14 +36,15 @@ static bool check_new_row(const workload *work, ft_tensor_id id, const sequence_
   const ft_tensor_id from = id == FT_K ? FT_NEW_K : FT_NEW_V;
   const uint16_t *given =
       workload_row(work, from, work->offsets[1] ? 0 : sequence->number, head, sequence->new_start + row);
-  const size_t offset = key_offset(work, id, sequence, head, sequence->cached + row - sequence->kv_start);
+  const int64_t key = sequence->cached + row - sequence->kv_start;
+  const size_t offset = key_offset(work, id, sequence, head, key);
   const uint16_t *before = work->host[id] + offset, *after = work->appended[id] + offset;
   const bool quantized = is_e4m3(work, id) && !is_e4m3(work, from);
-  const double descale = descale_at(work, id, sequence->number, head, sequence->cached + row - sequence->kv_start);
+  const double descale = descale_at(work, id, sequence->number, head, key);
   for (int64_t i = 0; i < ft_extent_of(problem, id).columns; i++) {
     double wanted =
         id == FT_K ? turned(work, given, i, sequence->rotary_start + row) : half_decode(problem->dtype, given[i]);
-    if (quantized) wanted = fmax(fmin(wanted / descale, 448), -448);
+    if (quantized) wanted = saturate_e4m3(wanted / descale);
     const double spacing = half_spacing(quantized ? FLASHT_E4M3 : problem->dtype, wanted);
     if (!(fabs(half_decode(problem->dtype, after[i]) - wanted) <= spacing / 2 + 1e-6 * (1 + quantized * fabs(wanted))))
       return FT_FAIL(error, FT_INVALID, "row %" PRId64 " of %s for sequence %" PRId64 " is wrong in the cache", row,

@@ -97,13 +97,10 @@ static bool report_tuning(void) {
     const ft_request *row = &own->rows.at[i];
     char family[64];
     snprintf(family, sizeof family, "%.*s", (int)strcspn(ft_family_of(row), " "), ft_family_of(row));
-    ft_rendering plan;
-    if (!ft_render(FT_RENDER_PLAN, &row->key, family, &plan, &error)) {
-      if (!strstr(error.message, ", line "))
-        ft_set_error(&error, error.kind, "%s, line %d: %s", own->name, row->line, error.message);
-      return report_problem("tuning", &error);
-    }
-    ft_free_rendering(&plan);
+    if (ft_check_plan(&row->key, family, &error)) continue;
+    if (!strstr(error.message, ", line "))
+      ft_set_error(&error, error.kind, "%s, line %d: %s", own->name, row->line, error.message);
+    return report_problem("tuning", &error);
   }
   for (const ft_tuning_table *table = own; table < own + FT_COUNT(tuning->tables); table++)
     if (table->name) REPORT("tuning", "%s: %zu rows", table->name, table->rows.count);

@@ -6,6 +6,8 @@
 
 enum { E4M3_NAN = 0x7f, E4M3_LARGEST = 448 };
 
+double saturate_e4m3(double value) { return fmax(fmin(value, E4M3_LARGEST), -E4M3_LARGEST); }
+
 static int sign_bit(int dtype) { return dtype == FLASHT_E4M3 ? 0x80 : 0x8000; }
 static int fraction_bits(int dtype) { return dtype == FLASHT_E4M3 ? 3 : dtype == FLASHT_FP16 ? 10 : 7; }
 static int exponent_bias(int dtype) { return dtype == FLASHT_E4M3 ? 7 : dtype == FLASHT_FP16 ? 15 : 127; }
@@ -20,7 +22,7 @@ double half_spacing(int dtype, double value) { return ldexp(1, exponent_of(dtype
 
 uint16_t half_encode(int dtype, double value) {
   if (isnan(value)) return dtype == FLASHT_E4M3 ? E4M3_NAN : HALF_NAN;
-  if (dtype == FLASHT_E4M3) value = fmax(fmin(value, E4M3_LARGEST), -E4M3_LARGEST);
+  if (dtype == FLASHT_E4M3) value = saturate_e4m3(value);
   const int sign = signbit(value) ? sign_bit(dtype) : 0, exponent = exponent_of(dtype, value);
   if (dtype != FLASHT_E4M3 && exponent > exponent_bias(dtype)) return (uint16_t)(sign | infinity_bits(dtype));
   // The leading 1 is part of `steps`, so a carry out of the fraction moves into the exponent by itself.

@@ -7,7 +7,10 @@
 // NaN in both formats, and twice over in float32. Not all ones, which a counter would take for a harmless -1.
 enum { HALF_NAN = 0x7fc1 };
 
-// Rounds to nearest, ties to even. e4m3 has no infinity, and stops at its largest number.
+// e4m3 has no infinity, and stops at its largest number.
+double saturate_e4m3(double value);
+
+// Rounds to nearest, ties to even.
 uint16_t half_encode(int dtype, double value);
 float half_decode(int dtype, uint16_t bits);
 

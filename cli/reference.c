@@ -30,8 +30,12 @@ typedef struct {
 #define AT_FORMAT "batch %" PRId64 ", head %" PRId64 ", row %" PRId64
 #define AT(at) (at).batch, (at).head, (at).row
 
+static bool has_e4m3_weights(const flasht_problem *problem) {
+  return problem->q_dtype == FLASHT_E4M3 || problem->quantize;
+}
+
 static double allowed_lse_error(const flasht_problem *problem, double lse) {
-  if (problem->q_dtype != FLASHT_E4M3 && !problem->quantize) return 0x1p-7 + 0x1p-21 * fabs(lse);
+  if (!has_e4m3_weights(problem)) return 0x1p-7 + 0x1p-21 * fabs(lse);
   return (problem->quantize ? QUANTIZED_LSE_ERROR : E4M3_ROUNDING) + 0x1p-8 * fabs(lse);  // scores are 14-bit sums
 }
 
@@ -104,7 +108,7 @@ static bool check_sample(checker *check, double budget, accuracy *result, ft_err
   }
   result->rms_error = check->squared_reference > 0 ? sqrt(check->squared_error / check->squared_reference) : 0;
   if (check->lse_wrong) return false;
-  if (problem->q_dtype == FLASHT_E4M3 || problem->quantize) return check_e4m3_error(check, result->rms_error, error);
+  if (has_e4m3_weights(problem)) return check_e4m3_error(check, result->rms_error, error);
   const double allowed = 2 * result->baseline_error + 1e-5;
   return check->worst_excess <= allowed ||
          FT_FAIL(error, FT_INVALID, AT_FORMAT " is off by %.3g beyond rounding, and the accuracy rule allows %.3g",

@@ -134,6 +134,13 @@ bool ft_render(const char *function, const ft_key *key, const char *overrides, f
   return ok;
 }
 
+bool ft_check_plan(const ft_key *key, const char *overrides, ft_error *error) {
+  ft_rendering plan;
+  if (!ft_render(FT_RENDER_PLAN, key, overrides, &plan, error)) return false;
+  ft_free_rendering(&plan);
+  return true;
+}
+
 void ft_free_rendering(ft_rendering *rendering) {
   free(rendering->text);
   free(rendering->schedule);

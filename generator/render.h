@@ -20,6 +20,9 @@ typedef struct {
 // The planner's refusals are FT_UNSUPPORTED; faults in the templates are FT_COMPILE.
 bool ft_render(const char *function, const ft_key *key, const char *overrides, ft_rendering *result, ft_error *error);
 
+// Whether the planner finds a schedule, with its reason if not.
+bool ft_check_plan(const ft_key *key, const char *overrides, ft_error *error);
+
 void ft_free_rendering(ft_rendering *rendering);
 
 #endif

@@ -17,9 +17,7 @@ bool ft_find_cached(const ft_key *key, const char *overrides, ft_pack *pack) {
 
 bool ft_can_compile(const ft_key *key, const char *overrides, ft_error *error) {
   // The planner goes first: if it refuses, nothing else would help.
-  ft_rendering plan;
-  if (!ft_render(FT_RENDER_PLAN, key, overrides, &plan, error)) return false;
-  ft_free_rendering(&plan);
+  if (!ft_check_plan(key, overrides, error)) return false;
   const ft_settings *settings = ft_get_settings(error);
   if (!settings) return false;
   if (!settings->jit)

@@ -42,14 +42,12 @@ static bool print_candidates(const ft_request *request, ft_error *error) {
 // Finding out after an hour's work would waste it.
 static bool check_request(const tune_job *job, const ft_request *request, ft_error *error) {
   const options timed = timed_options(job->given, &request->key);
-  ft_rendering plan;
   flasht_problem problem;
   if (job->gpu.arch && job->gpu.arch != request->key.arch)
     return FT_FAIL(error, FT_UNSUPPORTED, "'%s' is not for this GPU: use --arch sm_%d, or --compile-only",
                    ft_format_key(&request->key).text, job->gpu.arch);
-  if (!ft_render(FT_RENDER_PLAN, &request->key, request->overrides.text, &plan, error)) return false;
-  ft_free_rendering(&plan);
-  return problem_from_options(&timed, &problem, error) &&
+  return ft_check_plan(&request->key, request->overrides.text, error) &&
+         problem_from_options(&timed, &problem, error) &&
          ((problem.batch > 0 && problem.heads > 0 && problem.q_length > 0 && problem.kv_length > 0) ||
           FT_FAIL(error, FT_INVALID, "an empty problem cannot be timed"));
 }
@@ -95,12 +93,9 @@ static bool tune_keys(tune_job job, const ft_kernel_list *requests, ft_error *er
 }
 
 bool command_tune(const options *given, ft_error *error) {
-  char directory[PATH_MAX];
-  snprintf(directory, sizeof directory, "%s%s",
-           given->work     ? given->work
-           : given->output ? given->output
-                           : "",
-           given->work ? "" : ".work");
+  char directory[PATH_MAX] = "";
+  if (given->work) snprintf(directory, sizeof directory, "%s", given->work);
+  else if (given->output) snprintf(directory, sizeof directory, "%s.work", given->output);
   tune_job job = {.given = given, .directory = directory, .deadline = seconds_now() + given->budget};
   const bool measures = !given->plan && !given->compile_only;
   if (!given->plan && !given->output && (measures || !given->work))

@@ -153,7 +153,9 @@ static void summarize(const trials *on, int winner) {
   contest *game = on->game;
   const double seconds = median_seconds(&game->at[winner]);
   int length = snprintf(game->summary, sizeof game->summary, "%s: %.4g us", on->job->gpu.name, 1e6 * seconds);
-  for (contender_role role = PLAIN; role <= DERIVED; role += DERIVED - PLAIN) {
+  static const contender_role BASELINES[] = {PLAIN, DERIVED};
+  for (size_t i = 0; i < FT_COUNT(BASELINES); i++) {
+    const contender_role role = BASELINES[i];
     const int other = fastest(game, role);
     if (other != NOBODY)
       length += snprintf(game->summary + length, sizeof game->summary - (size_t)length, ", %.3f x %s",

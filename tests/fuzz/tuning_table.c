@@ -12,9 +12,7 @@ bool read_input(ft_bytes input) {
     for (size_t j = 0; j < i; j++) REQUIRE(!ft_rows_clash(&rows.at[i], &rows.at[j]));
   if (taken && rows.count > 0) {
     const ft_request *row = &rows.at[input.size % rows.count];  // one only: planning is slow
-    ft_rendering plan;
-    REQUIRE(ft_render(FT_RENDER_PLAN, &row->key, row->overrides.text, &plan, &error) || error.kind == FT_UNSUPPORTED);
-    ft_free_rendering(&plan);
+    REQUIRE(ft_check_plan(&row->key, row->overrides.text, &error) || error.kind == FT_UNSUPPORTED);
   }
   free(rows.at);
   return taken;
