@@ -49,6 +49,7 @@ static const field PARAMETERS[] = {
     AT(d_out, 1440), AT(d_q, 1472), AT(d_k, 1504), AT(d_v, 1536), AT(d_bias, 1568), AT(d_lse, 1600),
     AT(d_sinks, 1608), AT(query_slots, 1616), AT(gradient_scale, 1624), AT(d_out_map, 1664), AT(q_descale, 1792),
     AT(k_descale, 1824), AT(v_descale, 1856), AT(unquantized_q, 1888), AT(unquantized_k, 1920), AT(unquantized_v, 1952),
+    AT(transposed_v, 1984), AT(untransposed_v_map, 2048),
 };
 // clang-format on
 
