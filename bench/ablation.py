@@ -64,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", type=Path, default=Path(__file__).parents[1] / "build/flasht")
     program = parser.parse_args().program
-    schedules = {(family, row): f"{TILES[family]} {row}" for family, rows in ROWS.items() for row in rows}
+    schedules = {(family, row): f"start=derived {TILES[family]} {row}" for family, rows in ROWS.items() for row in rows}
     q, k, v = CELL.inputs()
     runs: dict[str, Run] = {text: partial(flasht.attention, q, k, v, schedule=text) for text in schedules.values()}
     with ThreadPoolExecutor() as pool:  # fills the disk cache

@@ -141,7 +141,7 @@ def attention(
         descales: for q, k and v, numbers by which float8_e4m3fn values are multiplied. Each is None, broadcasts to
             [batch, heads], or is [batch, blocks, heads] with a block for each 128 rows.
         out_dtype: for a float8_e4m3fn q: float16, or bfloat16 by default.
-        quantize: turn q, k and v into float8_e4m3fn first. It is faster on long rows, and about 5% off.
+        quantize: turn q, k and v into float8_e4m3fn first. It is about 5% off, and faster on long rows of wide heads.
         schedule: overrides, such as {"block_size": "128x64", "max": "lazy"}, or the same as name=value text.
         backward_schedule: likewise, for the backward pass.
 
