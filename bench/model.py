@@ -32,7 +32,7 @@ def median_seconds(runs: dict[str, Callable[[], object]], calls: int, with_gpu_t
 
 
 def compare_host_time() -> None:
-    """The larger batch has more blocks than SMs, which takes a workspace and a second launch."""
+    """The larger batch has more blocks than SMs, which takes a workspace."""
     for batch, tracked in itertools.product((1, 24), (False, True)):
         q, k, v = (
             torch.randn(batch, 128, 8, 128, device="cuda", dtype=torch.bfloat16).requires_grad_(tracked) for _ in "qkv"

@@ -224,10 +224,16 @@ DEVICE void global_store_if(bool wanted, u64 address, Words words) {
                  "l"(address), "r"((u32)wanted) : "memory");
 }
 
-DEVICE u32 global_fetch_add(u64 address, u32 amount) {
-  u32 before;
-  asm volatile("atom.global.add.u32 %0, [%1], %2;" : "=r"(before) : "l"(address), "r"(amount) : "memory");
-  return before;
+DEVICE void global_store_wide(u64 address, u64 value) {
+  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
+}
+
+// Adds 1 until it finds one of the `count` numbers from `first` on, and says which.
+DEVICE u32 global_draw(u64 address, u64 first, u32 count) {
+  u64 before;
+  do asm volatile("atom.global.add.u64 %0, [%1], 1;" : "=l"(before) : "l"(address) : "memory");
+  while (before - first >= count);
+  return before - first;
 }
 
 DEVICE float bits_to_float(u32 bits) { return __uint_as_float(bits); }
@@ -940,15 +946,25 @@ DEVICE void init_shared_memory() {
 
 // ---- Producers: one thread deals blocks and loads Q; another loads K and V ----
 
-// Hands out this CTA's blocks. The first is its own; the rest come from a counter.
+// Hands out this CTA's blocks. The first is its own; the rest come from a counter in the workspace.
+// That may hold anything, so CTA 0 opens the counter at a number that chance would not leave there, and the last draw
+// closes it again. A kernel to zero it would cost a launch.
 struct Deck {
+  static constexpr u64 OPENED = 0x7ff5c3a996d1e4b7ull;
   u32 index = cta_index();
   bool started = false;
 
   DEVICE bool draw(const Params &params) {
     const u32 count = block_count(params);
-    if (started && index < count)
-      index = cta_count() + (count > cta_count() ? global_fetch_add(params.workspace, 1) : 0);
+    if (count <= cta_count()) {
+      if (started) index = count;
+    } else if (!started) {
+      if (index == 0) global_store_wide(params.workspace, OPENED);
+    } else if (index < count) {
+      const u32 drawn = global_draw(params.workspace, OPENED, count);  // one draw follows each block
+      if (drawn == count - 1) global_store_wide(params.workspace, 0);
+      index = cta_count() + drawn;
+    }
     started = true;
     return index < count;
   }
@@ -1218,11 +1234,6 @@ struct Consumer {
 };
 
 // ---- Entry points ----
-
-KERNEL(32, 1) void flasht_prepare(ARGUMENT(Params) params) {
-  take_turn_in_stream();
-  if (cta_index() == 0 && thread_index() == 0) global_store_word(params.workspace, 0);
-}
 
 // Persistent: one CTA for each SM. Warpgroup 0 produces, the others consume.
 KERNEL(THREADS, 1) void flasht_forward_bf16_d128_causal(ARGUMENT(Params) params) {

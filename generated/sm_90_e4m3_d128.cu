@@ -1047,7 +1047,7 @@ DEVICE void init_shared_memory() {
 
 // ---- Producers: one thread deals blocks and loads Q; another loads K and V ----
 
-// Hands out this CTA's blocks. The first is its own; the rest go round the grid.
+// Hands out this CTA's blocks, which go round the grid.
 struct Deck {
   u32 index = cta_index();
   bool started = false;

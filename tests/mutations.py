@@ -83,7 +83,8 @@ MUTATIONS = {
     "e4m3-never-banks": ("hopper/bank.cu", "!= BANK_PERIOD - 1) return;", "< BANK_PERIOD) return;"),
     "e4m3-saturation-unchecked": ("common/max_frozen.cu", "return carries & 0x80808080;", "return false;"),
     "v-descale-ignored-between-blocks": ("common/descales.cu", "output.at[i] *= ratio;", "output.at[i] *= 1.f;"),
-    "counter-not-zeroed": ("hopper/forward.cu", "global_store_word(params.workspace, 0)", "(void)0"),
+    "counter-not-opened": ("hopper/producers.cu", "global_store_wide(params.workspace, OPENED)", "(void)0"),
+    "counter-left-open": ("hopper/producers.cu", "global_store_wide(params.workspace, 0)", "(void)0"),
 }
 
 

@@ -38,7 +38,6 @@ DEVICE void clear_rows_in_no_sequence(const Params &params) {
 
 KERNEL(PREPARE_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
   take_turn_in_stream();
-  if (cta_index() == 0 && thread_index() == 0) global_store_word(params.workspace, 0);  // the counter of blocks dealt
   if (cta_index() == 0)
     count_blocks<PREPARE_THREADS>(params, params.q_length * rows_per_token(params) / BLOCK_M + params.batch);
   clear_rows_in_no_sequence(params);

@@ -10,13 +10,6 @@ ${include(part .. ".cu")}
 @end
 // ---- Entry points ----
 
-@if schedule.deal == "dynamic" and not key.ragged then
-KERNEL(32, 1) void flasht_prepare(ARGUMENT(Params) params) {
-  take_turn_in_stream();
-  if (cta_index() == 0 && thread_index() == 0) global_store_word(params.workspace, 0);
-}
-
-@end
 // Persistent: one CTA for each SM. Warpgroup 0 produces, the others consume.
 KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
   const int warp = warp_uniform(thread_index() / 32);

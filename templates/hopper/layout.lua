@@ -141,9 +141,6 @@ local function launch_record(layout, key, schedule)
   if not layout.packed then
     record:map("q", schedule.block_m):map("out", 16)
   end
-  if schedule.deal == "dynamic" and not key.ragged then
-    record:launch("entry=flasht_prepare grid=one_if_queued block_m=%d threads=32", schedule.block_m)
-  end
   return record:finish_forward(key, schedule, layout, "persistent")
 end
 

@@ -1,24 +1,44 @@
 @local frozen = schedule.max == "frozen"
 // ---- Producers: one thread deals blocks and loads Q; another loads K and V ----
 
-@local rest = schedule.deal == "dynamic" and "come from a counter" or "go round the grid"
-// Hands out this CTA's blocks. The first is its own; the rest ${rest}.
+@if schedule.deal == "dynamic" then
+// Hands out this CTA's blocks. The first is its own; the rest come from a counter in the workspace.
+// That may hold anything, so CTA 0 opens the counter at a number that chance would not leave there, and the last draw
+// closes it again. A kernel to zero it would cost a launch.
+struct Deck {
+  static constexpr u64 OPENED = 0x7ff5c3a996d1e4b7ull;
+  u32 index = cta_index();
+  bool started = false;
+
+  DEVICE bool draw(const Params &params) {
+    const u32 count = block_count(params);
+    if (count <= cta_count()) {
+      if (started) index = count;
+    } else if (!started) {
+      if (index == 0) global_store_wide(params.workspace, OPENED);
+    } else if (index < count) {
+      const u32 drawn = global_draw(params.workspace, OPENED, count);  // one draw follows each block
+      if (drawn == count - 1) global_store_wide(params.workspace, 0);
+      index = cta_count() + drawn;
+    }
+    started = true;
+    return index < count;
+  }
+};
+@else
+// Hands out this CTA's blocks, which go round the grid.
 struct Deck {
   u32 index = cta_index();
   bool started = false;
 
   DEVICE bool draw(const Params &params) {
     const u32 count = block_count(params);
-@if schedule.deal == "dynamic" then
-    if (started && index < count)
-      index = cta_count() + (count > cta_count() ? global_fetch_add(params.workspace, 1) : 0);
-@else
     if (started && index < count) index += cta_count();
-@end
     started = true;
     return index < count;
   }
 };
+@end
 
 DEVICE void deal_blocks(const Params &params) {
   Deck deck;

@@ -81,6 +81,18 @@ DEVICE u32 global_fetch_add(u64 address, u32 amount) {
   return before;
 }
 
+DEVICE void global_store_wide(u64 address, u64 value) {
+  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
+}
+
+// Adds 1 until it finds one of the `count` numbers from `first` on, and says which.
+DEVICE u32 global_draw(u64 address, u64 first, u32 count) {
+  u64 before;
+  do asm volatile("atom.global.add.u64 %0, [%1], 1;" : "=l"(before) : "l"(address) : "memory");
+  while (before - first >= count);
+  return before - first;
+}
+
 DEVICE void global_add_wide(u64 address, u64 amount) {
   asm volatile("red.global.add.u64 [%0], %1;" ::"l"(address), "l"(amount) : "memory");
 }

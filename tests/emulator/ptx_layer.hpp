@@ -144,6 +144,8 @@ inline void global_store_if(bool wanted, u64 address, Words words) {
 inline u32 global_fetch_add(u64 address, u32 amount) {
   return (*(u32 *)emu_global(address, sizeof amount) += amount) - amount;
 }
+inline void global_store_wide(u64 address, u64 value) { *(u64 *)emu_global(address, sizeof value) = value; }
+inline u32 global_draw(u64 address, u64 first, u32 count) { return emu_draw(address, first, count); }
 inline void global_add_float(u64 address, float amount) {
   float &sum = *(float *)emu_global(address, sizeof amount);
   sum = flush_subnormal(flush_subnormal(sum) + flush_subnormal(amount));

@@ -60,13 +60,25 @@ void emu_set_registers(uint32_t count) {
   emu_exchange("setmaxnreg", 0);
 }
 
-// Another CTA raises the count, so this thread stays runnable, and only patience tells a deadlock.
+// A thread that waits for another CTA stays runnable, so only patience tells a deadlock.
+static bool keep_polling(uint32_t tries) {
+  if (current->cta->copy_count > 0 && random_below(64) == 0) land_copy(current->cta, 0);  // lazy ones would never
+  maybe_yield();
+  return tries < 20000000;
+}
+
 void emu_await_count(uint64_t address, uint32_t least) {
   const uint32_t *count = emu_global(address, sizeof *count);
-  for (uint32_t tries = 0; *count < least; tries++) {
-    if (tries == 20000000) fault("deadlock: a count in global memory stays at %u, short of %u", *count, least);
-    if (current->cta->copy_count > 0 && random_below(64) == 0) land_copy(current->cta, 0);  // lazy ones would never
-    maybe_yield();
+  for (uint32_t tries = 0; *count < least; tries++)
+    if (!keep_polling(tries)) fault("deadlock: a count in global memory stays at %u, short of %u", *count, least);
+}
+
+uint32_t emu_draw(uint64_t address, uint64_t first, uint32_t count) {
+  uint64_t *counter = emu_global(address, sizeof *counter);
+  for (uint32_t tries = 0;; tries++) {
+    const uint64_t drawn = (*counter)++ - first;
+    if (drawn < count) return (uint32_t)drawn;
+    if (!keep_polling(tries)) fault("deadlock: a counter in global memory is not open");
   }
 }
 

@@ -137,6 +137,30 @@ TEST(results_repeat_bit_for_bit) {
   free_workload(&work);
 }
 
+// The counter that a call leaves behind must not pass for a number that a larger call could draw.
+TEST(a_workspace_serves_a_larger_call_as_it_was_left) {
+  if (open_architecture() != HOPPER) skip();
+  flasht_problem problem = usual_problem(40, 40);
+  problem.schedule = "family=hopper";
+  problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
+  problem.batch = on_emulator() ? 8 : 400;
+  workload work = make_workload(problem, 0);
+  run_and_check(&work, "poisoned");
+  flasht_problem smaller = work.problem;
+  smaller.batch /= 2;
+  ft_error error;
+  for (int repeat = 0; repeat < 4; repeat++) {
+    assert_int_equal(flasht_forward(&smaller, work.workspace, work.workspace_bytes, NULL), FLASHT_OK);
+    clear_output(&work);
+    ASSERT_OK(launch_workload(&work, &error));
+    check_output(&work);
+  }
+  uint64_t counter;
+  assert_int_equal(gpu.cuMemcpyDtoH(&counter, work.workspace, sizeof counter), 0);
+  assert_int_equal(counter, 0);
+  free_workload(&work);
+}
+
 int main(int count, char **arguments) {
   start_kernel_tests(count, arguments);
   require_architecture(FIRST_WITH_BF16, ANY_LATER);
@@ -151,6 +175,7 @@ int main(int count, char **arguments) {
       cmocka_unit_test(batch_past_the_grid_limits),
       cmocka_unit_test(long_rows),
       cmocka_unit_test(results_repeat_bit_for_bit),
+      cmocka_unit_test(a_workspace_serves_a_larger_call_as_it_was_left),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -15,6 +15,7 @@ static const struct {
     {"probe_plain_copies", 128, 0}, {"probe_mma", 128, 0},
     {"probe_tanh", 128, 256},       {"probe_ordered_adds", 128, 0},
     {"probe_bulk_stores", 128, 0},  {"probe_wgmma_e4m3", 128, 0},
+    {"probe_draws", 128, 0},
 };
 
 static probe_result results[FT_COUNT(PROBES)];

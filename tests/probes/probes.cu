@@ -73,6 +73,17 @@ KERNEL(128, 1) void probe_ordered_adds(ARGUMENT(Params) params) {
   if (lane_index() == 0) global_count_up(count);
 }
 
+// One warp may draw before the other has opened the counter.
+KERNEL(128, 1) void probe_draws(ARGUMENT(Params) params) {
+  constexpr u64 FIRST = 0x12345678ffffffffull;
+  const u64 counter = params.workspace + 4 * 256 * 20;
+  Log log = {params};
+  if (thread_index() == 0) global_store_wide(counter, FIRST + 3);
+  cta_sync();
+  if (thread_index() == 100) UNROLL for (int i = 0; i < 3; i++) log.word(global_draw(counter, FIRST, 3));
+  if (thread_index() == 32) global_store_wide(counter, FIRST);
+}
+
 KERNEL(512, 1) void probe_registers(ARGUMENT(Params) params) {
   if (thread_index() < 256) {
     grow_registers<216>();
