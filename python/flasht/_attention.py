@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 from flasht import _dlpack
 from flasht._library import InvalidError
 from flasht._options import (
+    ALIGNMENTS,
     Causal,
     Options,
     Schedule,
@@ -40,6 +41,7 @@ _WINDOW, _BLOCK = "(left, right), with -1 for an unbounded side", "(rows, keys)"
 
 # What `attention` compares its rarer options with, since converting them all costs a tenth of a call.
 _USUAL = ((-1, -1), 0, 0.0, 0.0, None, (128, 128), 0, False, None)
+_USUAL_OPTIONS = {causal: Options(causal) for causal in ALIGNMENTS.values()}
 
 
 def _attend(arrays: dict[str, Any], options: Options, cached: bool, return_lse: bool) -> Any:
@@ -161,7 +163,7 @@ def attention(
     common = alignment(causal), None if scale is None else float(scale)
     rare = (window, chunk, softcap, dropout, max_seqlen, block_mask_size, splits, deterministic, schedule)
     if backward_schedule is out_dtype is None and not quantize and rare == _USUAL:
-        return _attend(arrays, Options(*common), False, return_lse)
+        return _attend(arrays, _USUAL_OPTIONS[common[0]] if scale is None else Options(*common), False, return_lse)
     longest_q, longest_kv = pair("max_seqlen", max_seqlen)
     options = Options(
         *common,

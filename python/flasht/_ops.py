@@ -130,7 +130,7 @@ class _EagerAttention(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Callable[..., Any], tuple[str, ...], Options, bool], *inputs: Tensor) -> Any:
-        run, ctx.names, ctx.options, with_lse = call
+        run, _, _, with_lse = ctx.call = call
         results = run(inputs)
         ctx.save_for_backward(*inputs, *results)
         if not with_lse:
@@ -140,11 +140,10 @@ class _EagerAttention(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None = None) -> tuple[Tensor | None, ...]:
-        saved = dict(zip((*ctx.names, "out", "lse"), ctx.saved_tensors, strict=True))
-        found = _differentiate(
-            saved, ctx.options, d_out, d_lse, dict(zip(ctx.names, ctx.needs_input_grad[1:], strict=True))
-        )
-        return None, *(found.get(name) for name in ctx.names)
+        _, names, options, _ = ctx.call
+        saved = dict(zip((*names, "out", "lse"), ctx.saved_tensors, strict=True))
+        found = _differentiate(saved, options, d_out, d_lse, dict(zip(names, ctx.needs_input_grad[1:], strict=True)))
+        return None, *(found.get(name) for name in names)
 
 
 # Function.apply adds only what functorch needs, and plain calls have none of that.

@@ -10,7 +10,7 @@ from flasht._library import InvalidError
 Causal = bool | Literal["bottom_right", "top_left"]
 Schedule = str | Mapping[str, str | int] | None
 
-_ALIGNMENTS: dict[object, int] = {
+ALIGNMENTS: dict[object, int] = {
     False: _library.CAUSAL_NONE,
     True: _library.CAUSAL_BOTTOM_RIGHT,
     "bottom_right": _library.CAUSAL_BOTTOM_RIGHT,
@@ -42,7 +42,7 @@ class Options(NamedTuple):
 
 
 def alignment(causal: Causal) -> int:
-    found = _ALIGNMENTS.get(causal.lower().replace("-", "_") if isinstance(causal, str) else causal)
+    found = ALIGNMENTS.get(causal.lower().replace("-", "_") if isinstance(causal, str) else causal)
     if found is None:
         raise InvalidError(f"causal is {causal!r}: it must be False, True, 'bottom_right' or 'top_left'")
     return found

@@ -2,6 +2,8 @@
 
 import ctypes
 from collections.abc import Hashable
+from itertools import starmap
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,31 +16,46 @@ from flasht._options import Options
 _MOST_REMEMBERED = 1024
 _Words = ctypes.c_uint64 * (ctypes.sizeof(Problem) // 8)
 
+# These take half as long as the public ways to allocate, on the current device. A release may lack them.
+try:
+    _internals: Any = torch._C
+    _current_device, _new_strided = _internals._cuda_getDevice, _internals._dynamo.guards._empty_strided_cuda
+    _allocate, _free = _internals._cuda_cudaCachingAllocator_raw_alloc, _internals._cuda_cudaCachingAllocator_raw_delete
+except AttributeError:
+    _current_device = None
+
 
 class Call:
     def __init__(self, launch: Launch, inputs: Tensors, results: Tensors) -> None:
-        q, out = inputs["q"], results["out"]
+        q = inputs["q"]
         self._problem, self._workspace_bytes = launch
         self._places = [getattr(Problem, name).offset // 8 for name in (*inputs, *results)]
-        like_q = q.shape == out.shape and q.dtype == out.dtype and q.is_contiguous()
-        self._out_shape = None if like_q else tuple(out.shape)
-        self._lse_shape = tuple(results["lse"].shape) if "lse" in results else None
-        # Allocating costs half as much when it need not read a dtype.
-        self._new_out = out.new_empty(0).new_empty
-        self._new_floats = q.new_empty(0, dtype=torch.float32).new_empty
-        self._new_bytes = q.new_empty(0, dtype=torch.uint8).new_empty
+        self._results = [(tuple(x.shape), x.stride(), x.dtype) for x in results.values()]
         self._stream = _launch.stream_finder(q)
+        self._direct_device = q.get_device() if q.is_cuda and _current_device else None
+
+    def _problem_for(self, tensors: tuple[Tensor, ...]) -> "ctypes.Array[ctypes.c_uint64]":
+        problem = _Words.from_buffer_copy(self._problem)
+        for place, tensor in zip(self._places, tensors):  # noqa: B905
+            problem[place] = tensor.data_ptr()
+        return problem
 
     def run(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         """Takes q first. Returns out and perhaps the LSE."""
-        out = self._new_out(*self._out_shape) if self._out_shape else torch.empty_like(inputs[0])
-        results = (out, self._new_floats(*self._lse_shape)) if self._lse_shape else (out,)
-        problem = _Words.from_buffer_copy(self._problem)
-        for place, tensor in zip(self._places, inputs + results):  # noqa: B905
-            problem[place] = tensor.data_ptr()
-        size = self._workspace_bytes
-        workspace = self._new_bytes(size) if size else None
-        _library.forward(problem, 0 if workspace is None else workspace.data_ptr(), size, self._stream())
+        size, stream = self._workspace_bytes, self._stream()
+        if self._direct_device is None or self._direct_device != _current_device():
+            q = inputs[0]
+            results = tuple(q.new_empty_strided(shape, steps, dtype=dtype) for shape, steps, dtype in self._results)
+            workspace = q.new_empty(size, dtype=torch.uint8)
+            _library.forward(self._problem_for(inputs + results), workspace.data_ptr(), size, stream)
+            return results
+        results = tuple(starmap(_new_strided, self._results))
+        address = size and _allocate(size, stream)
+        try:
+            _library.forward(self._problem_for(inputs + results), address, size, stream)
+        finally:
+            if address:
+                _free(address)
         return results
 
 

@@ -26,6 +26,18 @@ def test_a_graph_replays_with_new_inputs_and_may_compile_while_capturing():
         assert torch.equal(second, flasht.attention(first, k, v, causal=True))
 
 
+def test_repeated_calls_give_their_workspace_back():
+    q, k, v = normal(3, 24, 128, 8, 128)
+    expected = flasht.attention(q, k, v, causal=True)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    for _ in range(3):
+        flasht.attention(q, k, v, causal=True)
+    assert torch.cuda.max_memory_allocated() > before + expected.nbytes
+    assert torch.cuda.memory_allocated() == before
+    assert torch.equal(flasht.attention(q, k, v, causal=True), expected)
+
+
 def test_a_graph_reads_ragged_lengths_at_each_replay():
     q, k, v = normal(3, 3000, 4, 128)
     offsets, graph = torch.zeros(3, dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()
@@ -81,12 +93,12 @@ def test_pytorch_s_own_function_can_run_ours():
 def test_a_graph_may_own_its_memory():
     script = """
 import flasht, torch
-x = torch.ones(1, 300, 2, 64, device="cuda").bfloat16()
+x = torch.ones(100, 300, 2, 64, device="cuda").bfloat16()
 graph = torch.cuda.CUDAGraph()
 with torch.cuda.graph(graph):
-    total = flasht.attention(x + 1, x, x + 2, causal=True).float().mean()
+    outs = [flasht.attention(x + 1, x, x + 2, causal=True) for _ in ("first", "repeated")]
 graph.replay()
-assert total.item() == 3
+assert all((out == 3).all() for out in outs)
 """
     environment = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
