@@ -13,10 +13,10 @@ E4M3 = torch.float8_e4m3fn
 
 
 def relative_error(out: Tensor, q: Tensor, k: Tensor, v: Tensor) -> float:
-    """Of one head, against float64."""
-    q, k, v = (x[0, :, 0].double() for x in (q, k, v))
-    exact = torch.softmax(q @ k.T / q.shape[1] ** 0.5, -1) @ v
-    return float((out[0, :, 0] - exact).norm() / exact.norm())
+    """Of the first batch entry, against float64."""
+    out, q, k, v = (x[0].double().transpose(0, 1) for x in (out, q, k, v))
+    exact = torch.softmax(q @ k.mT / q.shape[2] ** 0.5, -1) @ v
+    return float((out - exact).norm() / exact.norm())
 
 
 def report_errors() -> None:
@@ -24,8 +24,8 @@ def report_errors() -> None:
         q, k, v = (torch.randn(1, rows, 1, 128, device="cuda") for rows in (256, length, length))
         inputs = q.to(E4M3), k.to(E4M3), (v + mean).to(E4M3)
         print(f"{length} keys, V's mean {mean}: {relative_error(flasht.attention(*inputs), *inputs):.2%}")
-    for length in (1024, 4096, 8192):
-        plain = torch.randn(3, 1, length, 1, 128, device="cuda")
+    for length in (1024, 2048, 4096, 8192):
+        plain = torch.randn(3, 1, length, 16, 128, device="cuda")  # one head has too few outliers to repeat
         q, k, v = (plain + 10 * torch.randn_like(plain) * (torch.rand_like(plain) < 0.001)).bfloat16()
         of_q, of_k, of_v = (x.float().abs().max() / 448 for x in (q, k, v))
         whole = flasht.attention(
@@ -40,14 +40,15 @@ def compare_e4m3(schedule: str) -> None:
     ratios, lead = {}, best_peer_over_cudnn("e4m3")
     for sizes in itertools.product((64, 128, 256), (False, True), LENGTHS):
         cell = Cell("bf16", *sizes)
-        q, k, v = (x.to(E4M3) for x in cell.inputs())
-        wide = [x.bfloat16() for x in (q, k, v)]
+        # Values that e4m3 can hold have many zero bits, which would speed the 16-bit contenders up by 2% to 3%.
+        wide = cell.inputs()
+        q, k, v = (x.to(E4M3) for x in wide)
         runs: dict[str, Run] = {
             "cuDNN": pytorch_attention(PEERS["cuDNN"], wide, cell.causal),
             "FlashT": partial(flasht.attention, q, k, v, cell.causal, schedule=schedule),
             "quantizing": partial(flasht.attention, *wide, cell.causal, quantize=True, schedule=schedule),
         }
-        rate = tflops(runs, cell.flops, tolerance=0.06)
+        rate = tflops(runs, cell.flops, tolerance=0.07)
         ratios[cell] = rate["FlashT"] / rate["cuDNN"]
         figures = " | ".join(f"{rate[name]:.0f}" for name in ("FlashT", "quantizing", "cuDNN"))
         print(f"| {cell.head_dim} | {'causal' if cell.causal else 'none'} | {cell.length // 1024}k | {figures} |")
