@@ -710,7 +710,7 @@ template <class Target> struct StagedWriter {
   const Target target;
 
   DEVICE u32 buffer() const { return target.buffer(); }
-  DEVICE void begin() const { warp_sync(); }
+  DEVICE void begin(int) const { warp_sync(); }
   DEVICE void put(int column, Words pairs) const { stage_pairs(buffer(), column, pairs); }
 
   DEVICE void send(int first_column) const {
@@ -751,7 +751,7 @@ template <int COLUMNS, class Writer, class Values>
 DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow factor) {
   float probe = 0.f;
   UNROLL for (int first = 0; first < COLUMNS; first += 64) {
-    writer.begin();
+    writer.begin(first);
     UNROLL for (int column = first; column < first + 64 && column < COLUMNS; column += 16) {
       Words pairs = {};
       UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < COLUMNS; j++) {

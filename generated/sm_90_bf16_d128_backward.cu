@@ -286,6 +286,7 @@ template <int N>
 DEVICE void pin(float (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+f"(values[i])::"memory"); }
 template <int N>
 DEVICE void pin(u32 (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+r"(values[i])::"memory"); }
+DEVICE void pin(u32 &value) { asm volatile("" : "+r"(value)::"memory"); }
 
 DEVICE void mbarrier_init(u32 barrier, u32 arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
@@ -649,7 +650,7 @@ template <class Target> struct StagedWriter {
   const Target target;
 
   DEVICE u32 buffer() const { return target.buffer(); }
-  DEVICE void begin() const { warp_sync(); }
+  DEVICE void begin(int) const { warp_sync(); }
   DEVICE void put(int column, Words pairs) const { stage_pairs(buffer(), column, pairs); }
 
   DEVICE void send(int first_column) const {
@@ -669,7 +670,7 @@ template <int COLUMNS, class Writer, class Values>
 DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow factor) {
   float probe = 0.f;
   UNROLL for (int first = 0; first < COLUMNS; first += 64) {
-    writer.begin();
+    writer.begin(first);
     UNROLL for (int column = first; column < first + 64 && column < COLUMNS; column += 16) {
       Words pairs = {};
       UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < COLUMNS; j++) {
@@ -1155,9 +1156,11 @@ constexpr int CONSUMER_WARPS = BLOCK_N / 16;
 
 // One party's position in a ring. Each stage has a barrier for "full" and one for "free".
 template <int STAGES, u32 BARRIERS> struct Ring {
+  static constexpr u32 SIZE = STAGES;
   u32 stage = 0, lap = 0;
+  u32 which = 0;  // of several such rings, which lie one after another
 
-  DEVICE u32 full() const { return shared_base() + BARRIERS + 8 * stage; }
+  DEVICE u32 full() const { return shared_base() + BARRIERS + 16 * STAGES * which + 8 * stage; }
   DEVICE u32 free() const { return full() + 8 * STAGES; }
   DEVICE void await_full() const { mbarrier_wait(full(), lap); }
   DEVICE void await_free() const { mbarrier_wait(free(), lap ^ 1); }
@@ -1193,7 +1196,7 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   // A chunk that will be widened lands in the first of the two that it becomes.
   static constexpr int SPREAD = REFORMAT == WIDEN ? 2 : 1, BOXES = (CHUNKS + SPREAD - 1) / SPREAD;
 
-  DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * STAGE_GAP; }
+  DEVICE u32 tile() const { return shared_base() + FIRST + (STAGES * this->which + this->stage) * STAGE_GAP; }
   DEVICE u32 landed() const { return this->full() + (REFORMAT == AS_IS ? 0 : 16 * STAGES); }
 
   // The barrier also waits for `more_bytes`, which the caller sends. Maps count columns of two bytes.

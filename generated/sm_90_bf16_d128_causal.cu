@@ -280,6 +280,7 @@ template <int N>
 DEVICE void pin(float (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+f"(values[i])::"memory"); }
 template <int N>
 DEVICE void pin(u32 (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+r"(values[i])::"memory"); }
+DEVICE void pin(u32 &value) { asm volatile("" : "+r"(value)::"memory"); }
 
 DEVICE void mbarrier_init(u32 barrier, u32 arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
@@ -758,14 +759,17 @@ struct Writer {
     return shared_base() + 196608 + (u32)rows.row % BLOCK_M * 128;
   }
 
-  DEVICE void begin() const {
-    tma_await_buffers();
-    warp_sync();
+  // The buffer holds this many pieces of 64 columns, which are used in rotation.
+  static constexpr int PIECES = 1;
+  DEVICE u32 piece(int column) const { return buffer() + column / 64 % PIECES * 16 * 128; }
+
+  DEVICE void begin(int first_column) const {
+    if (first_column / 64 % PIECES == 0) tma_await_buffers(), warp_sync();
   }
 
   // Sixteen columns, as the pairs of an MMA fragment.
   DEVICE void put(int column, Words pairs) const {
-    store_matrices(buffer() + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
+    store_matrices(piece(column) + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
   }
 
   DEVICE void send(int first_column) const {
@@ -773,7 +777,7 @@ struct Writer {
     warp_sync();
     const Place to = query_place(params, rows);
     if (elect_one())
-      tma_store(params.out_map, buffer(), first_column_of(rows) + first_column, to.row, to.head, to.batch);
+      tma_store(params.out_map, piece(first_column), first_column_of(rows) + first_column, to.row, to.head, to.batch);
   }
 };
 
@@ -789,7 +793,7 @@ template <int COLUMNS, class Writer, class Values>
 DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow factor) {
   float probe = 0.f;
   UNROLL for (int first = 0; first < COLUMNS; first += 64) {
-    writer.begin();
+    writer.begin(first);
     UNROLL for (int column = first; column < first + 64 && column < COLUMNS; column += 16) {
       Words pairs = {};
       UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < COLUMNS; j++) {
@@ -832,9 +836,11 @@ constexpr int GROUPS = 2, CONSUMER_WARPS = 4 * GROUPS, THREADS = 384;
 
 // One party's position in a ring. Each stage has a barrier for "full" and one for "free".
 template <int STAGES, u32 BARRIERS> struct Ring {
+  static constexpr u32 SIZE = STAGES;
   u32 stage = 0, lap = 0;
+  u32 which = 0;  // of several such rings, which lie one after another
 
-  DEVICE u32 full() const { return shared_base() + BARRIERS + 8 * stage; }
+  DEVICE u32 full() const { return shared_base() + BARRIERS + 16 * STAGES * which + 8 * stage; }
   DEVICE u32 free() const { return full() + 8 * STAGES; }
   DEVICE void await_full() const { mbarrier_wait(full(), lap); }
   DEVICE void await_free() const { mbarrier_wait(free(), lap ^ 1); }
@@ -870,7 +876,7 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   // A chunk that will be widened lands in the first of the two that it becomes.
   static constexpr int SPREAD = REFORMAT == WIDEN ? 2 : 1, BOXES = (CHUNKS + SPREAD - 1) / SPREAD;
 
-  DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * STAGE_GAP; }
+  DEVICE u32 tile() const { return shared_base() + FIRST + (STAGES * this->which + this->stage) * STAGE_GAP; }
   DEVICE u32 landed() const { return this->full() + (REFORMAT == AS_IS ? 0 : 16 * STAGES); }
 
   // The barrier also waits for `more_bytes`, which the caller sends. Maps count columns of two bytes.
@@ -889,7 +895,8 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   }
 };
 
-using QRing = TileRing<1, 213184, 0, BLOCK_M, 2>;
+constexpr int Q_RINGS = 1, Q_ROWS = BLOCK_M / Q_RINGS;
+using QRing = TileRing<1, 213184, 0, Q_ROWS, 2>;
 using KRing = TileRing<2, 213200, 32768, BLOCK_N, 2,
                        false, AS_IS>;
 using VRing = TileRing<2, 213232, 98304, BLOCK_N, 2,
@@ -932,7 +939,7 @@ DEVICE u32 ones_block() { return shared_base() + 163840; }
 
 DEVICE void init_shared_memory() {
   if (thread_index() == 0) {
-    QRing().init();
+    for (QRing q; q.which < Q_RINGS; q.which++) q.init(CONSUMER_WARPS / Q_RINGS);
     KRing().init(), VRing().init();
     TicketRing().init(CONSUMER_WARPS + 0);
     mbarrier_init(ticket_wanted(), 1);
@@ -944,39 +951,38 @@ DEVICE void init_shared_memory() {
   cta_sync();
 }
 
-// ---- Producers: one thread deals blocks and loads Q; another loads K and V ----
+// ---- Producers: one deals blocks and loads Q; another loads K and V ----
 
 // Hands out this CTA's blocks. The first is its own; the rest come from a counter in the workspace.
 // That may hold anything, so CTA 0 opens the counter at a number that chance would not leave there, and the last draw
 // closes it again. A kernel to zero it would cost a launch.
 struct Deck {
   static constexpr u64 OPENED = 0x7ff5c3a996d1e4b7ull;
-  u32 index = cta_index();
-  bool started = false;
+  int index = -1;
 
   DEVICE bool draw(const Params &params) {
-    const u32 count = block_count(params);
-    if (count <= cta_count()) {
-      if (started) index = count;
-    } else if (!started) {
-      if (index == 0) global_store_wide(params.workspace, OPENED);
+    const int count = block_count(params);
+    if (index < 0) {
+      index = cta_index();
+      if (index == 0 && count > cta_count()) global_store_wide(params.workspace, OPENED);
+    } else if (count <= cta_count()) {
+      index = count;
     } else if (index < count) {
       const u32 drawn = global_draw(params.workspace, OPENED, count);  // one draw follows each block
       if (drawn == count - 1) global_store_wide(params.workspace, 0);
       index = cta_count() + drawn;
     }
-    started = true;
     return index < count;
   }
 };
 
-DEVICE void deal_blocks(const Params &params) {
+struct Dealer {
   Deck deck;
   TicketRing tickets;
-  QRing q;
   int pauses = 0;
-  ROLLED for (u32 dealt = 0;; dealt++) {
-    mbarrier_wait(ticket_wanted(), ~dealt & 1);
+
+  DEVICE Ticket deal(const Params &params) {
+    mbarrier_wait(ticket_wanted(), ~tickets.stage & 1);
     tickets.await_free();
     Ticket ticket = {{0, 0, int(params.q_length * rows_per_token(params))}, STOP};
     // A block whose frozen maximum failed is dealt again. Until every slot has come back clean, one may yet.
@@ -990,10 +996,26 @@ DEVICE void deal_blocks(const Params &params) {
     }
     pauses = ticket.order == PAUSE ? pauses + 1 : 0;
     tickets.post(ticket);
+    return ticket;
+  }
+};
+
+DEVICE void load_queries(const Params &params, Block block, QRing &q) {
+  const Place from = query_place(params, block);
+  ROLLED for (int which = 0; which < Q_RINGS; which++) {
+    QRing own = q;
+    own.which = which;
+    own.load(params.q_map, {from.batch, from.head, from.row + which * Q_ROWS});
+  }
+  q.advance();
+}
+
+DEVICE void deal_blocks(const Params &params) {
+  Dealer dealer;
+  ROLLED for (QRing q;;) {
+    const Ticket ticket = dealer.deal(params);
     if (ticket.order == STOP) return;
-    if (key_tiles(params, ticket.block, BLOCK_M).count == 0) continue;
-    const Place queries = query_place(params, ticket.block);
-    q.load(params.q_map, queries);
+    if (key_tiles(params, ticket.block, BLOCK_M).count > 0) load_queries(params, ticket.block, q);
   }
 }
 
@@ -1052,7 +1074,7 @@ struct Query {
 
   DEVICE void load(const QRing &q, int warp_row) {
     UNROLL for (int step = 0; step < 8; step++) {
-      const u32 chunk = q.tile() + step / 4 * QRing::CHUNK_GAP + warp_row * 128;
+      const u32 chunk = q.tile() + step / 4 * QRing::CHUNK_GAP + (u32)warp_row % Q_ROWS * 128;
       const Words words = load_matrices(chunk + swizzled(lane_index() % 16, step % 4 * 2 + lane_index() / 16));
       UNROLL for (int i = 0; i < 4; i++) held[4 * step + i] = words.at[i];
     }
@@ -1122,7 +1144,9 @@ struct Consumer {
   bool accumulate;  // whether `output` already belongs to the same block as `weights`
 
   DEVICE Consumer(const Params &params, int warp)
-      : params(params), group(warp / 4), warp_row(16 * warp), weights(), output(), accumulate(false) {}
+      : params(params), group(warp / 4), warp_row(16 * warp), weights(), output(), accumulate(false) {
+    if (Q_RINGS > 1) q.which = group;
+  }
 
   // Warpgroups take turns on the tensor cores, so that one's softmax runs under another's products.
   DEVICE void await_turn() const { barrier_sync(1 + group, 256); }
@@ -1250,8 +1274,9 @@ KERNEL(THREADS, 1) void flasht_forward_bf16_d128_causal(ARGUMENT(Params) params)
 
   if (warp < 4) {
     shrink_registers<24>();
-    if (warp == 0 && elect_one()) deal_blocks(params);
-    if (warp == 1 && elect_one()) load_keys_and_values(params);
+    // Branches that never meet again let ptxas use uniform registers, and keep nothing for later.
+    if (warp == 0) return elect_one() ? deal_blocks(params) : void();
+    if (warp == 1 && elect_one()) return load_keys_and_values(params);
   } else {
     grow_registers<240>();
     Consumer(params, warp - 4).run();

@@ -301,6 +301,7 @@ template <int N>
 DEVICE void pin(float (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+f"(values[i])::"memory"); }
 template <int N>
 DEVICE void pin(u32 (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+r"(values[i])::"memory"); }
+DEVICE void pin(u32 &value) { asm volatile("" : "+r"(value)::"memory"); }
 
 DEVICE void mbarrier_init(u32 barrier, u32 arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
@@ -825,11 +826,9 @@ struct Descales {
   DEVICE void begin_block(const Params &params, Block rows) {
     scores.at[0] = scores.at[1] = of_keys(params, params.k_descale, rows, 0);
     values = of_keys(params, params.v_descale, rows, 0);
-    UNROLL for (int half = 0; half < 2; half++) {
-      const Block query = nearest_query(params, rows, lane_row(half));
-      scores.at[half] *=
-          load_descale(params.q_descale, query.batch, query.head, 0, query.row);
-    }
+    const Block query = nearest_query(params, rows, 0);  // a warp's rows share their descale
+    scores.at[1] = scores.at[0] *=
+        load_descale(params.q_descale, query.batch, query.head, 0, query.row);
   }
 
   template <bool STEADY> DEVICE void apply(Scores &tile, Softmax &softmax) const {
@@ -854,14 +853,17 @@ struct Writer {
     return shared_base() + 178176 + (u32)rows.row % BLOCK_M * 256;
   }
 
-  DEVICE void begin() const {
-    tma_await_buffers();
-    warp_sync();
+  // The buffer holds this many pieces of 64 columns, which are used in rotation.
+  static constexpr int PIECES = 2;
+  DEVICE u32 piece(int column) const { return buffer() + column / 64 % PIECES * 16 * 128; }
+
+  DEVICE void begin(int first_column) const {
+    if (first_column / 64 % PIECES == 0) tma_await_buffers(), warp_sync();
   }
 
   // Sixteen columns, as the pairs of an MMA fragment.
   DEVICE void put(int column, Words pairs) const {
-    store_matrices(buffer() + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
+    store_matrices(piece(column) + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
   }
 
   DEVICE void send(int first_column) const {
@@ -869,7 +871,7 @@ struct Writer {
     warp_sync();
     const Place to = query_place(params, rows);
     if (elect_one())
-      tma_store(params.out_map, buffer(), first_column_of(rows) + first_column, to.row, to.head, to.batch);
+      tma_store(params.out_map, piece(first_column), first_column_of(rows) + first_column, to.row, to.head, to.batch);
   }
 };
 
@@ -885,7 +887,7 @@ template <int COLUMNS, class Writer, class Values>
 DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow factor) {
   float probe = 0.f;
   UNROLL for (int first = 0; first < COLUMNS; first += 64) {
-    writer.begin();
+    writer.begin(first);
     UNROLL for (int column = first; column < first + 64 && column < COLUMNS; column += 16) {
       Words pairs = {};
       UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < COLUMNS; j++) {
@@ -929,9 +931,11 @@ constexpr int GROUPS = 3, CONSUMER_WARPS = 4 * GROUPS, THREADS = 512;
 
 // One party's position in a ring. Each stage has a barrier for "full" and one for "free".
 template <int STAGES, u32 BARRIERS> struct Ring {
+  static constexpr u32 SIZE = STAGES;
   u32 stage = 0, lap = 0;
+  u32 which = 0;  // of several such rings, which lie one after another
 
-  DEVICE u32 full() const { return shared_base() + BARRIERS + 8 * stage; }
+  DEVICE u32 full() const { return shared_base() + BARRIERS + 16 * STAGES * which + 8 * stage; }
   DEVICE u32 free() const { return full() + 8 * STAGES; }
   DEVICE void await_full() const { mbarrier_wait(full(), lap); }
   DEVICE void await_free() const { mbarrier_wait(free(), lap ^ 1); }
@@ -967,7 +971,7 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   // A chunk that will be widened lands in the first of the two that it becomes.
   static constexpr int SPREAD = REFORMAT == WIDEN ? 2 : 1, BOXES = (CHUNKS + SPREAD - 1) / SPREAD;
 
-  DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * STAGE_GAP; }
+  DEVICE u32 tile() const { return shared_base() + FIRST + (STAGES * this->which + this->stage) * STAGE_GAP; }
   DEVICE u32 landed() const { return this->full() + (REFORMAT == AS_IS ? 0 : 16 * STAGES); }
 
   // The barrier also waits for `more_bytes`, which the caller sends. Maps count columns of two bytes.
@@ -986,7 +990,8 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   }
 };
 
-using QRing = TileRing<1, 227520, 0, BLOCK_M, 1>;
+constexpr int Q_RINGS = 1, Q_ROWS = BLOCK_M / Q_RINGS;
+using QRing = TileRing<1, 227520, 0, Q_ROWS, 1>;
 using KRing = TileRing<6, 227536, 24576, BLOCK_N, 1,
                        false, AS_IS>;
 using VRing = TileRing<6, 227680, 73728, BLOCK_N, 1,
@@ -1033,7 +1038,7 @@ DEVICE u32 ticket_wanted() { return shared_base() + 227888; }
 
 DEVICE void init_shared_memory() {
   if (thread_index() == 0) {
-    QRing().init();
+    for (QRing q; q.which < Q_RINGS; q.which++) q.init(CONSUMER_WARPS / Q_RINGS);
     init_tiles<KRing>(), init_tiles<VRing>();
     TicketRing().init(CONSUMER_WARPS + 3);
     mbarrier_init(ticket_wanted(), 1);
@@ -1045,7 +1050,7 @@ DEVICE void init_shared_memory() {
   cta_sync();
 }
 
-// ---- Producers: one thread deals blocks and loads Q; another loads K and V ----
+// ---- Producers: one deals blocks and loads Q; another loads K and V ----
 
 // Hands out this CTA's blocks, which go round the grid.
 struct Deck {
@@ -1060,13 +1065,13 @@ struct Deck {
   }
 };
 
-DEVICE void deal_blocks(const Params &params) {
+struct Dealer {
   Deck deck;
   TicketRing tickets;
-  QRing q;
   int pauses = 0;
-  ROLLED for (u32 dealt = 0;; dealt++) {
-    mbarrier_wait(ticket_wanted(), ~dealt & 1);
+
+  DEVICE Ticket deal(const Params &params) {
+    mbarrier_wait(ticket_wanted(), ~tickets.stage & 1);
     tickets.await_free();
     Ticket ticket = {{0, 0, int(params.q_length * rows_per_token(params))}, STOP};
     // A block whose frozen maximum failed is dealt again. Until every slot has come back clean, one may yet.
@@ -1080,10 +1085,26 @@ DEVICE void deal_blocks(const Params &params) {
     }
     pauses = ticket.order == PAUSE ? pauses + 1 : 0;
     tickets.post(ticket);
+    return ticket;
+  }
+};
+
+DEVICE void load_queries(const Params &params, Block block, QRing &q) {
+  const Place from = query_place(params, block);
+  ROLLED for (int which = 0; which < Q_RINGS; which++) {
+    QRing own = q;
+    own.which = which;
+    own.load(params.q_map, {from.batch, from.head, from.row + which * Q_ROWS});
+  }
+  q.advance();
+}
+
+DEVICE void deal_blocks(const Params &params) {
+  Dealer dealer;
+  ROLLED for (QRing q;;) {
+    const Ticket ticket = dealer.deal(params);
     if (ticket.order == STOP) return;
-    if (key_tiles(params, ticket.block, BLOCK_M).count == 0) continue;
-    const Place queries = query_place(params, ticket.block);
-    q.load(params.q_map, queries);
+    if (key_tiles(params, ticket.block, BLOCK_M).count > 0) load_queries(params, ticket.block, q);
   }
 }
 
@@ -1118,45 +1139,50 @@ DEVICE void load_keys_and_values(const Params &params) {
 
 // ---- Reformatters: an e4m3 wgmma wants V's keys contiguous, so each chunk is transposed where it lies ----
 
-// A chunk is 8 x 8 squares of 16 rows by 16 bytes. One ldmatrix takes a domino of them, tall or wide, from square
-// (down, across) on. Dominoes move two at a time, and one of these always vacates any place that the other needs.
-struct Domino { int chunk, down, across; bool tall; };
+// A chunk is 8 x 8 squares of 16 rows by 16 bytes. A move takes two of them to their mirror images. No move overwrites
+// what another reads, so loads can run ahead.
+struct Square {
+  int down, across;
+  DEVICE u32 offset(bool mirrored) const { return mirrored ? 2048 * across + 16 * down : 2048 * down + 16 * across; }
+};
+struct Move { int chunk; Square first, second; };
+
+// A lane's offset in a move's first square, or for the upper lanes in its second. Each comes from the one before.
+struct Corner {
+  u32 offset;
+  u32 first = 0, to_second = 0;  // known when compiling
+
+  DEVICE u32 move_to(Move move, bool mirrored, u32 upper) {
+    const u32 next = move.first.offset(mirrored), apart = next ^ move.second.offset(mirrored);
+    offset ^= upper & (to_second ^ apart) ^ (first ^ next);
+    first = next, to_second = apart;
+    return offset + move.chunk * VRing::CHUNK_GAP;
+  }
+};
 
 template <int WARP> DEVICE void transpose_share(u32 tile) {
-  constexpr Domino DOMINOES[] = {
-      {0, 0, 0, true}, {0, 0, 1, true}, {0, 0, 2, true}, {0, 2, 0, false},
-      {0, 0, 3, true}, {0, 3, 0, false}, {0, 0, 4, true}, {0, 0, 5, true},
-      {0, 0, 6, true}, {0, 0, 7, true}, {0, 2, 2, true}, {0, 2, 3, true},
-      {0, 2, 4, true}, {0, 2, 5, true}, {0, 2, 6, true}, {0, 2, 7, true},
+  constexpr Move MOVES[] = {
+      {0, {0, 1}, {1, 0}}, {0, {0, 2}, {2, 0}}, {0, {0, 3}, {3, 0}}, {0, {0, 4}, {0, 0}}, {0, {0, 6}, {0, 5}},
+      {0, {1, 1}, {0, 7}}, {0, {1, 2}, {2, 1}}, {0, {1, 3}, {3, 1}}, {0, {1, 5}, {1, 4}}, {0, {1, 7}, {1, 6}},
+      {0, {2, 3}, {3, 2}}, {0, {2, 4}, {2, 2}}, {0, {2, 6}, {2, 5}}, {0, {3, 3}, {2, 7}}, {0, {3, 5}, {3, 4}},
+      {0, {3, 7}, {3, 6}},
   };
-  constexpr int PAIRS = 8;
-  constexpr int FIRST = PAIRS * WARP / REFORMATTERS * 2, END = PAIRS * (WARP + 1) / REFORMATTERS * 2;
-  constexpr int AT_ONCE = 2;
+  constexpr int FIRST = 16 * WARP / REFORMATTERS, END = 16 * (WARP + 1) / REFORMATTERS;
+  constexpr int AHEAD = 3;  // as registers allow
 
   // ldmatrix transposes pairs of bytes, which leaves a lane with two columns of V. Half the lanes take the odd one
   // first, so that the eight rows of a store fall in different banks.
-  const u32 lane = lane_index(), second = lane / 16, selector = lane < 16 ? 0x6420 : 0x7531;
-  const u32 column = lane % 8 * 2 + (lane / 4 ^ lane / 8) % 2;
-  const u32 row = lane % 16;
-  u32 sources[] = {tile + swizzled(row, second), tile + swizzled(16 * second + row, 0)};  // wide, then tall
-  u32 targets[] = {tile + swizzled(column, second), tile + swizzled(16 * second + column, 0)};
-  const auto address = [](u32 corner, int chunk, int down, int across) {
-    return (corner ^ 16 * across) + chunk * VRing::CHUNK_GAP + 16 * 128 * down;
-  };
-  UNROLL for (int first = FIRST; first < END; first += AT_ONCE) {
-    pin(sources), pin(targets);  // or addresses that recur are kept, and spilled
-    Words rows[AT_ONCE];
-    UNROLL for (int i = 0; i < AT_ONCE && first + i < END; i++) {
-      const Domino from = DOMINOES[first + i];
-      rows[i] = load_transposed_matrices(address(sources[from.tall], from.chunk, from.down, from.across));
-    }
-    UNROLL for (int i = 0; i < AT_ONCE && first + i < END; i++) {
-      const Domino from = DOMINOES[first + i];
-      Words columns;
-      UNROLL for (int j = 0; j < 4; j++)
-        columns.at[j] = pick_bytes(rows[i].at[j / 2 * 2], rows[i].at[j / 2 * 2 + 1], selector ^ j % 2 * 0x1111);
-      store_matrices(address(targets[!from.tall], from.chunk, from.across, from.down), columns);
-    }
+  const u32 lane = lane_index(), selector = lane < 16 ? 0x6420 : 0x7531;
+  Corner from = {swizzled(lane % 16, 0)}, to = {swizzled(lane % 8 * 2 + (lane / 4 ^ lane / 8) % 2, 0)};
+  u32 upper = 0 - lane / 16;
+  Words rows[AHEAD];
+  UNROLL for (int i = FIRST - AHEAD; i < END; i++) {
+    pin(from.offset), pin(to.offset), pin(upper);  // or offsets that recur are kept, and spilled
+    Words &held = rows[(i + AHEAD) % AHEAD], columns;
+    UNROLL for (int j = 0; i >= FIRST && j < 4; j++)
+      columns.at[j] = pick_bytes(held.at[j / 2 * 2], held.at[j / 2 * 2 + 1], selector ^ j % 2 * 0x1111);
+    if (i + AHEAD < END) held = load_transposed_matrices(tile + from.move_to(MOVES[i + AHEAD], false, upper));
+    if (i >= FIRST) store_matrices(tile + to.move_to(MOVES[i], true, upper), columns);
   }
 }
 
@@ -1168,23 +1194,36 @@ DEVICE void transpose(u32 tile, int warp) {
 
 DEVICE void reformat(const VRing &v, int warp) { transpose(v.tile(), warp); }
 
-template <class Tiles> DEVICE void reformat_next(Tiles &tiles, int warp) {
-  mbarrier_wait(tiles.landed(), tiles.lap);
-  reformat(tiles, warp);
-  fence_async_proxy();
-  tiles.publish();
+// A position in a ring as one number. ptxas keeps that in a uniform register, and would spill a separate lap.
+template <class Slots> struct Cursor {
+  u32 steps = 0;
+
+  DEVICE Slots next() {
+    Slots slot;
+    slot.lap = steps >= Slots::SIZE, slot.stage = slot.lap ? steps - Slots::SIZE : steps;
+    steps = steps == 2 * Slots::SIZE - 1 ? 0 : steps + 1;
+    return slot;
+  }
+};
+
+template <class Tiles> DEVICE void reformat_and_publish(Tiles tile, int warp, bool needed = true) {
+  mbarrier_wait(tile.landed(), tile.lap);
+  if (needed) reformat(tile, warp), fence_async_proxy();
+  tile.publish();
 }
 
 DEVICE void reformat_tiles(const Params &params, int warp) {
-  VRing v;
-  ROLLED for (TicketRing tickets;;) {
-    tickets.await_full();
-    const Ticket ticket = tickets.read();
+  Cursor<VRing> v;
+  ROLLED for (Cursor<TicketRing> tickets;;) {
+    TicketRing slot = tickets.next();
+    slot.await_full();
+    const Ticket ticket = slot.read();
     const int tiles = warp_uniform(key_tiles(params, ticket.block, BLOCK_M).count);
     const bool stops = warp_uniform(ticket.order) == STOP;
-    tickets.release();
-    ROLLED for (int left = tiles; left > 0; left--) reformat_next(v, warp);
+    slot.release();
     if (stops) return;
+    ROLLED for (int left = tiles; left > 0; left--)
+      reformat_and_publish(v.next(), warp);
   }
 }
 
@@ -1214,7 +1253,7 @@ struct Query {
 
   DEVICE void load(const QRing &q, int warp_row) {
     UNROLL for (int step = 0; step < 4; step++) {
-      const u32 chunk = q.tile() + step / 4 * QRing::CHUNK_GAP + warp_row * 128;
+      const u32 chunk = q.tile() + step / 4 * QRing::CHUNK_GAP + (u32)warp_row % Q_ROWS * 128;
       const Words words = load_matrices(chunk + swizzled(lane_index() % 16, step % 4 * 2 + lane_index() / 16));
       UNROLL for (int i = 0; i < 4; i++) held[4 * step + i] = words.at[i];
     }
@@ -1288,7 +1327,7 @@ DEVICE void deposit(const Writer &writer, int tile, Softmax &softmax, Output &ou
     softmax.sum.at[half] += recent, recent = 0.f;
   }
   if ((u32)tile % BANK_PERIOD != BANK_PERIOD - 1) return;
-  writer.begin();
+  writer.begin(0);
   visit_bank<true>(writer, softmax.banked, has_banked(softmax), output);
   softmax.banked = {{1.f, 1.f}};
 }
@@ -1326,7 +1365,9 @@ struct Consumer {
   bool accumulate;  // whether `output` already belongs to the same block as `weights`
 
   DEVICE Consumer(const Params &params, int warp)
-      : params(params), group(warp / 4), warp_row(16 * warp), weights(), output(), accumulate(false) {}
+      : params(params), group(warp / 4), warp_row(16 * warp), weights(), output(), accumulate(false) {
+    if (Q_RINGS > 1) q.which = group;
+  }
 
   // Warpgroups take turns on the tensor cores, so that one's softmax runs under another's products.
   DEVICE void await_turn() const { barrier_sync(1 + group, 256); }
@@ -1457,10 +1498,11 @@ KERNEL(THREADS, 1) void flasht_forward_bf16_d128_e4m3(ARGUMENT(Params) params) {
 
   if (warp < 4) {
     shrink_registers<32>();
+    // Branches that never meet again let ptxas use uniform registers, and keep nothing for later.
+    if (warp >= FIRST_REFORMATTER) return reformat_tiles(params, warp - FIRST_REFORMATTER);
     // These two share a warp, and leave three to reformat.
-    if (thread_index() == 0) deal_blocks(params);
-    else if (thread_index() == 1) load_keys_and_values(params);
-    if (warp >= FIRST_REFORMATTER) reformat_tiles(params, warp - FIRST_REFORMATTER);
+    if (thread_index() == 0) return deal_blocks(params);
+    if (thread_index() == 1) return load_keys_and_values(params);
   } else {
     grow_registers<160>();
     Consumer(params, warp - 4).run();

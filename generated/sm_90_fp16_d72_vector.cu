@@ -243,6 +243,7 @@ template <int N>
 DEVICE void pin(float (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+f"(values[i])::"memory"); }
 template <int N>
 DEVICE void pin(u32 (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+r"(values[i])::"memory"); }
+DEVICE void pin(u32 &value) { asm volatile("" : "+r"(value)::"memory"); }
 
 DEVICE void mbarrier_init(u32 barrier, u32 arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
@@ -691,14 +692,17 @@ struct Writer {
     return shared_base() + 196608 + (u32)rows.row % BLOCK_M * 128;
   }
 
-  DEVICE void begin() const {
-    tma_await_buffers();
-    warp_sync();
+  // The buffer holds this many pieces of 64 columns, which are used in rotation.
+  static constexpr int PIECES = 1;
+  DEVICE u32 piece(int column) const { return buffer() + column / 64 % PIECES * 16 * 128; }
+
+  DEVICE void begin(int first_column) const {
+    if (first_column / 64 % PIECES == 0) tma_await_buffers(), warp_sync();
   }
 
   // Sixteen columns, as the pairs of an MMA fragment.
   DEVICE void put(int column, Words pairs) const {
-    store_matrices(buffer() + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
+    store_matrices(piece(column) + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
   }
 
   DEVICE void send(int first_column) const {
@@ -706,7 +710,7 @@ struct Writer {
     warp_sync();
     const Place to = query_place(params, rows);
     if (elect_one())
-      tma_store(params.out_map, buffer(), first_column_of(rows) + first_column, to.row, to.head, to.batch);
+      tma_store(params.out_map, piece(first_column), first_column_of(rows) + first_column, to.row, to.head, to.batch);
   }
 };
 
@@ -722,7 +726,7 @@ template <int COLUMNS, class Writer, class Values>
 DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow factor) {
   float probe = 0.f;
   UNROLL for (int first = 0; first < COLUMNS; first += 64) {
-    writer.begin();
+    writer.begin(first);
     UNROLL for (int column = first; column < first + 64 && column < COLUMNS; column += 16) {
       Words pairs = {};
       UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < COLUMNS; j++) {
@@ -760,9 +764,11 @@ constexpr int GROUPS = 4, CONSUMER_WARPS = 4 * GROUPS, THREADS = 640;
 
 // One party's position in a ring. Each stage has a barrier for "full" and one for "free".
 template <int STAGES, u32 BARRIERS> struct Ring {
+  static constexpr u32 SIZE = STAGES;
   u32 stage = 0, lap = 0;
+  u32 which = 0;  // of several such rings, which lie one after another
 
-  DEVICE u32 full() const { return shared_base() + BARRIERS + 8 * stage; }
+  DEVICE u32 full() const { return shared_base() + BARRIERS + 16 * STAGES * which + 8 * stage; }
   DEVICE u32 free() const { return full() + 8 * STAGES; }
   DEVICE void await_full() const { mbarrier_wait(full(), lap); }
   DEVICE void await_free() const { mbarrier_wait(free(), lap ^ 1); }
@@ -798,7 +804,7 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   // A chunk that will be widened lands in the first of the two that it becomes.
   static constexpr int SPREAD = REFORMAT == WIDEN ? 2 : 1, BOXES = (CHUNKS + SPREAD - 1) / SPREAD;
 
-  DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * STAGE_GAP; }
+  DEVICE u32 tile() const { return shared_base() + FIRST + (STAGES * this->which + this->stage) * STAGE_GAP; }
   DEVICE u32 landed() const { return this->full() + (REFORMAT == AS_IS ? 0 : 16 * STAGES); }
 
   // The barrier also waits for `more_bytes`, which the caller sends. Maps count columns of two bytes.
@@ -817,7 +823,8 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   }
 };
 
-using QRing = TileRing<1, 229568, 0, BLOCK_M, 2>;
+constexpr int Q_RINGS = 1, Q_ROWS = BLOCK_M / Q_RINGS;
+using QRing = TileRing<1, 229568, 0, Q_ROWS, 2>;
 using KRing = TileRing<4, 229584, 65536, BLOCK_N, 2,
                        false, AS_IS>;
 using VRing = TileRing<4, 229648, 131072, BLOCK_N, 2,
@@ -856,7 +863,7 @@ DEVICE u32 ticket_wanted() { return shared_base() + 229776; }
 
 DEVICE void init_shared_memory() {
   if (thread_index() == 0) {
-    QRing().init();
+    for (QRing q; q.which < Q_RINGS; q.which++) q.init(CONSUMER_WARPS / Q_RINGS);
     KRing().init(), VRing().init();
     TicketRing().init(CONSUMER_WARPS + 0);
     mbarrier_init(ticket_wanted(), 1);
@@ -865,7 +872,7 @@ DEVICE void init_shared_memory() {
   cta_sync();
 }
 
-// ---- Producers: one thread deals blocks and loads Q; another loads K and V ----
+// ---- Producers: one deals blocks and loads Q; another loads K and V ----
 
 // Hands out this CTA's blocks, which go round the grid.
 struct Deck {
@@ -880,23 +887,40 @@ struct Deck {
   }
 };
 
-DEVICE void deal_blocks(const Params &params) {
+struct Dealer {
   Deck deck;
   TicketRing tickets;
-  QRing q;
-  ROLLED for (u32 dealt = 0;; dealt++) {
-    mbarrier_wait(ticket_wanted(), ~dealt & 1);
+
+  DEVICE Ticket deal(const Params &params) {
+    mbarrier_wait(ticket_wanted(), ~tickets.stage & 1);
     tickets.await_free();
     Ticket ticket = {{0, 0, int(params.q_length * rows_per_token(params))}, STOP};
     if (deck.draw(params)) ticket = {block_at(params, deck.index), COMPUTE};
     tickets.post(ticket);
-    if (ticket.order == STOP) return;
-    if (key_tiles(params, ticket.block, BLOCK_M).count == 0) continue;
-    const Place queries = query_place(params, ticket.block);
-    // Q's buffer is busy until the current block ends. Meanwhile the next can get as far as L2.
+    return ticket;
+  }
+};
+
+DEVICE void load_queries(const Params &params, Block block, QRing &q) {
+  const Place from = query_place(params, block);
+  // Q's buffer is busy until the current block ends. Meanwhile the next can get as far as L2.
+  ROLLED for (int down = 0; down < BLOCK_M; down += Q_ROWS)
     UNROLL for (int column = 0; column < 128; column += 64)
-      tma_prefetch(params.q_map, column, queries.row, queries.head, queries.batch);
-    q.load(params.q_map, queries);
+      tma_prefetch(params.q_map, column, from.row + down, from.head, from.batch);
+  ROLLED for (int which = 0; which < Q_RINGS; which++) {
+    QRing own = q;
+    own.which = which;
+    own.load(params.q_map, {from.batch, from.head, from.row + which * Q_ROWS});
+  }
+  q.advance();
+}
+
+DEVICE void deal_blocks(const Params &params) {
+  Dealer dealer;
+  ROLLED for (QRing q;;) {
+    const Ticket ticket = dealer.deal(params);
+    if (ticket.order == STOP) return;
+    if (key_tiles(params, ticket.block, BLOCK_M).count > 0) load_queries(params, ticket.block, q);
   }
 }
 
@@ -952,7 +976,7 @@ template <class Tiles> DEVICE constexpr u32 step_offset(int step) {
 
 struct Query {
   DEVICE void issue_scores(Scores &scores, const QRing &q, const KRing &k, int group) const {
-    const Operand rows = Operand::at(q.tile() + group * 64 * 128);
+    const Operand rows = Operand::at(q.tile() + (Q_RINGS == 1 ? group * 64 * 128 : 0));
     const Operand keys = Operand::at(k.tile());
     wgmma_fence();
     wgmma_fresh<FP16, 64, K_MAJOR>(scores.at, rows.descriptor(), keys.descriptor());
@@ -1016,7 +1040,9 @@ struct Consumer {
   bool accumulate;  // whether `output` already belongs to the same block as `weights`
 
   DEVICE Consumer(const Params &params, int warp)
-      : params(params), group(warp / 4), warp_row(16 * warp), weights(), output(), accumulate(false) {}
+      : params(params), group(warp / 4), warp_row(16 * warp), weights(), output(), accumulate(false) {
+    if (Q_RINGS > 1) q.which = group;
+  }
 
   DEVICE void start_output() {
     v.await_full();
@@ -1129,8 +1155,9 @@ KERNEL(THREADS, 1) void flasht_forward_fp16_d72(ARGUMENT(Params) params) {
 
   if (warp < 4) {
     shrink_registers<32>();
-    if (warp == 0 && elect_one()) deal_blocks(params);
-    if (warp == 1 && elect_one()) load_keys_and_values(params);
+    // Branches that never meet again let ptxas use uniform registers, and keep nothing for later.
+    if (warp == 0) return elect_one() ? deal_blocks(params) : void();
+    if (warp == 1 && elect_one()) return load_keys_and_values(params);
   } else {
     grow_registers<112>();
     Consumer(params, warp - 4).run();

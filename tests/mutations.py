@@ -61,7 +61,7 @@ MUTATIONS = {
         "more_bytes = 0) {",
     ),
     "dropped-proxy-fence": ("hopper/writer.cu", "fence_async_proxy();", ""),
-    "dropped-wait-for-staging": ("hopper/writer.cu", "tma_await_buffers();", ""),
+    "dropped-wait-for-staging": ("hopper/writer.cu", "tma_await_buffers(), ", ""),
     "stops-before-last-verdict": ("hopper/producers.cu", "pauses < TICKET_SLOTS - 1", "pauses < 1"),
     "dropped-wait-for-copies": ("ampere/tiles.cu", "await_copies();", ""),
     "dropped-cta-barrier": ("ampere/tiles.cu", "barrier_sync(0, THREADS);", ""),
@@ -83,6 +83,8 @@ MUTATIONS = {
     "e4m3-never-banks": ("hopper/bank.cu", "!= BANK_PERIOD - 1) return;", "< BANK_PERIOD) return;"),
     "e4m3-saturation-unchecked": ("common/max_frozen.cu", "return carries & 0x80808080;", "return false;"),
     "v-descale-ignored-between-blocks": ("common/descales.cu", "output.at[i] *= ratio;", "output.at[i] *= 1.f;"),
+    "gathered-queries-not-awaited": ("hopper/producers.cu", "await_copies();", ""),
+    "gathered-queries-overwritten": ("hopper/producers.cu", "q.await_free();", ""),
     "counter-not-opened": ("hopper/producers.cu", "global_store_wide(params.workspace, OPENED)", "(void)0"),
     "counter-left-open": ("hopper/producers.cu", "global_store_wide(params.workspace, 0)", "(void)0"),
 }

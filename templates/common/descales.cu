@@ -21,7 +21,11 @@ struct Descales {
     scores.at[0] = scores.at[1] = of_keys(params, params.k_descale, rows, 0);
     values = of_keys(params, params.v_descale, rows, 0);
 @end
-@if key.e4m3 then
+@if key.e4m3 and not layout.packed then
+    const Block query = nearest_query(params, rows, 0);  // a warp's rows share their descale
+    scores.at[1] = scores.at[0] *=
+        load_descale(params.q_descale, query.batch, query.head, ${key.ragged and "query.q_start" or 0}, query.row);
+@elseif key.e4m3 then
     UNROLL for (int half = 0; half < 2; half++) {
       const Block query = nearest_query(params, rows, lane_row(half));
       scores.at[half] *=

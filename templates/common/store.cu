@@ -3,7 +3,7 @@ template <int COLUMNS, class Writer, class Values>
 DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow factor) {
   float probe = 0.f;
   UNROLL for (int first = 0; first < COLUMNS; first += 64) {
-    writer.begin();
+    writer.begin(first);
     UNROLL for (int column = first; column < first + 64 && column < COLUMNS; column += 16) {
       Words pairs = {};
       UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < COLUMNS; j++) {

@@ -15,7 +15,7 @@ template <class Target> struct StagedWriter {
   const Target target;
 
   DEVICE u32 buffer() const { return target.buffer(); }
-  DEVICE void begin() const { warp_sync(); }
+  DEVICE void begin(int) const { warp_sync(); }
   DEVICE void put(int column, Words pairs) const { stage_pairs(buffer(), column, pairs); }
 
   DEVICE void send(int first_column) const {

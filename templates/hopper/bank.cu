@@ -33,7 +33,7 @@ DEVICE void deposit(const Writer &writer, int tile, Softmax &softmax, Output &ou
   }
 @end
   if ((u32)tile % BANK_PERIOD != BANK_PERIOD - 1) return;
-  writer.begin();
+  writer.begin(0);
   visit_bank<true>(writer, softmax.banked, has_banked(softmax), output);
   softmax.banked = {{1.f, 1.f}};
 }

@@ -39,7 +39,9 @@ struct Consumer {
   bool accumulate;  // whether `output` already belongs to the same block as `weights`
 
   DEVICE Consumer(const Params &params, int warp)
-      : params(params), group(warp / 4), warp_row(16 * warp), weights(), output(), accumulate(false) {}
+      : params(params), group(warp / 4), warp_row(16 * warp), weights(), output(), accumulate(false) {
+    if (Q_RINGS > 1) q.which = group;
+  }
 @if turns ~= "off" then
 
   // Warpgroups take turns on the tensor cores, so that one's softmax runs under another's products.
@@ -47,18 +49,6 @@ struct Consumer {
   DEVICE void end_turn() const { barrier_arrive(group == GROUPS - 1 ? 1 : 2 + group, 256); }
 @end
 
-@if layout.packed then
-  // No box of a tensor map holds these rows, so the warpgroup fetches them itself, while K and V stream in.
-  DEVICE void await_queries() const {
-    constexpr u32 FIRST_BARRIER = 1 + GROUPS;
-    barrier_sync(FIRST_BARRIER + group, 128);
-    gather_queries<16>(params, rows, q.tile() + warp_row * 128, lane_index(), 32);
-    await_copies();
-    fence_async_proxy();
-    barrier_sync(FIRST_BARRIER + group, 128);
-  }
-
-@end
   DEVICE void start_output() {
     v.await_full();
     issue_output(output, weights, v, accumulate);
@@ -100,7 +90,7 @@ struct Consumer {
   // The scores and softmax of one tile, overlapped with P V for the tile before, if that is in flight.
   template <Step STEP> DEVICE void step(int tile, bool in_flight = true) {
     if (STEP == FIRST) {
-      ${layout.packed and "await_queries()" or "q.await_full()"};
+      q.await_full();
 @if layout.q_register_steps > 0 then
       query.load(q, warp_row);
 @end
@@ -128,9 +118,7 @@ struct Consumer {
     wgmma_wait<1>();
     pin(scores.at);
     k.release();
-@if not layout.packed then
     if (${layout.q_register_steps == layout.q_steps and "STEP == FIRST" or "tile == 0"}) q.release();
-@end
 
     const Softmax finished = softmax;
 @if layout.descaled then
@@ -194,9 +182,7 @@ struct Consumer {
         k.skip(), v.skip();
       }
       if (tiles.count == 0) {
-@if not layout.packed then
         if (unseen > 0) q.skip();
-@end
         store_rows_without_keys(params, unfinished_rows());
         unfinished.release();
         continue;

@@ -25,6 +25,42 @@ function e4m3.plan_products(layout, schedule)
   layout.staging_pitch = common.divide_up(columns, 64) * ROW_BYTES -- it holds the bank too
 end
 
+---Two squares of 16 keys by 16 columns, which one ldmatrix reads. Each goes to its mirror image in the chunk.
+---@class Move
+---@field chunk integer
+---@field squares {down: integer, across: integer}[]
+
+---A square goes together with the one whose place it takes, so that no move depends on another.
+---@param value_dim integer
+---@param block_n integer
+---@return Move[]
+function e4m3.plan_moves(value_dim, block_n)
+  local moves, unpaired = {}, {}
+  local function is_used(chunk, down, across)
+    return 16 * down < block_n and 128 * chunk + 16 * across < value_dim
+  end
+  local function add(chunk, down, across)
+    local square, partner = { down = down, across = across }, unpaired[chunk]
+    if down ~= across and is_used(chunk, across, down) then
+      partner = down < across and { down = across, across = down }
+    else
+      unpaired[chunk] = not partner and square
+    end
+    if partner then
+      moves[#moves + 1] = { chunk = chunk, squares = { square, partner } }
+    end
+  end
+  -- Chunks go innermost, since they share their addresses' swizzle.
+  for place = 0, 63 do
+    for chunk = 0, (value_dim - 1) // 128 do
+      if is_used(chunk, place // 8, place % 8) then
+        add(chunk, place // 8, place % 8)
+      end
+    end
+  end
+  return moves
+end
+
 ---@param key Key
 ---@param block_n integer
 ---@param packed boolean

@@ -72,7 +72,7 @@ local function candidates(key, overrides)
   local list, masked = {}, key.mask or key.block_mask
   for _, size in ipairs(tile_sizes(key)) do
     local block_m, block_n = overrides.block_m or size[1], overrides.block_n or size[2]
-    -- With many warpgroups the softmax sets the pace, and rounding is best hidden in it. In fp16 that was slower.
+    -- With many warpgroups the softmax sets the pace, and rounding is best hidden in it. In fp16 that is slower.
     local crowded = block_m > 128
     local interleaved = crowded and (key.e4m3 or key.dtype == "bf16" and key.head_dim + key.value_dim <= 160)
     local fixed = {

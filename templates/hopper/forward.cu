@@ -26,19 +26,21 @@ KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
 @if layout.split.producer then
     shrink_registers<${layout.split.producer}>();
 @end
+    // Branches that never meet again let ptxas use uniform registers, and keep nothing for later.
+@if layout.descaled then
+    if (warp >= FIRST_REFORMATTER) return reformat_tiles(params, warp - FIRST_REFORMATTER);
+@end
 @if layout.first_reformatter == 1 then
     // These two share a warp, and leave three to reformat.
-    if (thread_index() == 0) deal_blocks(params);
-    else if (thread_index() == 1) load_keys_and_values(params);
-@elseif key.paged then
-    if (warp == 0 && elect_one()) deal_blocks(params);
-    if (warp == 1 || warp == 2) load_pages(params, warp == 1);
+    if (thread_index() == 0) return deal_blocks(params);
+    if (thread_index() == 1) return load_keys_and_values(params);
 @else
-    if (warp == 0 && elect_one()) deal_blocks(params);
-    if (warp == 1 && elect_one()) load_keys_and_values(params);
-@end
-@if layout.descaled then
-    if (warp >= FIRST_REFORMATTER) reformat_tiles(params, warp - FIRST_REFORMATTER);
+    if (warp == 0) return ${layout.packed and "deal_blocks(params)" or "elect_one() ? deal_blocks(params) : void()"};
+@  if key.paged then
+    if (warp <= 2) return load_pages(params, warp == 1);
+@  else
+    if (warp == 1 && elect_one()) return load_keys_and_values(params);
+@  end
 @end
   } else {
 @if layout.split.producer then

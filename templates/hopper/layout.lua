@@ -31,6 +31,7 @@ local WITH_REFORMATTERS = { consumer = 240, producer = 128 }
 
 ---@class HopperLayout: TiledLayout
 ---@field groups integer consumer warpgroups
+---@field q_rings integer how many parts of Q are loaded and released apart
 ---@field split {consumer: integer, producer: integer?}
 ---@field products Product[]
 ---@field interleaved boolean V's stages alternate chunk by chunk, and each has a whole chunk of ones after it
@@ -38,6 +39,7 @@ local WITH_REFORMATTERS = { consumer = 240, producer = 128 }
 ---@field v_padding integer bytes of ones after each tile of V
 ---@field reformat {k: string, v: string}
 ---@field first_reformatter integer?
+---@field moves Move[]? how an e4m3 V is transposed
 ---@field at table<string, integer> shared-memory offsets
 ---@field ticket_slots integer
 ---@field ticket_bytes integer
@@ -65,17 +67,32 @@ local function plan_products(layout, schedule)
   layout.output_columns = layout.sum_column and layout.sum_column + 8 or layout.value_columns
 end
 
+---Whether the dealer and the loader share a warp, to leave a third for reformatting. That delays them both, and makes
+---the widest heads spill when blocks come from a counter.
+---@param layout HopperLayout
+---@param key Key
+---@param schedule Schedule
+---@return boolean
+local function producers_share_a_warp(layout, key, schedule)
+  if layout.packed or not key.e4m3 then
+    return not layout.packed
+  end
+  return key.value_dim > 64 and (key.value_dim <= 192 or schedule.deal == "static" and schedule.v_ahead == 0)
+end
+
 ---Spare warps of the producers reformat e4m3 tiles, or a warpgroup of their own where there is room.
 ---@param layout HopperLayout
 ---@param key Key
-local function plan_warps(layout, key)
+---@param schedule Schedule
+local function plan_warps(layout, key, schedule)
   local own_group = layout.descaled and layout.groups == 1
   local busy = key.cache or layout.descaled and layout.value_columns <= 192
   layout.threads = 128 * (layout.groups + (own_group and 2 or 1))
   layout.split = own_group and WITH_REFORMATTERS
     or layout.groups == 2 and busy and BUSY_PRODUCERS
     or REGISTER_SPLIT[layout.groups]
-  layout.first_reformatter = layout.descaled and (own_group and 8 or key.paged and 3 or 1) or nil
+  local first_spare = key.paged and 3 or producers_share_a_warp(layout, key, schedule) and 1 or 2
+  layout.first_reformatter = layout.descaled and (own_group and 8 or first_spare) or nil
   layout.reformatters = layout.descaled and 4 - layout.first_reformatter % 4 or 0
   local widen = key.e4m3_kv and "WIDEN" or "AS_IS"
   layout.reformat = { k = widen, v = key.e4m3 and "TRANSPOSE" or widen }
@@ -114,7 +131,7 @@ local function plan_shared_memory(layout, schedule, chip)
   local ring_bytes = schedule.stages * schedule.block_n * ROW_BYTES
   local v_rows = layout.reformat.v == "TRANSPOSE" and 128 or schedule.block_n
   local per_stage = layout.descaled and 3 or 2
-  local barriers = 2 * (schedule.q_stages + TICKET_SLOTS) + 2 * per_stage * schedule.stages + 1
+  local barriers = 2 * (layout.q_rings * schedule.q_stages + TICKET_SLOTS) + 2 * per_stage * schedule.stages + 1
   local at = {}
   at.q = budget:take("Q", schedule.q_stages * layout.head_chunks * schedule.block_m * ROW_BYTES)
   at.k = budget:take("K", layout.head_chunks * ring_bytes)
@@ -123,12 +140,24 @@ local function plan_shared_memory(layout, schedule, chip)
   at.staging = budget:take("output staging", schedule.block_m * layout.staging_pitch)
   at.tickets = budget:take("tickets", TICKET_SLOTS * layout.ticket_bytes)
   at.q_barriers = budget:take("barriers", 8 * barriers)
-  at.k_barriers = at.q_barriers + 16 * schedule.q_stages
+  at.k_barriers = at.q_barriers + 16 * layout.q_rings * schedule.q_stages
   at.v_barriers = at.k_barriers + 8 * per_stage * schedule.stages
   at.ticket_barriers = at.v_barriers + 8 * per_stage * schedule.stages
   at.wanted_barrier = at.ticket_barriers + 16 * TICKET_SLOTS
   budget:enforce("lower block_m, block_n, stages or q_stages")
   layout.shared, layout.at = budget, at
+end
+
+---A wide output waits less for its stores with a second piece of staging, if there is room left.
+---@param layout HopperLayout
+---@param schedule Schedule
+---@param chip Chip
+local function widen_staging(layout, schedule, chip)
+  local fits = layout.shared.used + schedule.block_m * ROW_BYTES <= layout.shared.limit
+  if fits and layout.value_columns > 128 and layout.staging_pitch == ROW_BYTES and not layout.packed then
+    layout.staging_pitch = 2 * ROW_BYTES
+    plan_shared_memory(layout, schedule, chip)
+  end
 end
 
 ---@param layout HopperLayout
@@ -139,7 +168,7 @@ local function launch_record(layout, key, schedule)
   local record = records.begin_forward(key, schedule, layout, schedule.deal == "dynamic" and 16 or 0)
   record:map("k", schedule.block_n):map("v", schedule.block_n)
   if not layout.packed then
-    record:map("q", schedule.block_m):map("out", 16)
+    record:map("q", schedule.block_m // layout.q_rings):map("out", 16)
   end
   return record:finish_forward(key, schedule, layout, "persistent")
 end
@@ -152,7 +181,10 @@ end
 local function place(key, schedule, chip, interleaved)
   local layout = common.begin(key, schedule) --[[@as HopperLayout]]
   layout.groups = schedule.block_m // 64
-  plan_warps(layout, key)
+  -- Where Q's one buffer is busy to a block's end, each warpgroup's rows load as soon as it is done. That slows e4m3.
+  local waits_for_q = schedule.q_stages == 1 and layout.q_register_steps < layout.q_steps
+  layout.q_rings = waits_for_q and layout.groups == 2 and not (layout.packed or layout.descaled) and 2 or 1
+  plan_warps(layout, key, schedule)
   layout.interleaved, layout.v_padding = interleaved, 0
   layout.overlap = true
   -- A block's fields and its order, and then the failure flag.
@@ -160,8 +192,10 @@ local function place(key, schedule, chip, interleaved)
   layout.ticket_bytes = 16 * math.max(common.divide_up(#layout.block_fields + 1, 4), 2) + 16
   local plan_output = key.e4m3 and e4m3.plan_products or plan_products
   plan_output(layout, schedule)
+  layout.moves = key.e4m3 and e4m3.plan_moves(key.value_dim, schedule.block_n) or nil
   plan_registers(layout, key, schedule)
   plan_shared_memory(layout, schedule, chip)
+  widen_staging(layout, schedule, chip)
   layout.record = launch_record(layout, key, schedule)
   return layout
 end

@@ -4,7 +4,8 @@ constexpr int GROUPS = ${layout.groups}, CONSUMER_WARPS = 4 * GROUPS, THREADS = 
 
 ${include("hopper/rings.cu")}
 
-using QRing = TileRing<${schedule.q_stages}, ${layout.at.q_barriers}, ${layout.at.q}, BLOCK_M, ${layout.head_chunks}>;
+constexpr int Q_RINGS = ${layout.q_rings}, Q_ROWS = BLOCK_M / Q_RINGS;
+using QRing = TileRing<${schedule.q_stages}, ${layout.at.q_barriers}, ${layout.at.q}, Q_ROWS, ${layout.head_chunks}>;
 using KRing = TileRing<${schedule.stages}, ${layout.at.k_barriers}, ${layout.at.k}, BLOCK_N, ${layout.head_chunks},
                        false, ${layout.reformat.k}>;
 using VRing = TileRing<${schedule.stages}, ${layout.at.v_barriers}, ${layout.at.v}, BLOCK_N, ${layout.value_chunks},
@@ -68,7 +69,7 @@ DEVICE u32 ones_block() { return shared_base() + ${layout.at.ones}; }
 
 DEVICE void init_shared_memory() {
   if (thread_index() == 0) {
-    QRing().init();
+    for (QRing q; q.which < Q_RINGS; q.which++) q.init(CONSUMER_WARPS / Q_RINGS);
     ${layout.descaled and "init_tiles<KRing>(), init_tiles<VRing>()" or "KRing().init(), VRing().init()"};
     TicketRing().init(CONSUMER_WARPS + ${(key.paged and 1 or 0) + layout.reformatters});
     mbarrier_init(ticket_wanted(), 1);

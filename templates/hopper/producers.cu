@@ -1,5 +1,5 @@
 @local frozen = schedule.max == "frozen"
-// ---- Producers: one thread deals blocks and loads Q; another loads K and V ----
+// ---- Producers: one deals blocks and loads Q; another loads K and V ----
 
 @if schedule.deal == "dynamic" then
 // Hands out this CTA's blocks. The first is its own; the rest come from a counter in the workspace.
@@ -7,21 +7,20 @@
 // closes it again. A kernel to zero it would cost a launch.
 struct Deck {
   static constexpr u64 OPENED = 0x7ff5c3a996d1e4b7ull;
-  u32 index = cta_index();
-  bool started = false;
+  int index = -1;
 
   DEVICE bool draw(const Params &params) {
-    const u32 count = block_count(params);
-    if (count <= cta_count()) {
-      if (started) index = count;
-    } else if (!started) {
-      if (index == 0) global_store_wide(params.workspace, OPENED);
+    const int count = block_count(params);
+    if (index < 0) {
+      index = cta_index();
+      if (index == 0 && count > cta_count()) global_store_wide(params.workspace, OPENED);
+    } else if (count <= cta_count()) {
+      index = count;
     } else if (index < count) {
       const u32 drawn = global_draw(params.workspace, OPENED, count);  // one draw follows each block
       if (drawn == count - 1) global_store_wide(params.workspace, 0);
       index = cta_count() + drawn;
     }
-    started = true;
     return index < count;
   }
 };
@@ -40,17 +39,15 @@ struct Deck {
 };
 @end
 
-DEVICE void deal_blocks(const Params &params) {
+struct Dealer {
   Deck deck;
   TicketRing tickets;
-@if not layout.packed then
-  QRing q;
-@end
 @if frozen then
   int pauses = 0;
 @end
-  ROLLED for (u32 dealt = 0;; dealt++) {
-    mbarrier_wait(ticket_wanted(), ~dealt & 1);
+
+  DEVICE Ticket deal(const Params &params) {
+    mbarrier_wait(ticket_wanted(), ~tickets.stage & 1);
     tickets.await_free();
     Ticket ticket = {{0, 0, int(params.q_length * rows_per_token(params))}, STOP};
 @if frozen then
@@ -68,19 +65,62 @@ DEVICE void deal_blocks(const Params &params) {
     if (deck.draw(params)) ticket = {block_at(params, deck.index), COMPUTE};
 @end
     tickets.post(ticket);
+    return ticket;
+  }
+};
+
+@if layout.packed then
+// No box of a tensor map holds these rows, so a whole warp gathers them. Few of them exist.
+DEVICE void load_queries(const Params &params, Block block, QRing &q) {
+  q.await_free();
+  ROLLED for (int down = 0; down < BLOCK_M; down += 16) {
+    const u32 to = q.tile() + down * 128;
+    if (row_exists(params, block, down)) gather_queries<16>(params, block.down(down), to, lane_index(), 32);
+    else UNROLL for (int i = 0; i < ${4 * layout.head_chunks}; i++)
+      shared_store(to + i / 4 * QRing::CHUNK_GAP + i % 4 * 512 + 16 * lane_index(), {});
+  }
+  await_copies();
+  fence_async_proxy();
+  q.publish();
+}
+
+DEVICE void deal_blocks(const Params &params) {
+  Dealer dealer;
+  QRing q;
+  ROLLED for (TicketRing posted;; posted.advance()) {
+    if (lane_index() == 0) dealer.deal(params);
+    warp_sync();
+    const Ticket ticket = posted.read();
     if (ticket.order == STOP) return;
-@if not layout.packed then
-    if (key_tiles(params, ticket.block, BLOCK_M).count == 0) continue;
-    const Place queries = query_place(params, ticket.block);
-@  if schedule.q_stages == 1 and layout.q_register_steps < layout.q_steps then
-    // Q's buffer is busy until the current block ends. Meanwhile the next can get as far as L2.
-    UNROLL for (int column = 0; column < ${64 * layout.head_chunks}; column += 64)
-      tma_prefetch(params.q_map, column, queries.row, queries.head, queries.batch);
-@  end
-    q.load(params.q_map, queries);
-@end
+    if (key_tiles(params, ticket.block, BLOCK_M).count > 0) load_queries(params, ticket.block, q);
   }
 }
+@else
+DEVICE void load_queries(const Params &params, Block block, QRing &q) {
+  const Place from = query_place(params, block);
+@  if schedule.q_stages == 1 and layout.q_register_steps < layout.q_steps then
+  // Q's buffer is busy until the current block ends. Meanwhile the next can get as far as L2.
+  ROLLED for (int down = 0; down < BLOCK_M; down += Q_ROWS)
+    UNROLL for (int column = 0; column < ${64 * layout.head_chunks}; column += 64)
+      tma_prefetch(params.q_map, column, from.row + down, from.head, from.batch);
+@  end
+  ROLLED for (int which = 0; which < Q_RINGS; which++) {
+    QRing own = q;
+    own.which = which;
+    own.load(params.q_map, {from.batch, from.head, from.row + which * Q_ROWS});
+  }
+  q.advance();
+}
+
+DEVICE void deal_blocks(const Params &params) {
+  Dealer dealer;
+  ROLLED for (QRing q;;) {
+    const Ticket ticket = dealer.deal(params);
+    if (ticket.order == STOP) return;
+    if (key_tiles(params, ticket.block, BLOCK_M).count > 0) load_queries(params, ticket.block, q);
+  }
+}
+@end
 
 @local function source(name)
 @  local steps = ("{params.%s_entry_steps, params.%s_row_steps}"):format(name, name)

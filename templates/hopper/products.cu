@@ -9,7 +9,7 @@ struct Query {
 
   DEVICE void load(const QRing &q, int warp_row) {
     UNROLL for (int step = 0; step < ${held}; step++) {
-      const u32 chunk = q.tile() + step / 4 * QRing::CHUNK_GAP + warp_row * 128;
+      const u32 chunk = q.tile() + step / 4 * QRing::CHUNK_GAP + (u32)warp_row % Q_ROWS * 128;
       const Words words = load_matrices(chunk + swizzled(lane_index() % 16, step % 4 * 2 + lane_index() / 16));
       UNROLL for (int i = 0; i < 4; i++) held[4 * step + i] = words.at[i];
     }
@@ -18,7 +18,7 @@ struct Query {
 @end
   DEVICE void issue_scores(Scores &scores, const QRing &q, const KRing &k, int group) const {
 @if held < layout.q_steps then
-    const Operand rows = Operand::at(q.tile() + group * 64 * 128);
+    const Operand rows = Operand::at(q.tile() + (Q_RINGS == 1 ? group * 64 * 128 : 0));
 @end
     const Operand keys = Operand::at(k.tile());
     wgmma_fence();

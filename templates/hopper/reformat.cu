@@ -1,63 +1,54 @@
 @if key.e4m3 then
 // ---- Reformatters: an e4m3 wgmma wants V's keys contiguous, so each chunk is transposed where it lies ----
 
-// A chunk is 8 x 8 squares of 16 rows by 16 bytes. One ldmatrix takes a domino of them, tall or wide, from square
-// (down, across) on. Dominoes move two at a time, and one of these always vacates any place that the other needs.
-struct Domino { int chunk, down, across; bool tall; };
-@local dominoes = {}
-@local function add(chunk, down, across, tall)
-@  if 16 * down < schedule.block_n and 128 * chunk + 16 * (across & ~1) < key.value_dim then
-@    dominoes[#dominoes + 1] = ("{%d, %d, %d, %s},"):format(chunk, down, across, tall)
-@  end
-@end
-@-- Chunks go innermost. They share their addresses' swizzle, which ptxas would otherwise keep for long, and spill.
-@for down = 0, 6, 2 do
-@  for across = down, 6, 2 do
-@    for chunk = 0, layout.value_chunks - 1 do
-@      for column = across, across + 1 do
-@        add(chunk, down, column, true)
-@        if across > down then
-@          add(chunk, column, down, false)
-@        end
-@      end
-@    end
-@  end
+// A chunk is 8 x 8 squares of 16 rows by 16 bytes. A move takes two of them to their mirror images. No move overwrites
+// what another reads, so loads can run ahead.
+struct Square {
+  int down, across;
+  DEVICE u32 offset(bool mirrored) const { return mirrored ? 2048 * across + 16 * down : 2048 * down + 16 * across; }
+};
+struct Move { int chunk; Square first, second; };
+@local moves = {}
+@for index, move in ipairs(layout.moves) do
+@  local one, other = table.unpack(move.squares)
+@  moves[index] = ("{%d, {%d, %d}, {%d, %d}},"):format(move.chunk, one.down, one.across, other.down, other.across)
 @end
 
+// A lane's offset in a move's first square, or for the upper lanes in its second. Each comes from the one before.
+struct Corner {
+  u32 offset;
+  u32 first = 0, to_second = 0;  // known when compiling
+
+  DEVICE u32 move_to(Move move, bool mirrored, u32 upper) {
+    const u32 next = move.first.offset(mirrored), apart = next ^ move.second.offset(mirrored);
+    offset ^= upper & (to_second ^ apart) ^ (first ^ next);
+    first = next, to_second = apart;
+    return offset + move.chunk * VRing::CHUNK_GAP;
+  }
+};
+
 template <int WARP> DEVICE void transpose_share(u32 tile) {
-  constexpr Domino DOMINOES[] = {
-@for first = 1, #dominoes, 4 do
-      ${table.concat(dominoes, " ", first, math.min(first + 3, #dominoes))}
+  constexpr Move MOVES[] = {
+@for first = 1, #moves, 5 do
+      ${table.concat(moves, " ", first, math.min(first + 4, #moves))}
 @end
   };
-  constexpr int PAIRS = ${#dominoes // 2};
-  constexpr int FIRST = PAIRS * WARP / REFORMATTERS * 2, END = PAIRS * (WARP + 1) / REFORMATTERS * 2;
-  constexpr int AT_ONCE = ${layout.split.producer > 32 and 4 or 2};
+  constexpr int FIRST = ${#moves} * WARP / REFORMATTERS, END = ${#moves} * (WARP + 1) / REFORMATTERS;
+  constexpr int AHEAD = ${math.min(layout.split.producer // 8 - 1, 4)};  // as registers allow
 
   // ldmatrix transposes pairs of bytes, which leaves a lane with two columns of V. Half the lanes take the odd one
   // first, so that the eight rows of a store fall in different banks.
-  const u32 lane = lane_index(), second = lane / 16, selector = lane < 16 ? 0x6420 : 0x7531;
-  const u32 column = lane % 8 * 2 + (lane / 4 ^ lane / 8) % 2;
-  const u32 row = lane % 16;
-  u32 sources[] = {tile + swizzled(row, second), tile + swizzled(16 * second + row, 0)};  // wide, then tall
-  u32 targets[] = {tile + swizzled(column, second), tile + swizzled(16 * second + column, 0)};
-  const auto address = [](u32 corner, int chunk, int down, int across) {
-    return (corner ^ 16 * across) + chunk * VRing::CHUNK_GAP + 16 * 128 * down;
-  };
-  UNROLL for (int first = FIRST; first < END; first += AT_ONCE) {
-    pin(sources), pin(targets);  // or addresses that recur are kept, and spilled
-    Words rows[AT_ONCE];
-    UNROLL for (int i = 0; i < AT_ONCE && first + i < END; i++) {
-      const Domino from = DOMINOES[first + i];
-      rows[i] = load_transposed_matrices(address(sources[from.tall], from.chunk, from.down, from.across));
-    }
-    UNROLL for (int i = 0; i < AT_ONCE && first + i < END; i++) {
-      const Domino from = DOMINOES[first + i];
-      Words columns;
-      UNROLL for (int j = 0; j < 4; j++)
-        columns.at[j] = pick_bytes(rows[i].at[j / 2 * 2], rows[i].at[j / 2 * 2 + 1], selector ^ j % 2 * 0x1111);
-      store_matrices(address(targets[!from.tall], from.chunk, from.across, from.down), columns);
-    }
+  const u32 lane = lane_index(), selector = lane < 16 ? 0x6420 : 0x7531;
+  Corner from = {swizzled(lane % 16, 0)}, to = {swizzled(lane % 8 * 2 + (lane / 4 ^ lane / 8) % 2, 0)};
+  u32 upper = 0 - lane / 16;
+  Words rows[AHEAD];
+  UNROLL for (int i = FIRST - AHEAD; i < END; i++) {
+    pin(from.offset), pin(to.offset), pin(upper);  // or offsets that recur are kept, and spilled
+    Words &held = rows[(i + AHEAD) % AHEAD], columns;
+    UNROLL for (int j = 0; i >= FIRST && j < 4; j++)
+      columns.at[j] = pick_bytes(held.at[j / 2 * 2], held.at[j / 2 * 2 + 1], selector ^ j % 2 * 0x1111);
+    if (i + AHEAD < END) held = load_transposed_matrices(tile + from.move_to(MOVES[i + AHEAD], false, upper));
+    if (i >= FIRST) store_matrices(tile + to.move_to(MOVES[i], true, upper), columns);
   }
 }
 
@@ -122,39 +113,48 @@ DEVICE void reformat(const KRing &k, int warp) { widen_tile<${layout.head_chunks
 DEVICE void reformat(const VRing &v, int warp) { widen_tile<${layout.value_chunks}>(v, warp); }
 @end
 
-template <class Tiles> DEVICE void reformat_next(Tiles &tiles, int warp) {
-  mbarrier_wait(tiles.landed(), tiles.lap);
-  reformat(tiles, warp);
-  fence_async_proxy();
-  tiles.publish();
+// A position in a ring as one number. ptxas keeps that in a uniform register, and would spill a separate lap.
+template <class Slots> struct Cursor {
+  u32 steps = 0;
+
+  DEVICE Slots next() {
+    Slots slot;
+    slot.lap = steps >= Slots::SIZE, slot.stage = slot.lap ? steps - Slots::SIZE : steps;
+    steps = steps == 2 * Slots::SIZE - 1 ? 0 : steps + 1;
+    return slot;
+  }
+};
+
+template <class Tiles> DEVICE void reformat_and_publish(Tiles tile, int warp, bool needed = true) {
+  mbarrier_wait(tile.landed(), tile.lap);
+  if (needed) reformat(tile, warp), fence_async_proxy();
+  tile.publish();
 }
 
 DEVICE void reformat_tiles(const Params &params, int warp) {
-  VRing v;
+  Cursor<VRing> v;
 @if not key.e4m3 then
-  KRing k;
+  Cursor<KRing> k;
   bool owes_v = false;  // as the loader does
 @end
-  ROLLED for (TicketRing tickets;;) {
-    tickets.await_full();
-    const Ticket ticket = tickets.read();
+  ROLLED for (Cursor<TicketRing> tickets;;) {
+    TicketRing slot = tickets.next();
+    slot.await_full();
+    const Ticket ticket = slot.read();
     const int tiles = warp_uniform(key_tiles(params, ticket.block, BLOCK_M).count);
     const bool stops = warp_uniform(ticket.order) == STOP;
-    tickets.release();
-@if schedule.v_ahead > 0 then
-    ROLLED for (int left = tiles; left > 0; left--) {
-      if (params.transposed_v) mbarrier_wait(v.landed(), v.lap), v.publish();
-      else reformat_next(v, warp);
-    }
-@elseif key.e4m3 then
-    ROLLED for (int left = tiles; left > 0; left--) reformat_next(v, warp);
+    slot.release();
+@if key.e4m3 then
+    if (stops) return;
+    ROLLED for (int left = tiles; left > 0; left--)
+      reformat_and_publish(v.next(), warp${schedule.v_ahead > 0 and ", !params.transposed_v" or ""});
 @else
     ROLLED for (int left = max(tiles, 1); left > 0; left--) {
-      if (tiles > 0) reformat_next(k, warp);
-      if (owes_v) reformat_next(v, warp);
+      if (tiles > 0) reformat_and_publish(k.next(), warp);
+      if (owes_v) reformat_and_publish(v.next(), warp);
       owes_v = tiles > 0;
     }
-@end
     if (stops) return;
+@end
   }
 }

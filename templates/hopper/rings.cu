@@ -1,8 +1,10 @@
 // One party's position in a ring. Each stage has a barrier for "full" and one for "free".
 template <int STAGES, u32 BARRIERS> struct Ring {
+  static constexpr u32 SIZE = STAGES;
   u32 stage = 0, lap = 0;
+  u32 which = 0;  // of several such rings, which lie one after another
 
-  DEVICE u32 full() const { return shared_base() + BARRIERS + 8 * stage; }
+  DEVICE u32 full() const { return shared_base() + BARRIERS + 16 * STAGES * which + 8 * stage; }
   DEVICE u32 free() const { return full() + 8 * STAGES; }
   DEVICE void await_full() const { mbarrier_wait(full(), lap); }
   DEVICE void await_free() const { mbarrier_wait(free(), lap ^ 1); }
@@ -42,7 +44,7 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   // A chunk that will be widened lands in the first of the two that it becomes.
   static constexpr int SPREAD = REFORMAT == WIDEN ? 2 : 1, BOXES = (CHUNKS + SPREAD - 1) / SPREAD;
 
-  DEVICE u32 tile() const { return shared_base() + FIRST + this->stage * STAGE_GAP; }
+  DEVICE u32 tile() const { return shared_base() + FIRST + (STAGES * this->which + this->stage) * STAGE_GAP; }
   DEVICE u32 landed() const { return this->full() + (REFORMAT == AS_IS ? 0 : 16 * STAGES); }
 
   // The barrier also waits for `more_bytes`, which the caller sends. Maps count columns of two bytes.

@@ -8,14 +8,17 @@ struct Writer {
     return shared_base() + ${layout.at.staging} + (u32)rows.row % BLOCK_M * ${layout.staging_pitch};
   }
 
-  DEVICE void begin() const {
-    tma_await_buffers();
-    warp_sync();
+  // The buffer holds this many pieces of 64 columns, which are used in rotation.
+  static constexpr int PIECES = ${layout.staging_pitch // 128};
+  DEVICE u32 piece(int column) const { return buffer() + column / 64 % PIECES * 16 * 128; }
+
+  DEVICE void begin(int first_column) const {
+    if (first_column / 64 % PIECES == 0) tma_await_buffers(), warp_sync();
   }
 
   // Sixteen columns, as the pairs of an MMA fragment.
   DEVICE void put(int column, Words pairs) const {
-    store_matrices(buffer() + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
+    store_matrices(piece(column) + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
   }
 
   DEVICE void send(int first_column) const {
@@ -23,6 +26,6 @@ struct Writer {
     warp_sync();
     const Place to = query_place(params, rows);
     if (elect_one())
-      tma_store(params.out_map, buffer(), first_column_of(rows) + first_column, to.row, to.head, to.batch);
+      tma_store(params.out_map, piece(first_column), first_column_of(rows) + first_column, to.row, to.head, to.batch);
   }
 };

@@ -74,3 +74,4 @@ template <int N>
 DEVICE void pin(float (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+f"(values[i])::"memory"); }
 template <int N>
 DEVICE void pin(u32 (&values)[N]) { UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+r"(values[i])::"memory"); }
+DEVICE void pin(u32 &value) { asm volatile("" : "+r"(value)::"memory"); }

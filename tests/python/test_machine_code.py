@@ -65,9 +65,14 @@ def test_hopper_s_backward_pass_does_not_serialize_and_hardly_spills(program, he
     assert serialized == "0"
 
 
-@pytest.mark.parametrize("options", ["--head-dim 64", "--head-dim 128 --quantize", "--head-dim 256"])
-def test_e4m3_does_not_serialize(program, options):
-    program("pack", "--e4m3", "--shape", "long", "--causal", *options.split(), "-o", "a.pack")
+@pytest.mark.parametrize("head_dim", [64, 128, 256])
+def test_e4m3_neither_spills_nor_serializes(program, head_dim):
+    program("pack", "--e4m3", "--shape", "short,long", "--head-dim", head_dim, "--no-plain", "-o", "a.pack")
+    assert re.findall(r"spill_bytes=(\d+) serialized=(\d+)", program("inspect", "a.pack")) == [("0", "0")] * 4
+
+
+def test_quantizing_does_not_serialize(program):
+    program("pack", "--quantize", "--shape", "long", "--causal", "--head-dim", "128", "--no-plain", "-o", "a.pack")
     assert "serialized=0" in program("inspect", "a.pack")
 
 
