@@ -1,7 +1,7 @@
 // FlashT attention, forward: bf16, head dimension 128, value dimension 128, e4m3.
 // Generated; edit the templates instead. Compile as C++17 for sm_90a.
 // family=hopper block_m=192 block_n=64 stages=6 q_stages=1 q_registers=128
-// max=frozen row_sum=ones exp2_poly=0 turns=both deal=static l2_mib=16
+// max=frozen row_sum=ones exp2_poly=0 turns=both deal=dynamic l2_mib=16
 // decode=off rounding=between bank_keys=1024 v_ahead=0
 
 using u32 = unsigned;
@@ -231,6 +231,18 @@ DEVICE void global_store_if(bool wanted, u64 address, Words words) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.v4.u32 [%4], {%0, %1, %2, %3}; }"
                ::"r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]),
                  "l"(address), "r"((u32)wanted) : "memory");
+}
+
+DEVICE void global_store_wide(u64 address, u64 value) {
+  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
+}
+
+// Adds 1 until it finds one of the `count` numbers from `first` on, and says which.
+DEVICE u32 global_draw(u64 address, u64 first, u32 count) {
+  u64 before;
+  do asm volatile("atom.global.add.u64 %0, [%1], 1;" : "=l"(before) : "l"(address) : "memory");
+  while (before - first >= count);
+  return before - first;
 }
 
 DEVICE float bits_to_float(u32 bits) { return __uint_as_float(bits); }
@@ -1052,15 +1064,25 @@ DEVICE void init_shared_memory() {
 
 // ---- Producers: one deals blocks and loads Q; another loads K and V ----
 
-// Hands out this CTA's blocks, which go round the grid.
+// Hands out this CTA's blocks. The first is its own; the rest come from a counter in the workspace.
+// That may hold anything, so CTA 0 opens the counter at a number that chance would not leave there, and the last draw
+// closes it again. A kernel to zero it would cost a launch.
 struct Deck {
-  u32 index = cta_index();
-  bool started = false;
+  static constexpr u64 OPENED = 0x7ff5c3a996d1e4b7ull;
+  int index = -1;
 
   DEVICE bool draw(const Params &params) {
-    const u32 count = block_count(params);
-    if (started && index < count) index += cta_count();
-    started = true;
+    const int count = block_count(params);
+    if (index < 0) {
+      index = cta_index();
+      if (index == 0 && count > cta_count()) global_store_wide(params.workspace, OPENED);
+    } else if (count <= cta_count()) {
+      index = count;
+    } else if (index < count) {
+      const u32 drawn = global_draw(params.workspace, OPENED, count);  // one draw follows each block
+      if (drawn == count - 1) global_store_wide(params.workspace, 0);
+      index = cta_count() + drawn;
+    }
     return index < count;
   }
 };
