@@ -7,14 +7,20 @@ import torch
 
 import flasht
 from timing import PEERS, Cell, Run, best_peer_over_cudnn, capture_stream, pytorch_attention, summarize, tflops
+from workloads import Workload
 
 WORK_OVER_FORWARD = 2.5
+COLUMNS = ("FlashT", "deterministic", "ampere", *PEERS)
+GROUPED = [
+    Workload(f"{batch} x {length}, 32 heads on 8", batch, length, length, 32, 8, 128, 128, True)
+    for batch, length in ((1, 2048), (8, 2048), (1, 8192))
+]
 
 
-def contenders(cell: Cell, schedule: str) -> dict[str, Run]:
-    q, k, v = inputs = [tensor.requires_grad_() for tensor in cell.inputs()]
-    ours = partial(flasht.attention, q, k, v, cell.causal)
-    forwards = {name: pytorch_attention(backend, inputs, cell.causal) for name, backend in PEERS.items()}
+def contenders(tensors: list[torch.Tensor], causal: bool, schedule: str) -> dict[str, Run]:
+    q, k, v = inputs = [tensor.requires_grad_() for tensor in tensors]
+    ours = partial(flasht.attention, q, k, v, causal)
+    forwards = {name: pytorch_attention(backend, inputs, causal) for name, backend in PEERS.items()}
     forwards["FlashT"] = partial(ours, backward_schedule=schedule)
     forwards["deterministic"] = partial(ours, backward_schedule=schedule, deterministic=True)
     forwards["ampere"] = partial(ours, backward_schedule="family=ampere")
@@ -26,19 +32,21 @@ def contenders(cell: Cell, schedule: str) -> dict[str, Run]:
     return {name: partial(backward, forward()) for name, forward in forwards.items()}
 
 
+def measure(label: str, problem: Cell | Workload, schedule: str) -> dict[str, float]:
+    with torch.cuda.stream(capture_stream()):
+        rate = tflops(contenders(problem.inputs(), problem.causal, schedule), WORK_OVER_FORWARD * problem.flops)
+    figures = " | ".join(f"{rate[name]:.0f}" for name in COLUMNS)
+    print(f"| {problem.head_dim} | {'causal' if problem.causal else 'none'} | {label} | {figures} |", flush=True)
+    return rate
+
+
 def compare_backward(schedule: str) -> None:
-    columns = ("FlashT", "deterministic", "ampere", *PEERS)
-    print(f"| d | mask | length | {' | '.join(columns)} |\n" + "| --- " * (3 + len(columns)) + "|")
-    rates, lead = {}, best_peer_over_cudnn("backward")
-    for sizes in itertools.product((64, 128, 256), (False, True), (1024, 4096, 16384)):
-        cell = Cell("bf16", *sizes)
-        with torch.cuda.stream(capture_stream()):
-            rate = rates[cell] = tflops(contenders(cell, schedule), WORK_OVER_FORWARD * cell.flops)
-        figures = " | ".join(f"{rate[name]:.0f}" for name in columns)
-        print(
-            f"| {cell.head_dim} | {'causal' if cell.causal else 'none'} | {cell.length // 1024}k | {figures} |",
-            flush=True,
-        )
+    print(f"| d | mask | length | {' | '.join(COLUMNS)} |\n" + "| --- " * (3 + len(COLUMNS)) + "|")
+    cells = [Cell("bf16", *sizes) for sizes in itertools.product((64, 128, 256), (False, True), (1024, 4096, 16384))]
+    rates = {cell: measure(f"{cell.length // 1024}k", cell, schedule) for cell in cells}
+    for work in GROUPED:
+        measure(work.name, work, schedule)
+    lead = best_peer_over_cudnn("backward")
     summarize("cuDNN", [rate["FlashT"] / rate["cuDNN"] for rate in rates.values()])
     summarize("best peer", [rate["FlashT"] / rate["cuDNN"] / lead[cell] for cell, rate in rates.items()])
     summarize("deterministic", [rate["FlashT"] / rate["deterministic"] for rate in rates.values()])

@@ -780,24 +780,23 @@ DEVICE RowRange rows_seeing(const Params &params, Block block, int first_key, in
   return rows.first < sequence.q_length ? rows : RowRange{};
 }
 
-// Blocks go from the last to the first, which keeps neighbouring tiles on the same rows of Q, dO and dQ.
+// Blocks go from the last to the first, each through all the KV head's query heads. So neighbouring tiles stay on the
+// same rows of Q, dO and dQ, and a short tile never waits for a longer one to reach its next head.
 // Whole warps step through them together.
 struct Visits {
   Block rows;
-  int first_key, first_row, end_row, heads_left;
+  int first_key, first_row, end_head;
 
   DEVICE Visits(const Params &params, KeyTile tile) : rows(tile.sequence), first_key(tile.first_key) {
     const RowRange range = rows_seeing(params, rows, first_key, first_key + BLOCK_N - 1);
-    first_row = (u32)range.first / BLOCK_M * BLOCK_M, end_row = blocks_in(params, range.end) * BLOCK_M;
-    heads_left = params.group_size;
-    rows.head *= params.group_size, rows.row = end_row;
+    first_row = (u32)range.first / BLOCK_M * BLOCK_M;
+    end_head = (rows.head + 1) * params.group_size, rows.head = end_head - 1;
+    rows.row = blocks_in(params, range.end) * BLOCK_M;
   }
 
   DEVICE bool next(const Params &params) {
-    ROLLED for (; heads_left > 0; heads_left--, rows.head++, rows.row = end_row) {
-      rows.row -= BLOCK_M;
-      if (rows.row >= first_row) return true;
-    }
+    ROLLED for (rows.head++; rows.row >= first_row; rows.row -= BLOCK_M, rows.head -= params.group_size)
+      if (rows.head < end_head) return true;
     return false;
   }
 

@@ -73,20 +73,21 @@ DEVICE RowRange rows_seeing(const Params &params, Block block, int first_key, in
   return rows.first < sequence.q_length ? rows : RowRange{};
 }
 
-// Blocks go from the last to the first, which keeps neighbouring tiles on the same rows of Q, dO and dQ.
+// Blocks go from the last to the first, each through all the KV head's query heads. So neighbouring tiles stay on the
+// same rows of Q, dO and dQ, and a short tile never waits for a longer one to reach its next head.
 // Whole warps step through them together.
 struct Visits {
   Block rows;
-  int first_key, first_row, end_row, heads_left;
+  int first_key, first_row, end_head;
 @if layout.listed then
   u32 entry;
 @end
 
   DEVICE Visits(const Params &params, KeyTile tile) : rows(tile.sequence), first_key(tile.first_key) {
     const RowRange range = rows_seeing(params, rows, first_key, first_key + BLOCK_N - 1);
-    first_row = (u32)range.first / BLOCK_M * BLOCK_M, end_row = blocks_in(params, range.end) * BLOCK_M;
-    heads_left = params.group_size;
-    rows.head *= params.group_size, rows.row = end_row;
+    first_row = (u32)range.first / BLOCK_M * BLOCK_M;
+    end_head = (rows.head + 1) * params.group_size, rows.head = end_head - 1;
+    rows.row = blocks_in(params, range.end) * BLOCK_M;
   }
 @if layout.listed then
 
@@ -94,29 +95,32 @@ struct Visits {
     return load_int(list_of(params, block), 2 + first_key / BLOCK_N);
   }
 
-  // Each lane looks at one of the next 32 blocks.
-  DEVICE void skip_hidden_blocks(const Params &params) {
+  DEVICE void skip(const Params &params, u32 count) {
+    const u32 blocks = (rows.head + count + params.group_size - end_head) / params.group_size;
+    rows.head += count - blocks * params.group_size, rows.row -= blocks * BLOCK_M;
+  }
+
+  // Each lane looks at one of the next 32 blocks. Returns whether any is left to visit.
+  DEVICE bool skip_hidden_blocks(const Params &params) {
     ROLLED while (rows.row >= first_row) {
-      const Block mine = rows.down(-BLOCK_M * (int)lane_index());
-      float nearest = mine.row >= first_row && entry_of(params, mine) & VISITED ? -float(lane_index()) : -32.f;
+      Visits mine = *this;
+      mine.skip(params, lane_index());
+      const bool visited = mine.rows.row >= first_row && entry_of(params, mine.rows) & VISITED;
+      float nearest = visited ? -float(lane_index()) : -32.f;
       UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) nearest = fmaxf(nearest, shuffle_xor(nearest, lanes));
       const int skipped = warp_uniform(-nearest);
-      rows.row -= skipped * BLOCK_M;
+      if (skipped > 0) skip(params, skipped);
       if (skipped == 32) continue;
       entry = warp_uniform(entry_of(params, rows));
-      return;
+      return true;
     }
+    return false;
   }
 @end
 
   DEVICE bool next(const Params &params) {
-    ROLLED for (; heads_left > 0; heads_left--, rows.head++, rows.row = end_row) {
-      rows.row -= BLOCK_M;
-@if layout.listed then
-      skip_hidden_blocks(params);
-@end
-      if (rows.row >= first_row) return true;
-    }
+    ROLLED for (rows.head++; rows.row >= first_row; rows.row -= BLOCK_M, rows.head -= params.group_size)
+      if (rows.head < end_head) return ${layout.listed and "skip_hidden_blocks(params)" or "true"};
     return false;
   }
 
