@@ -751,9 +751,9 @@ DEVICE KeyTile order_tiles(const Params &params, u32 index, u32 heads, Sequence 
   const u32 tiles = tiles_holding(sequence.kv_length);
   u32 group = min(max(ROWS_IN_L2 / max(sequence.q_length, BLOCK_M) / max(params.group_size, 1), 1u), heads);
   u32 heads_before = index / (group * tiles) * group;
-  // The last group needs enough short tiles to level the finish, whether or not it fits.
-  constexpr u32 LAST_TILES = 256;
-  const u32 last_group = (heads - min(max(LAST_TILES / tiles, 1u), heads)) / group * group;
+  // The last group needs enough short tiles to level the finish, whether or not it fits: more, where tiles are longer.
+  const u32 last_tiles = params.group_size > 1 ? 384 : 256;
+  const u32 last_group = (heads - min(max(last_tiles / tiles, 1u), heads)) / group * group;
   if (heads_before >= last_group) heads_before = last_group, group = heads;
   group = min(group, heads - heads_before), index -= heads_before * tiles;
   return {{0, int(heads_before + index % group)}, int(index / group * BLOCK_N)};

@@ -127,7 +127,7 @@ struct Warp {
     k.aim(params.k, keys), v.aim(params.v, keys, first_column_of(block));
 @end
 @if layout.packed then
-    gather_queries<BLOCK_M>(params, block, q.base(), thread_index(), THREADS);
+    gather_queries<BLOCK_M, THREADS>(params, block, q.base(), thread_index());
 @else
     q.load(params.q, 0, row_count(params, block) - block.row);
 @end

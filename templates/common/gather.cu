@@ -1,9 +1,10 @@
-// Copies ROWS rows of packed queries into chunks of shared memory, with `threads` threads. Absent rows become zero.
-template <int ROWS>
-DEVICE void gather_queries(const Params &params, Block rows, u32 to, u32 thread, u32 threads) {
+// Copies ROWS rows of packed queries into chunks of shared memory, with COPIERS threads. Absent rows become zero.
+template <int ROWS, int COPIERS> DEVICE void gather_queries(const Params &params, Block rows, u32 to, u32 thread) {
   constexpr int COLUMNS = HEAD_DIM${key.e4m3 and " / 2" or ""};  // of two bytes
   constexpr int PADDED_COLUMNS = (COLUMNS + 15) / 16 * 16;
-  ROLLED for (u32 row = thread / 8; row < ROWS; row += threads / 8) {
+  static_assert(ROWS % (COPIERS / 8) == 0);
+  UNROLL for (int down = 0; down < ROWS; down += COPIERS / 8) {
+    const u32 row = down + thread / 8;
     const u64 from = query_address(params, params.q, rows, row);
     UNROLL for (int first = 0; first < PADDED_COLUMNS; first += 64) {
       const int column = first + thread % 8 * 8;

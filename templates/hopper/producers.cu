@@ -75,7 +75,7 @@ DEVICE void load_queries(const Params &params, Block block, QRing &q) {
   q.await_free();
   ROLLED for (int down = 0; down < BLOCK_M; down += 16) {
     const u32 to = q.tile() + down * 128;
-    if (row_exists(params, block, down)) gather_queries<16>(params, block.down(down), to, lane_index(), 32);
+    if (row_exists(params, block, down)) gather_queries<16, 32>(params, block.down(down), to, lane_index());
     else UNROLL for (int i = 0; i < ${4 * layout.head_chunks}; i++)
       shared_store(to + i / 4 * QRing::CHUNK_GAP + i % 4 * 512 + 16 * lane_index(), {});
   }
