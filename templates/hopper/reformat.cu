@@ -72,7 +72,8 @@ KERNEL(32 * REFORMATTERS, 1) void flasht_transpose_v(ARGUMENT(Params) params) {
 
   // The last tiles go first, so that L2 is left with those that attention starts on.
   const u32 index = cta_count() - 1 - cta_index(), tiles = tiles_holding(params.kv_length);
-  const int row = index % tiles * BLOCK_N, head = index / tiles % params.kv_heads, batch = index / tiles / params.kv_heads;
+  const int row = index % tiles * BLOCK_N, head = index / tiles % params.kv_heads;
+  const int batch = index / tiles / params.kv_heads;
   if (thread_index() == 0) {
     mbarrier_arrive_expecting(landed, CHUNKS * VRing::BOX_BYTES);
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
