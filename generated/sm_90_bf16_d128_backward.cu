@@ -751,12 +751,17 @@ DEVICE KeyTile order_tiles(const Params &params, u32 index, u32 heads, Sequence 
   const u32 tiles = tiles_holding(sequence.kv_length);
   u32 group = min(max(ROWS_IN_L2 / max(sequence.q_length, BLOCK_M) / max(params.group_size, 1), 1u), heads);
   u32 heads_before = index / (group * tiles) * group;
-  // The last group needs enough short tiles to level the finish, whether or not it fits: more, where tiles are longer.
-  const u32 last_tiles = params.group_size > 1 ? 384 : 256;
-  const u32 last_group = (heads - min(max(last_tiles / tiles, 1u), heads)) / group * group;
-  if (heads_before >= last_group) heads_before = last_group, group = heads;
+  u32 run = 1;  // a head's tiles that start one after another
+  // The last group needs enough short tiles to level the finish, whether or not it fits. With grouped heads it is far
+  // from fitting, so a run of tiles shares what the first of them brings into L2.
+  constexpr u32 LAST_TILES = 256, LONGEST_RUN = 8;
+  const u32 last_group = (heads - min(max(LAST_TILES / tiles, 1u), heads)) / group * group;
+  if (heads_before >= last_group)
+    heads_before = last_group, group = heads, run = min(max(params.group_size, 1), LONGEST_RUN);
   group = min(group, heads - heads_before), index -= heads_before * tiles;
-  return {{0, int(heads_before + index % group)}, int(index / group * BLOCK_N)};
+  const u32 first = index / (group * run) * run;
+  run = min(run, tiles - first), index -= first * group;
+  return {{0, int(heads_before + index / run)}, int((first + index % run) * BLOCK_N)};
 }
 
 DEVICE u32 key_tile_count(const Params &params) {
@@ -795,6 +800,7 @@ struct Visits {
   }
 
   DEVICE bool next(const Params &params) {
+    // Given the plain test that `ampere` has, ptxas would reshape the warpgroups' loops.
     ROLLED for (rows.head++; rows.row >= first_row; rows.row -= BLOCK_M, rows.head -= params.group_size)
       if (rows.head < end_head) return true;
     return false;

@@ -12,14 +12,19 @@ DEVICE KeyTile order_tiles(const Params &params, u32 index, u32 heads, Sequence 
   const u32 tiles = tiles_holding(sequence.kv_length);
   u32 group = min(max(ROWS_IN_L2 / max(sequence.q_length, BLOCK_M) / max(params.group_size, 1), 1u), heads);
   u32 heads_before = index / (group * tiles) * group;
+  u32 run = 1;  // a head's tiles that start one after another
 @if key.causal then
-  // The last group needs enough short tiles to level the finish, whether or not it fits: more, where tiles are longer.
-  const u32 last_tiles = params.group_size > 1 ? 384 : 256;
-  const u32 last_group = (heads - min(max(last_tiles / tiles, 1u), heads)) / group * group;
-  if (heads_before >= last_group) heads_before = last_group, group = heads;
+  // The last group needs enough short tiles to level the finish, whether or not it fits. With grouped heads it is far
+  // from fitting, so a run of tiles shares what the first of them brings into L2.
+  constexpr u32 LAST_TILES = 256, LONGEST_RUN = 8;
+  const u32 last_group = (heads - min(max(LAST_TILES / tiles, 1u), heads)) / group * group;
+  if (heads_before >= last_group)
+    heads_before = last_group, group = heads, run = min(max(params.group_size, 1), LONGEST_RUN);
 @end
   group = min(group, heads - heads_before), index -= heads_before * tiles;
-  return {{0, int(heads_before + index % group)}, int(index / group * BLOCK_N)};
+  const u32 first = index / (group * run) * run;
+  run = min(run, tiles - first), index -= first * group;
+  return {{0, int(heads_before + index / run)}, int((first + index % run) * BLOCK_N)};
 }
 
 @if key.ragged then
@@ -119,9 +124,15 @@ struct Visits {
 @end
 
   DEVICE bool next(const Params &params) {
+@if schedule.family == "ampere" then
+    if (++rows.head == end_head) rows.head -= params.group_size, rows.row -= BLOCK_M;
+    return ${layout.listed and "skip_hidden_blocks(params)" or "rows.row >= first_row"};
+@else
+    // Given the plain test that `ampere` has, ptxas would reshape the warpgroups' loops.
     ROLLED for (rows.head++; rows.row >= first_row; rows.row -= BLOCK_M, rows.head -= params.group_size)
       if (rows.head < end_head) return ${layout.listed and "skip_hidden_blocks(params)" or "true"};
     return false;
+@end
   }
 
   DEVICE bool is_partly_masked() const { return ${layout.listed and "entry & PARTLY_MASKED" or "false"}; }

@@ -145,6 +145,14 @@ TEST(many_short_sequences) {
   test_free(offsets);
 }
 
+// Each KV head has five tiles of 128 keys, so its last run of tiles is short.
+TEST(causal_grouped_heads_with_many_tiles) {
+  flasht_problem problem = backward_problem(530, 530);
+  problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
+  problem.heads = 6, problem.kv_heads = 2;
+  for (; problem.deterministic < 2; problem.deterministic++) check_problem(problem, "grouped heads");
+}
+
 TEST(any_strides_of_d_out) {
   flasht_problem problem = backward_problem(70, 70);
   problem.batch = 2;
@@ -200,6 +208,7 @@ int main(int count, char **arguments) {
       cmocka_unit_test(padding_and_rows_in_no_sequence),
       cmocka_unit_test(empty_sequences),
       cmocka_unit_test(many_short_sequences),
+      cmocka_unit_test(causal_grouped_heads_with_many_tiles),
       cmocka_unit_test(any_strides_of_d_out),
       cmocka_unit_test(deterministic_mode_repeats),
       cmocka_unit_test(bad_offsets_stay_in_bounds),
