@@ -16,7 +16,8 @@ DEVICE KeyTile order_tiles(const Params &params, u32 index, u32 heads, Sequence 
 @if key.causal then
   // The last group needs enough short tiles to level the finish, whether or not it fits. With grouped heads it is far
   // from fitting, so a run of tiles shares what the first of them brings into L2.
-  constexpr u32 LAST_TILES = 256, LONGEST_RUN = 8;
+  constexpr u32 LAST_TILES = 256;
+  constexpr int LONGEST_RUN = 8;
   const u32 last_group = (heads - min(max(LAST_TILES / tiles, 1u), heads)) / group * group;
   if (heads_before >= last_group)
     heads_before = last_group, group = heads, run = min(max(params.group_size, 1), LONGEST_RUN);
