@@ -6,7 +6,7 @@ local records = require("common.record")
 local refusal = require("refusal")
 
 local CHUNK_COLUMNS, ROW_BYTES = common.CHUNK_COLUMNS, common.ROW_BYTES
-local TICKET_SLOTS = 4
+local TICKET_SLOTS = 4 -- even: the dealer counts ticket_wanted's phases by its stage
 local OTHER_REGISTERS, REGISTERS_BESIDE_A_WGMMA = 26, 30
 
 -- A thread's registers, by the number of consumer warpgroups that share the SM's 65,536.
@@ -31,6 +31,7 @@ local WITH_REFORMATTERS = { consumer = 240, producer = 128 }
 
 ---@class HopperLayout: TiledLayout
 ---@field groups integer consumer warpgroups
+---@field waits_for_q boolean Q's one buffer is busy to a block's end
 ---@field q_rings integer how many parts of Q are loaded and released apart
 ---@field split {consumer: integer, producer: integer?}
 ---@field products Product[]
@@ -74,8 +75,10 @@ end
 ---@param schedule Schedule
 ---@return boolean
 local function producers_share_a_warp(layout, key, schedule)
-  if layout.packed or not key.e4m3 then
-    return not layout.packed
+  if layout.packed then
+    return false -- the dealer's whole warp gathers Q
+  elseif not key.e4m3 then
+    return true
   end
   return key.value_dim > 64 and (key.value_dim <= 192 or schedule.deal == "static" and schedule.v_ahead == 0)
 end
@@ -181,9 +184,9 @@ end
 local function place(key, schedule, chip, interleaved)
   local layout = common.begin(key, schedule) --[[@as HopperLayout]]
   layout.groups = schedule.block_m // 64
-  -- Where Q's one buffer is busy to a block's end, each warpgroup's rows load as soon as it is done. That slows e4m3.
-  local waits_for_q = schedule.q_stages == 1 and layout.q_register_steps < layout.q_steps
-  layout.q_rings = waits_for_q and layout.groups == 2 and not (layout.packed or layout.descaled) and 2 or 1
+  layout.waits_for_q = schedule.q_stages == 1 and layout.q_register_steps < layout.q_steps
+  -- Each warpgroup's rows can then load as soon as it is done. That slows e4m3.
+  layout.q_rings = layout.waits_for_q and layout.groups == 2 and not (layout.packed or layout.descaled) and 2 or 1
   plan_warps(layout, key, schedule)
   layout.interleaved, layout.v_padding = interleaved, 0
   layout.overlap = true

@@ -98,7 +98,7 @@ DEVICE void deal_blocks(const Params &params) {
 @else
 DEVICE void load_queries(const Params &params, Block block, QRing &q) {
   const Place from = query_place(params, block);
-@  if schedule.q_stages == 1 and layout.q_register_steps < layout.q_steps then
+@  if layout.waits_for_q then
   // Q's buffer is busy until the current block ends. Meanwhile the next can get as far as L2.
   ROLLED for (int down = 0; down < BLOCK_M; down += Q_ROWS)
     UNROLL for (int column = 0; column < ${64 * layout.head_chunks}; column += 64)
