@@ -48,7 +48,7 @@ def compare_e4m3(schedule: str) -> None:
             "FlashT": partial(flasht.attention, q, k, v, cell.causal, schedule=schedule),
             "quantizing": partial(flasht.attention, *wide, cell.causal, quantize=True, schedule=schedule),
         }
-        rate = tflops(runs, cell.flops, tolerance=0.07)
+        rate = tflops(runs, cell.flops, tolerance=0.07)  # cuDNN's inputs are not rounded to e4m3
         ratios[cell] = rate["FlashT"] / rate["cuDNN"]
         figures = " | ".join(f"{rate[name]:.0f}" for name in ("FlashT", "quantizing", "cuDNN"))
         print(f"| {cell.head_dim} | {'causal' if cell.causal else 'none'} | {cell.length // 1024}k | {figures} |")
