@@ -40,6 +40,18 @@ def _descales(q: Tensor, k: Tensor, *given: Tensor | None) -> dict[str, Any]:
     return {"descales": (of_q, of_k, of_v)}
 
 
+def _as_ragged(name: str, offsets: Tensor | None, *tensors: Tensor) -> tuple[Tensor, ...]:
+    """The offsets, and then the tensors. A padded batch is a ragged one whose slots are equal."""
+    if offsets is not None:
+        return offsets, *tensors
+    first = tensors[0]
+    if any(x.dim() != 4 or x.shape[:2] != first.shape[:2] for x in tensors):
+        shapes = " and ".join(str(tuple(x.shape)) for x in tensors)
+        raise InvalidError(f"{name} is None, which needs [batch, length, heads, dim] and not {shapes}")
+    offsets = torch.arange(first.shape[0] + 1, dtype=torch.int32, device=first.device) * first.shape[1]
+    return offsets, *(x.flatten(0, 1) for x in tensors)
+
+
 def flash_attn_func(
     q: Tensor,
     k: Tensor,
@@ -96,10 +108,10 @@ def flash_attn_varlen_func(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    cu_seqlens_q: Tensor,
-    cu_seqlens_k: Tensor,
-    max_seqlen_q: int,
-    max_seqlen_k: int,
+    cu_seqlens_q: Tensor | None,
+    cu_seqlens_k: Tensor | None,
+    max_seqlen_q: int | None,
+    max_seqlen_k: int | None,
     seqused_q: Tensor | None = None,
     seqused_k: Tensor | None = None,
     softmax_scale: float | None = None,
@@ -117,12 +129,21 @@ def flash_attn_varlen_func(
     sm_margin: int = 0,
     return_attn_probs: bool = False,
 ) -> Result:
-    """Attention on [total, heads, dim]."""
+    """Attention on [total, heads, dim]. Queries or keys whose offsets are None are [batch, length, heads, dim]."""
+    q_offsets, q_rows = _as_ragged("cu_seqlens_q", cu_seqlens_q, q)
+    k_offsets, k_rows, v_rows = _as_ragged("cu_seqlens_k", cu_seqlens_k, k, v)
+    longest_q = q.shape[1] if cu_seqlens_q is None else max_seqlen_q
+    longest_k = k.shape[1] if cu_seqlens_k is None else max_seqlen_k
     options = _options(qv, window_size, attention_chunk, softcap, num_splits, return_attn_probs)
     options |= _descales(q, k, q_descale, k_descale, v_descale)
-    options |= {"cu_seqlens": (cu_seqlens_q, cu_seqlens_k), "seqused": (seqused_q, seqused_k)}
-    options |= {"max_seqlen": (max_seqlen_q, max_seqlen_k), "deterministic": deterministic}
-    return attention(q, k, v, causal, softmax_scale, **options)
+    options |= {"cu_seqlens": (q_offsets, k_offsets), "seqused": (seqused_q, seqused_k)}
+    options |= {"max_seqlen": (longest_q, longest_k), "deterministic": deterministic}
+    result: Result = attention(q_rows, k_rows, v_rows, causal, softmax_scale, **options)
+    if cu_seqlens_q is not None:
+        return result
+    if isinstance(result, Tensor):
+        return result.unflatten(0, q.shape[:2])
+    return result[0].unflatten(0, q.shape[:2]), result[1].unflatten(1, q.shape[:2]).transpose(0, 1).contiguous()
 
 
 def flash_attn_with_kvcache(

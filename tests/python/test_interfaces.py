@@ -10,7 +10,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 import flasht
-from accuracy import DEVICE, assert_accurate, coins, integers, normal
+from accuracy import DEVICE, assert_accurate, assert_gradients_accurate, coins, integers, normal
 from flasht import _keywords, _library, _sdpa, flash_attn, flash_attn_3
 from flasht.flash_attn import bert_padding
 from flasht.flash_attn.layers.rotary import apply_rotary_emb
@@ -86,6 +86,35 @@ def test_every_form_of_the_third_version_gives_the_same():
         assert_accurate(out.view(q.shape), None, q, k, v, causal=True, chunk=32)
     with pytest.raises(flasht.UnsupportedError, match="qv"):
         flash_attn_3.flash_attn_func(q, k, v, qv=q)
+
+
+@pytest.mark.parametrize(("padded_q", "padded_k"), [(True, True), (True, False), (False, True)])
+def test_the_third_version_takes_padded_batches(padded_q, padded_k):
+    leaves = dict(q=normal(2, 70, 2, 64), k=normal(2, 90, 1, 64), v=normal(2, 90, 1, 64))
+    used_q, used_k = integers(70, 33), integers(41, 90)
+    rows, keys = (torch.arange(n, device=DEVICE) < used[:, None] for n, used in ((70, used_q), (90, used_k)))
+
+    def attend(q, k, v, mask):
+        q, q_offsets = (q, None) if padded_q else (q.flatten(0, 1), integers(0, 70, 140))
+        k, v, k_offsets = (k, v, None) if padded_k else (k.flatten(0, 1), v.flatten(0, 1), integers(0, 90, 180))
+        arguments = q, k, v, q_offsets, k_offsets, None, None, used_q, used_k
+        out, lse = flash_attn_3.flash_attn_varlen_func(*arguments, return_attn_probs=True)
+        assert torch.equal(flash_attn_3.flash_attn_varlen_func(*arguments), out)
+        return (out, lse) if padded_q else (out.view(2, 70, 2, 64), lse.view(2, 2, 70).transpose(0, 1))
+
+    mask = rows[:, None, :, None] & keys[:, None, None]
+    assert_accurate(*attend(**leaves, mask=mask), **leaves, mask=mask)
+    assert_gradients_accurate(attend, leaves, mask=mask)
+
+
+def test_missing_offsets_are_named():
+    (q, k), offsets = normal(2, 2, 70, 2, 64), integers(0, 70, 140)
+    with pytest.raises(flasht.InvalidError, match=r"cu_seqlens_q is None.*\(140, 2, 64\)"):
+        flash_attn_3.flash_attn_varlen_func(q.flatten(0, 1), k, k, None, None, 70, 70)
+    with pytest.raises(flasht.InvalidError, match=r"cu_seqlens_k is None.*\(70, 2, 2, 64\)"):
+        flash_attn_3.flash_attn_varlen_func(q.flatten(0, 1), k, k.transpose(0, 1), offsets, None, 70, 70)
+    with pytest.raises(flasht.InvalidError, match="cu_seqlens_k"):
+        flash_attn_3.flash_attn_varlen_func(q, k[:1], k[:1], None, None, 70, 70)
 
 
 def test_combining_float32_parts():
