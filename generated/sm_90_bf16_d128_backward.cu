@@ -638,12 +638,14 @@ DEVICE bool is_within_range(const Params &params, Block block, int first_key, in
          key_limit(params, sequence, block.row) >= first_key + count;
 }
 
-// ---- Writer: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
+// ---- Staging: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
 
 // Sixteen columns, as the pairs of an MMA fragment, into 16 swizzled rows.
 DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
   store_matrices(buffer + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
 }
+
+// ---- Writer: lanes store the staged rows themselves ----
 
 // `Target` says where the buffer and each row are, and which elements exist.
 template <class Target> struct StagedWriter {

@@ -749,15 +749,24 @@ struct Softmax {
   }
 };
 
-// ---- Writer: a warp's output leaves through shared memory by TMA, 64 columns at a time ----
+// ---- Staging: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
+
+// Sixteen columns, as the pairs of an MMA fragment, into 16 swizzled rows.
+DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
+  store_matrices(buffer + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
+}
+
+DEVICE u32 output_staging(Block rows) {
+  return shared_base() + 196608 + (u32)rows.row % BLOCK_M * 128;
+}
+
+// ---- Writer: the staged rows leave by TMA, 64 columns at a time ----
 
 struct Writer {
   const Params &params;
   const Block rows;
 
-  DEVICE u32 buffer() const {
-    return shared_base() + 196608 + (u32)rows.row % BLOCK_M * 128;
-  }
+  DEVICE u32 buffer() const { return output_staging(rows); }
 
   // The buffer holds this many pieces of 64 columns, which are used in rotation.
   static constexpr int PIECES = 1;
@@ -767,10 +776,7 @@ struct Writer {
     if (first_column / 64 % PIECES == 0) tma_await_buffers(), warp_sync();
   }
 
-  // Sixteen columns, as the pairs of an MMA fragment.
-  DEVICE void put(int column, Words pairs) const {
-    store_matrices(piece(column) + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
-  }
+  DEVICE void put(int column, Words pairs) const { stage_pairs(piece(column), column, pairs); }
 
   DEVICE void send(int first_column) const {
     fence_async_proxy();
@@ -1012,7 +1018,8 @@ DEVICE void load_queries(const Params &params, Block block, QRing &q) {
 
 DEVICE void deal_blocks(const Params &params) {
   Dealer dealer;
-  ROLLED for (QRing q;;) {
+  QRing q;
+  ROLLED for (;;) {
     const Ticket ticket = dealer.deal(params);
     if (ticket.order == STOP) return;
     if (key_tiles(params, ticket.block, BLOCK_M).count > 0) load_queries(params, ticket.block, q);

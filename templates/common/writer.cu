@@ -1,14 +1,6 @@
-// ---- Writer: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
+${include("common/staging.cu")}
 
-// Sixteen columns, as the pairs of an MMA fragment, into 16 swizzled rows.
-DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
-@if schedule.family == "hopper" then
-  store_matrices(buffer + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
-@else
-  UNROLL for (int j = 0; j < 4; j++)
-    shared_store_word(buffer + swizzled(lane_row(j % 2), column % 64 / 8 + j / 2) + 2 * lane_column(), pairs.at[j]);
-@end
-}
+// ---- Writer: lanes store the staged rows themselves ----
 
 // `Target` says where the buffer and each row are, and which elements exist.
 template <class Target> struct StagedWriter {
@@ -35,9 +27,7 @@ struct OutputRows {
   const Params &params;
   const Block rows;
 
-  DEVICE u32 buffer() const {
-    return shared_base() + ${layout.at.staging} + (u32)rows.row % BLOCK_M * ${layout.staging_pitch};
-  }
+  DEVICE u32 buffer() const { return output_staging(rows); }
   DEVICE bool has(int row, int column) const { return row_exists(params, rows, row) && column < BLOCK_COLUMNS; }
   DEVICE u64 address(int row, int column) const {
     return query_address(params, params.out, rows, row) + 2 * (first_column_of(rows) + column);

@@ -83,18 +83,6 @@ DEVICE void load_queries(const Params &params, Block block, QRing &q) {
   fence_async_proxy();
   q.publish();
 }
-
-DEVICE void deal_blocks(const Params &params) {
-  Dealer dealer;
-  QRing q;
-  ROLLED for (TicketRing posted;; posted.advance()) {
-    if (lane_index() == 0) dealer.deal(params);
-    warp_sync();
-    const Ticket ticket = posted.read();
-    if (ticket.order == STOP) return;
-    if (key_tiles(params, ticket.block, BLOCK_M).count > 0) load_queries(params, ticket.block, q);
-  }
-}
 @else
 DEVICE void load_queries(const Params &params, Block block, QRing &q) {
   const Place from = query_place(params, block);
@@ -111,16 +99,24 @@ DEVICE void load_queries(const Params &params, Block block, QRing &q) {
   }
   q.advance();
 }
+@end
 
 DEVICE void deal_blocks(const Params &params) {
   Dealer dealer;
-  ROLLED for (QRing q;;) {
+  QRing q;
+@if layout.packed then
+  ROLLED for (TicketRing posted;; posted.advance()) {
+    if (lane_index() == 0) dealer.deal(params);
+    warp_sync();
+    const Ticket ticket = posted.read();
+@else
+  ROLLED for (;;) {
     const Ticket ticket = dealer.deal(params);
+@end
     if (ticket.order == STOP) return;
     if (key_tiles(params, ticket.block, BLOCK_M).count > 0) load_queries(params, ticket.block, q);
   }
 }
-@end
 
 @local function source(name)
 @  local steps = ("{params.%s_entry_steps, params.%s_row_steps}"):format(name, name)
