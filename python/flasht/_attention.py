@@ -40,7 +40,7 @@ _WINDOW, _BLOCK = "(left, right), with -1 for an unbounded side", "(rows, keys)"
 
 
 # What `attention` compares its rarer options with, since converting them all costs a tenth of a call.
-_USUAL = ((-1, -1), 0, 0.0, 0.0, None, (128, 128), 0, False, None)
+_USUAL = ((-1, -1), 0, 0.0, 0.0, (128, 128), 0, False, False)
 _USUAL_OPTIONS = {causal: Options(causal) for causal in ALIGNMENTS.values()}
 
 
@@ -161,20 +161,20 @@ def attention(
     elif seqused is not None:
         raise InvalidError("seqused needs a ragged batch: pass cu_seqlens too")
     common = alignment(causal), None if scale is None else float(scale)
-    rare = (window, chunk, softcap, dropout, max_seqlen, block_mask_size, splits, deterministic, schedule)
-    if backward_schedule is out_dtype is None and not quantize and rare == _USUAL:
+    rare = (window, chunk, softcap, dropout, block_mask_size, splits, deterministic, quantize)
+    if schedule is backward_schedule is max_seqlen is out_dtype is None and rare == _USUAL:
         return _attend(arrays, _USUAL_OPTIONS[common[0]] if scale is None else Options(*common), False, return_lse)
     longest_q, longest_kv = pair("max_seqlen", max_seqlen)
     options = Options(
         *common,
         *sides("window", window, _WINDOW),
-        whole(chunk),
+        whole("chunk", chunk),
         float(softcap),
         float(dropout),
         length_hint(longest_q),
         length_hint(longest_kv),
         *sides("block_mask_size", block_mask_size, _BLOCK),
-        whole(splits),
+        whole("splits", splits),
         False,
         bool(deterministic),
         schedule_text(schedule),
@@ -281,13 +281,13 @@ def cached_attention(
         alignment(causal),
         None if scale is None else float(scale),
         *sides("window", window, _WINDOW),
-        whole(chunk),
+        whole("chunk", chunk),
         float(softcap),
         0.0,
         length_hint(max_seqlen),
         -1,
         *sides("block_mask_size", block_mask_size, _BLOCK),
-        whole(splits),
+        whole("splits", splits),
         bool(rotary_interleaved),
         False,
         schedule_text(schedule),

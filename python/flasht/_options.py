@@ -2,13 +2,20 @@
 
 import operator
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from importlib.util import find_spec
+from typing import Any, Literal, NamedTuple, cast
 
 from flasht import _library
 from flasht._library import InvalidError
 
 Causal = bool | Literal["bottom_right", "top_left"]
 Schedule = str | Mapping[str, str | int] | None
+
+_INTEGERS: tuple[type, ...] = (int,)
+if find_spec("torch"):
+    import torch
+
+    _INTEGERS += (torch.SymInt,)  # converting one would fix an exported graph's length
 
 ALIGNMENTS: dict[object, int] = {
     False: _library.CAUSAL_NONE,
@@ -56,14 +63,19 @@ def out_dtype_code(dtype: object) -> int:
     return codes[name]
 
 
-def whole(size: Any) -> int:
-    return size if isinstance(size, int) else operator.index(size)
+def whole(name: str, size: Any) -> int:
+    if isinstance(size, _INTEGERS):
+        return cast(int, size)
+    try:
+        return operator.index(size)
+    except TypeError:
+        raise TypeError(f"{name} takes whole numbers, not {size!r}") from None
 
 
 def sides(name: str, value: object, form: str) -> tuple[int, int]:
     if not isinstance(value, (tuple, list)) or len(value) != 2:
         raise InvalidError(f"{name} is {value!r}: it must be {form}")
-    return whole(value[0]), whole(value[1])
+    return whole(name, value[0]), whole(name, value[1])
 
 
 def pair(name: str, value: Any) -> tuple[Any, Any]:
@@ -77,7 +89,9 @@ def pair(name: str, value: Any) -> tuple[Any, Any]:
 
 def length_hint(length: object) -> int:
     """A tensor counts as none: reading it would wait for the GPU."""
-    return -1 if length is None or (hasattr(length, "__dlpack__") and not isinstance(length, int)) else whole(length)
+    # In this order, since the compiler cannot look up attributes of a symbolic integer.
+    is_array = not isinstance(length, _INTEGERS) and hasattr(length, "__dlpack__")
+    return -1 if length is None or is_array else whole("max_seqlen", length)
 
 
 def schedule_text(schedule: Schedule) -> str:

@@ -162,6 +162,16 @@ def test_bad_arguments_name_the_cause(change, message):
         flasht.attention(**(dict(q=x, k=x, v=x) | change(x)))
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("window", (None, None)), ("chunk", 1.5), ("splits", "2"), ("max_seqlen", 8.0), ("block_mask_size", (16, None))],
+)
+def test_a_size_that_is_no_whole_number_is_named(name, value):
+    x = normal(1, 8, 4, 64)
+    with pytest.raises(TypeError, match=f"{name} takes whole numbers"):
+        flasht.attention(x, x, x, **{name: value})
+
+
 def test_host_tensors_are_refused(monkeypatch):
     x = normal(1, 8, 4, 64).cpu()
     monkeypatch.delenv("FLASHT_HOST_TENSORS", raising=DEVICE == "cpu")

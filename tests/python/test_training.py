@@ -114,30 +114,6 @@ def test_an_op_converts_nothing_and_misreads_nothing():
         _ops.cached_op(*_ops.flatten(_ops.CACHED, tensors, Options()))
 
 
-def test_one_compiled_graph_serves_every_length():
-    def model(q, k, v, bias):
-        return flasht.attention(q, k, v, causal=True, window=(50, 0), bias=bias, deterministic=True)
-
-    compiled = torch.compile(
-        model, fullgraph=True, dynamic=True, backend="aot_eager" if DEVICE == "cpu" else "inductor"
-    )
-    for index, lengths in enumerate(((70, 90), (100, 133))):
-        leaves = [*inputs(*lengths).values(), normal(*lengths)]
-        with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
-            assert_all_equal(gradients_of(compiled, leaves), gradients_of(model, leaves))
-
-
-def test_a_compiled_step_appends_to_the_cache():
-    def step(q, k_cache, v_cache, lengths, k, v):
-        return flasht.cached_attention(q, k_cache, v_cache, lengths, k=k, v=v)
-
-    arguments = [*inputs(1, 30).values(), integers(5, 20), normal(2, 1, 2, 64), normal(2, 1, 2, 64)]
-    copies = [x.clone() for x in arguments]
-    assert torch.equal(torch.compile(step, fullgraph=True, backend="aot_eager")(*arguments), step(*copies))
-    assert_all_equal(arguments, copies)
-    assert torch.equal(arguments[1][1, 20], arguments[4][1, 0])
-
-
 def test_the_example_trains_as_pytorch_does():
     train = runpy.run_path(ROOT / "examples/train_gpt.py")["train"]
     size = dict(steps=25, length=80, batch=1, layers=1, width=64) if DEVICE == "cpu" else dict(steps=300)

@@ -1,0 +1,190 @@
+"""Every entry point, compiled or exported: one whole graph serves every length, passed as a shape or as a number."""
+
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import flasht
+from accuracy import DEVICE, coins, integers, normal
+from flasht import flash_attn, flash_attn_3
+
+REPEATABLE = dict(deterministic=True)
+CALLS = {}
+
+
+def call(make):
+    """`make` takes a length, and returns a function with its positional and keyword arguments."""
+    CALLS[make.__name__] = make
+    return make
+
+
+def leaf(*shape, dim=64):
+    return normal(*shape, dim).requires_grad_()
+
+
+def dense(n, dim=64):
+    return [leaf(3, n, 4, dim=dim), leaf(3, n + 9, 2, dim=dim), leaf(3, n + 9, 2, dim=dim)]
+
+
+def ragged(n):
+    return [leaf(n, 4), leaf(n + 9, 2), leaf(n + 9, 2)]
+
+
+def lengths(n):
+    return [integers(0, 20, n), integers(0, 25, n + 9), n - 20, n - 16]
+
+
+def decoding(n):
+    return [normal(3, 1, 4, 64), *normal(2, 3, n, 2, 64).unbind()]
+
+
+@call
+def window_and_bias(n):
+    options = dict(causal=True, window=(n - 30, 0), bias=leaf(n, dim=n + 9), sinks=leaf(dim=4), return_lse=True)
+    return flasht.attention, dense(n), options | REPEATABLE
+
+
+@call
+def masks(n):
+    blocks = dict(block_mask=coins((n + 15) // 16, (n + 24) // 16), block_mask_size=(16, 16))
+    return flasht.attention, dense(n), dict(mask=coins(3, 1, n, 1), chunk=n - 30) | blocks | REPEATABLE
+
+
+@call
+def padded_head_dimension(n):
+    return flasht.attention, dense(n, 59), dict(causal="top_left") | REPEATABLE
+
+
+@call
+def longest_length(n):
+    q_offsets, k_offsets, *longest = lengths(n)
+    options = dict(cu_seqlens=(q_offsets, k_offsets), max_seqlen=tuple(longest), seqused=integers(7, 30))
+    return flasht.attention, ragged(n), options | REPEATABLE
+
+
+@call
+def schedule(n):
+    return flasht.attention, [x.detach() for x in dense(n)], dict(schedule={"max": "lazy"})
+
+
+@call
+def quantized(n):
+    return flasht.attention, [x.detach() for x in dense(n)], dict(quantize=True)
+
+
+@call
+def appending(n):
+    options = dict(k=normal(3, 1, 2, 64), v=normal(3, 1, 2, 64), rotary=(normal(n, 32), normal(n, 32)))
+    return flasht.cached_attention, [*decoding(n), integers(5, 20, 0)], options
+
+
+@call
+def ragged_queries_on_pages(n):
+    pages = [normal(n // 10, 16, 2, 64) for _ in "kv"]
+    options = dict(page_table=integers([3, 1], [0, 2]), cu_seqlens=integers(0, 20, n), max_seqlen=n - 20)
+    return flasht.cached_attention, [normal(n, 4, 64), *pages, integers(30, 17)], options
+
+
+@call
+def merging(n):
+    return flasht.merge, [[leaf(3, n, 4) for _ in "ab"], [normal(3, 4, n).float() for _ in "ab"]], {}
+
+
+@call
+def pytorch_s_function(n):
+    arguments = [normal(3, 4, n, 64), normal(3, 2, n + 9, 64), normal(3, 2, n + 9, 64), coins(n, n + 9)]
+    return flasht.scaled_dot_product_attention, arguments, dict(scale=0.2, enable_gqa=True)
+
+
+@call
+def version_2(n):
+    tail = [0.0, 0.2, True, (n - 30, 0), 5.0, normal(4).float(), True, True]
+    return flash_attn.flash_attn_func, dense(n) + tail, {}
+
+
+@call
+def version_2_packed(n):
+    return flash_attn.flash_attn_qkvpacked_func, [leaf(2, n, 3, 4)], REPEATABLE
+
+
+@call
+def version_2_ragged(n):
+    return flash_attn.flash_attn_varlen_func, ragged(n) + lengths(n), REPEATABLE
+
+
+@call
+def version_2_ragged_and_packed(n):
+    return flash_attn.flash_attn_varlen_qkvpacked_func, [leaf(n, 3, 4), integers(0, 20, n), n - 20], REPEATABLE
+
+
+@call
+def version_2_longest_in_a_tensor(n):
+    *offsets, longest_q, longest_k = lengths(n)
+    arguments = [leaf(n, 4), leaf(n + 9, 2, 2), *offsets, torch.tensor(longest_q), torch.tensor(longest_k)]
+    return flash_attn.flash_attn_varlen_kvpacked_func, arguments, REPEATABLE
+
+
+@call
+def version_2_cache(n):
+    options = dict(k=normal(3, 1, 2, 64), v=normal(3, 1, 2, 64), cache_seqlens=n - 30, num_splits=n // 20)
+    return flash_attn.flash_attn_with_kvcache, decoding(n), options
+
+
+@call
+def version_3(n):
+    return flash_attn_3.flash_attn_func, dense(n), dict(attention_chunk=n - 30, return_attn_probs=True) | REPEATABLE
+
+
+@call
+def version_3_ragged(n):
+    return flash_attn_3.flash_attn_varlen_func, ragged(n) + lengths(n), REPEATABLE
+
+
+@call
+def version_3_padded(n):
+    arguments = [*dense(n), None, None, None, None, integers(33, n, 0), integers(n, 5, 7)]
+    return flash_attn_3.flash_attn_varlen_func, arguments, dict(return_attn_probs=True) | REPEATABLE
+
+
+@call
+def version_3_cache(n):
+    options = dict(cache_seqlens=n - 5, cu_seqlens_q=integers(0, 9, 20, n), max_seqlen_q=n - 20)
+    return flash_attn_3.flash_attn_with_kvcache, [normal(n, 4, 64), *decoding(n)[1:]], options
+
+
+def results_of(function, arguments, options):
+    """What a call on copies returns, what it leaves in its arguments, and their gradients."""
+    arguments, options = tree_map_only(
+        torch.Tensor, lambda x: x.detach().clone().requires_grad_(x.requires_grad), (arguments, options)
+    )
+    given, results = (
+        [x for x in tree_leaves(tree) if torch.is_tensor(x)]
+        for tree in ((arguments, options), function(*arguments, **options))
+    )
+    leaves = [x for x in given if x.requires_grad]
+    return *results, *given, *(torch.autograd.grad(results[0], leaves, results[0].detach()) if leaves else ())
+
+
+@pytest.mark.parametrize("make", CALLS.values(), ids=CALLS)
+def test_one_graph_serves_every_length(make):
+    torch.compiler.reset()
+    backend = "aot_eager" if DEVICE == "cpu" else "inductor"
+    compiled = torch.compile(make(70)[0], fullgraph=True, dynamic=True, backend=backend)
+    for length, stance in ((70, "default"), (101, "fail_on_recompile")):
+        function, *given = make(length)
+        with torch.compiler.set_stance(stance):
+            found = results_of(compiled, *given)
+        torch.testing.assert_close(found, results_of(function, *given), rtol=0, atol=0)
+
+
+def test_an_exported_graph_serves_every_length():
+    class Layer(torch.nn.Module):
+        def forward(self, x, offsets):
+            total = x.shape[0]
+            options = dict(window_size=(total // 2, 0), attention_chunk=total - 5)
+            return flash_attn_3.flash_attn_varlen_func(x, x, x, offsets, offsets, total, total, **options)
+
+    dynamic = ({0: torch.export.Dim("total", min=8)}, None)
+    exported = torch.export.export(Layer(), (normal(70, 2, 64), integers(0, 3, 70)), dynamic_shapes=dynamic)
+    longer = normal(101, 2, 64), integers(0, 3, 101)
+    assert torch.equal(exported.module()(*longer), Layer()(*longer))
