@@ -85,7 +85,7 @@ typedef struct flasht_problem {
   double scale;      /* any value that is finite as a float; default: 1 / sqrt(head_dim) */
 
   flasht_tensor q, k, v;
-  flasht_tensor out; /* must not overlap itself or the inputs */
+  flasht_tensor out; /* where it is written, must not overlap itself or the inputs */
   float *lse;        /* optional: each row's log-sum-exp, dense [batch][heads][q_length], in natural log */
 
   int64_t device;       /* default: the GPU that holds q, or else the current one, or else GPU 0 */

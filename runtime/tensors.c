@@ -9,7 +9,7 @@ static const int64_t MAX_STRIDE_BYTES = (INT64_C(1) << 40) - 1;  // a tensor map
 static const struct {
   const char *name;
   size_t offset;
-  bool written;
+  bool is_result;
 } TENSORS[FT_TENSOR_COUNT] = {
     [FT_Q] = {FIELD(q), false},
     [FT_K] = {FIELD(k), false},
@@ -47,7 +47,7 @@ bool ft_has_block_descales(const flasht_problem *problem) {
 
 const char *ft_tensor_name(ft_tensor_id id) { return TENSORS[id].name; }
 
-bool ft_is_result(ft_tensor_id id) { return TENSORS[id].written; }
+bool ft_is_result(ft_tensor_id id) { return TENSORS[id].is_result; }
 
 const flasht_tensor *ft_tensor_of(const flasht_problem *problem, ft_tensor_id id) {
   return (const flasht_tensor *)((const char *)problem + TENSORS[id].offset);
@@ -162,10 +162,15 @@ static bool is_free_of_overlap(const axis axes[3], int64_t columns) {
   return true;
 }
 
+// The backward pass only reads out.
+static bool is_written(const flasht_problem *problem, ft_tensor_id id) {
+  return ft_is_result(id) && !(id == FT_OUT && problem->pass == FLASHT_BACKWARD);
+}
+
 static bool check_writable(const flasht_problem *problem, ft_tensor_id id, const axis axes[3], ft_error *error) {
   if (id == FT_D_BIAS && !problem->deterministic) return true;
   const bool appended_to = (id == FT_K || id == FT_V) && !ft_is_empty(problem, FT_NEW_K);
-  return !(TENSORS[id].written || appended_to) || is_free_of_overlap(axes, ft_extent_of(problem, id).columns) ||
+  return !(is_written(problem, id) || appended_to) || is_free_of_overlap(axes, ft_extent_of(problem, id).columns) ||
          FT_FAIL(error, FT_INVALID, "%s's strides make it overlap itself: give each row its own memory",
                  TENSORS[id].name);
 }
@@ -224,7 +229,7 @@ static bool check_apart(const flasht_problem *problem, ft_tensor_id result, ft_e
 
 bool ft_require_pointers(const flasht_problem *problem, ft_error *error) {
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
-    if (TENSORS[id].written && !check_apart(problem, id, error)) return false;
+    if (is_written(problem, id) && !check_apart(problem, id, error)) return false;
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
     if (!ft_tensor_of(problem, id)->data && !ft_is_empty(problem, id))
       return FT_FAIL(error, FT_INVALID, "%s.data is NULL: point it at device memory", TENSORS[id].name);

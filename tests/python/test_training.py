@@ -67,6 +67,12 @@ def test_a_gradient_that_is_one_broadcast_number():
     torch.testing.assert_close(v.grad.float().sum(1), torch.full((2, 2, 64), 140.0, device=DEVICE), rtol=0.01, atol=0)
 
 
+def test_the_output_may_be_its_own_gradient():
+    leaves = [x.requires_grad_() for x in inputs().values()]
+    out = flasht.attention(*leaves, causal=True, deterministic=True)
+    assert_all_equal(*(torch.autograd.grad(out, leaves, d_out, retain_graph=True) for d_out in (out, out.clone())))
+
+
 def test_checkpointing_repeats_the_dropout():
     run, leaves = partial(flasht.attention, dropout=0.3, deterministic=True), inputs().values()
     torch.manual_seed(1)

@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "runtime/problem.h"
+#include "runtime/tensors.h"
 #include "tests/support/testing.h"
 
 static ft_error error;
@@ -137,6 +138,19 @@ TEST(structs_from_other_releases) {
   ASSERT_CHANGE_REFUSED(problem.size = 0, FT_INVALID, "flasht_problem_init");
 }
 
+TEST(what_the_backward_pass_only_reads_may_share_memory) {
+  flasht_problem problem = valid_problem();
+  problem.pass = FLASHT_BACKWARD;
+  problem.q.data = problem.k.data = problem.v.data = problem.out.data = problem.d_out.data = memory;
+  problem.d_q.data = memory + 16, problem.d_k.data = memory + 32, problem.d_v.data = memory + 48;
+  problem.lse = (float *)memory;
+  problem.out.batch_stride = 0;
+  ASSERT_OK(ft_resolve_problem(&problem, &resolved, &error));
+  ASSERT_OK(ft_require_pointers(&resolved, &error));
+  resolved.out.data = resolved.d_q.data;
+  ASSERT_REFUSED(ft_require_pointers(&resolved, &error), FT_INVALID, "d_q is the same memory as out");
+}
+
 TEST(calls_that_never_reach_the_driver) {
   flasht_problem problem = valid_problem();
   assert_int_equal(flasht_forward(&problem, NULL, 0, NULL), FLASHT_ERROR_INVALID);
@@ -160,6 +174,7 @@ int main(void) {
       cmocka_unit_test(unusable_memory),
       cmocka_unit_test(unused_strides_may_hold_anything),
       cmocka_unit_test(structs_from_other_releases),
+      cmocka_unit_test(what_the_backward_pass_only_reads_may_share_memory),
       cmocka_unit_test(calls_that_never_reach_the_driver),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
