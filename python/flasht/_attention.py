@@ -162,7 +162,7 @@ def attention(
         raise InvalidError("seqused needs a ragged batch: pass cu_seqlens too")
     common = alignment(causal), None if scale is None else float(scale)
     rare = (window, chunk, softcap, dropout, block_mask_size, splits, deterministic, quantize)
-    if schedule is backward_schedule is max_seqlen is out_dtype is None and rare == _USUAL:
+    if max_seqlen is None and schedule is backward_schedule is out_dtype is None and rare == _USUAL:
         return _attend(arrays, _USUAL_OPTIONS[common[0]] if scale is None else Options(*common), False, return_lse)
     longest_q, longest_kv = pair("max_seqlen", max_seqlen)
     options = Options(
