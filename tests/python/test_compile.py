@@ -177,6 +177,17 @@ def test_one_graph_serves_every_length(make):
         torch.testing.assert_close(found, results_of(function, *given), rtol=0, atol=0)
 
 
+def test_a_compiled_step_appends_to_the_cache():
+    def step(q, k_cache, v_cache, lengths, k, v):
+        return flasht.cached_attention(q, k_cache, v_cache, lengths, k=k, v=v)
+
+    arguments = [*decoding(30), integers(5, 20, 0), normal(3, 1, 2, 64), normal(3, 1, 2, 64)]
+    copies = [x.clone() for x in arguments]
+    assert torch.equal(torch.compile(step, fullgraph=True, backend="aot_eager")(*arguments), step(*copies))
+    torch.testing.assert_close(arguments, copies, rtol=0, atol=0)
+    assert torch.equal(arguments[1][1, 20], arguments[4][1, 0])
+
+
 def test_an_exported_graph_serves_every_length():
     class Layer(torch.nn.Module):
         def forward(self, x, offsets):
