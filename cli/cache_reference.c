@@ -12,7 +12,7 @@ static double turned(const workload *work, const uint16_t *row, int64_t column, 
   const int64_t pairs = problem->rotary_dim / 2, pair = problem->rotary_interleaved ? column / 2 : column % pairs;
   const int64_t first = problem->rotary_interleaved ? 2 * pair : pair,
                 second = first + (problem->rotary_interleaved ? 1 : pairs);
-  const int64_t index = ft_at_most(position, problem->rotary_length - 1) * pairs + pair;
+  const int64_t index = position * pairs + pair;
   const double cosine = read_number(work, problem->rotary_dtype, work->rotary[0], index);
   const double sine = read_number(work, problem->rotary_dtype, work->rotary[1], index);
   const double x = half_decode(problem->dtype, row[first]), y = half_decode(problem->dtype, row[second]);

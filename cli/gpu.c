@@ -9,7 +9,7 @@ const ft_device *open_gpu(int64_t ordinal, ft_error *error) {
   void *context = device ? ft_primary_context(device, error) : NULL;
   if (!context) return NULL;
 #define BIND(name, ...) \
-  if (!ft_bind_driver_function(#name, &gpu.name, error)) return NULL;
+  if (!gpu.name && !ft_bind_driver_function(#name, &gpu.name, error)) return NULL;
   GPU_FUNCTIONS(BIND)
 #undef BIND
   return ft_check_cuda(gpu.cuCtxSetCurrent(context), "switch to the GPU", error) ? device : NULL;

@@ -9,6 +9,8 @@
 #include "cli/half.h"
 #include "cli/inputs.h"
 #include "runtime/launch.h"
+#include "runtime/mistakes.h"
+#include "runtime/tensor_maps.h"
 
 static uint64_t any_values;
 void *const ANY_VALUES = &any_values;
@@ -128,7 +130,7 @@ bool create_workload(const flasht_problem *shape, uint64_t seed, workload *work,
   *work = (workload){0};
   const ft_device *device = ft_resolve_problem(shape, &resolved, error) ? open_gpu(resolved.device, error) : NULL;
   if (!device) return false;
-  work->sm_count = device->sm_count;
+  work->device = *device;
   work->problem = resolved;
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
     if (!allocate_tensor(work, id, error)) return false;
@@ -157,11 +159,10 @@ void free_workload(workload *work) {
 static void view_cache(const workload *work, sequence_view *view) {
   const int64_t capacity = work->problem.kv_length, number = view->number;
   const int32_t *offsets = work->offsets[1];
-  view->cached = work->cache_seqlens ? ft_at_most(work->cache_seqlens[number], capacity) : capacity;
+  view->cached = work->cache_seqlens ? work->cache_seqlens[number] : capacity;
   view->rotary_start = work->rotary_seqlens ? work->rotary_seqlens[number] : view->cached;
   view->new_start = offsets ? offsets[number] : 0;
-  view->new_length =
-      ft_at_most(offsets ? offsets[number + 1] - offsets[number] : work->problem.new_length, capacity - view->cached);
+  view->new_length = offsets ? offsets[number + 1] - offsets[number] : work->problem.new_length;
   view->kv_start = work->cache_leftpad ? work->cache_leftpad[number] : 0;
   view->problem.kv_length = view->cached + view->new_length - view->kv_start;
 }
@@ -174,11 +175,7 @@ sequence_view view_sequence(const workload *work, int64_t sequence) {
   for (int side = 0; side < 2; side++) {
     if (!ft_has_ragged_rows(problem, side ? FT_K : FT_Q)) continue;
     *starts[side] = work->offsets[side][sequence];
-    const int64_t length =
-        work->used[side] ? work->used[side][sequence] : work->offsets[side][sequence + 1] - *starts[side];
-    *lengths[side] = ft_has_masks(problem) || problem->bias.data || ft_has_block_descales(problem)
-                         ? ft_at_most(length, *lengths[side])
-                         : length;
+    *lengths[side] = work->used[side] ? work->used[side][sequence] : work->offsets[side][sequence + 1] - *starts[side];
   }
   if (ft_has_cache(problem)) view_cache(work, &view);
   return view;
@@ -196,7 +193,7 @@ size_t key_offset(const workload *work, ft_tensor_id id, const sequence_view *se
 }
 
 static bool divide_own_work(const workload *work, const flasht_problem *problem, ft_work *division, ft_error *error) {
-  return ft_divide_work(&work->kernels[problem->pass]->record, problem, work->sm_count, division, error);
+  return ft_divide_work(&work->kernels[problem->pass]->record, problem, work->device.sm_count, division, error);
 }
 
 static bool provide_workspace(workload *work, const flasht_problem *problem, ft_error *error) {
@@ -229,7 +226,8 @@ static bool launch_own_kernel(const workload *work, const flasht_problem *proble
   ft_params params;
   if (!divide_own_work(work, problem, &division, error)) return false;
   ft_fill_params(problem, &division, work->workspace, &params);
-  return ft_encode_maps(problem, &kernel->record, &params, error) &&
+  return ft_open_mailbox(&work->device, &params.mistakes, error) &&
+         ft_encode_maps(problem, &kernel->record, ft_encode_clipped, &params, error) &&
          ft_launch_kernel(kernel, &division, &params, NULL, error);
 }
 

@@ -21,7 +21,7 @@ typedef struct {
   void *rotary[2];                     // cosines, then sines
   small_array arrays[FT_ARRAY_COUNT];  // owns all of those
   int array_count;
-  int sm_count;
+  ft_device device;
   size_t rows;
   void *workspace;
   size_t workspace_bytes;
@@ -50,7 +50,7 @@ typedef struct {
   flasht_problem problem;
   int64_t number, q_batch, q_start, kv_start;
   int64_t rotary_start;
-  int64_t cached, new_start, new_length;  // slots in use before the call, and the keys that then fit
+  int64_t cached, new_start, new_length;  // slots in use before the call, and the keys that it adds
 } sequence_view;
 sequence_view view_sequence(const workload *work, int64_t sequence);
 

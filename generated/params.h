@@ -10,6 +10,10 @@ typedef struct {
 } ft_tensor_map;
 
 typedef struct {
+  ft_tensor_map eight_rows, one_row;
+} ft_strip_maps;
+
+typedef struct {
   uint64_t address;
   int64_t batch_stride, row_stride, head_stride;  // in bytes
 } ft_tensor_view;
@@ -61,7 +65,7 @@ typedef struct {
   uint64_t dropout_seed_address;  // or 0; takes the seed's place
   uint64_t dropout_offset_address;  // or 0; adds to the offset
   uint64_t partial_out;  // float [rows as in lse, splits, value_dim]
-  uint64_t partial_lse;  // float [rows as in lse, splits]
+  uint64_t partial_lse;  // float [rows as in lse, splits, 2]: a top score, and log2 of the sum
   ft_tensor_view bias;  // its columns are keys, as are the masks'
   ft_tensor_view mask;
   ft_tensor_view block_mask;
@@ -115,9 +119,31 @@ typedef struct {
   ft_tensor_view unquantized_v;
   uint64_t transposed_v;  // or 0; v_map is then of this copy, which a kernel before fills
   ft_tensor_map untransposed_v_map;
+  uint64_t call;  // an odd number that tells this call from others, or 0 if it has no workspace
+  uint64_t mistakes;  // u32 for each kind, in host memory: 1 + the sequence that made it
+  int32_t is_first_launch;
+  uint64_t key_centers;  // [batch, kv_heads, head_dim]: what the quantizer takes out of each key
+  uint64_t score_offsets;  // float, laid out as lse: what that takes out of a row's scores
+  ft_strip_maps q_strips;  // for a ragged tensor or a cache
+  ft_strip_maps k_strips;
+  ft_strip_maps v_strips;
+  ft_strip_maps out_strips;  // of d_out, in the backward pass
 } ft_params;
 
-enum { FT_PARAMS_BYTES = 2176 };
+enum { FT_PARAMS_BYTES = 3328 };
+
+// Expands X(name, number) for each mistake that kernels report.
+#define FT_MISTAKES(X) \
+  X(BAD_OFFSETS, 1) \
+  X(BAD_SEQUSED, 2) \
+  X(LONGER_THAN_MASK, 3) \
+  X(BAD_CACHE_LENGTH, 4) \
+  X(CACHE_FULL, 5) \
+  X(BAD_LEFTPAD, 6) \
+  X(BAD_BATCH_INDEX, 7) \
+  X(BAD_PAGE, 8) \
+  X(BAD_ROTARY_POSITION, 9) \
+  X(SHARED_WORKSPACE, 10)
 
 _Static_assert(offsetof(ft_params, q_map) == 0, "kernels read q_map here");
 _Static_assert(offsetof(ft_params, k_map) == 128, "kernels read k_map here");
@@ -215,5 +241,14 @@ _Static_assert(offsetof(ft_params, unquantized_k) == 1920, "kernels read unquant
 _Static_assert(offsetof(ft_params, unquantized_v) == 1952, "kernels read unquantized_v here");
 _Static_assert(offsetof(ft_params, transposed_v) == 1984, "kernels read transposed_v here");
 _Static_assert(offsetof(ft_params, untransposed_v_map) == 2048, "kernels read untransposed_v_map here");
+_Static_assert(offsetof(ft_params, call) == 2176, "kernels read call here");
+_Static_assert(offsetof(ft_params, mistakes) == 2184, "kernels read mistakes here");
+_Static_assert(offsetof(ft_params, is_first_launch) == 2192, "kernels read is_first_launch here");
+_Static_assert(offsetof(ft_params, key_centers) == 2200, "kernels read key_centers here");
+_Static_assert(offsetof(ft_params, score_offsets) == 2208, "kernels read score_offsets here");
+_Static_assert(offsetof(ft_params, q_strips) == 2304, "kernels read q_strips here");
+_Static_assert(offsetof(ft_params, k_strips) == 2560, "kernels read k_strips here");
+_Static_assert(offsetof(ft_params, v_strips) == 2816, "kernels read v_strips here");
+_Static_assert(offsetof(ft_params, out_strips) == 3072, "kernels read out_strips here");
 
 #endif

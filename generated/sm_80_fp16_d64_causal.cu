@@ -9,6 +9,7 @@ using u64 = unsigned long long;
 using i64 = long long;
 
 struct alignas(128) TensorMap { u64 opaque[16]; };
+struct StripMaps { TensorMap eight_rows, one_row; };
 struct Tensor { u64 address; i64 batch_stride, row_stride, head_stride; };  // strides in bytes
 struct Addresses { u64 at[16]; };
 struct Words { u32 at[4]; };
@@ -59,7 +60,7 @@ struct Params {
   u64 dropout_seed_address;  // or 0; takes the seed's place
   u64 dropout_offset_address;  // or 0; adds to the offset
   u64 partial_out;  // float [rows as in lse, splits, value_dim]
-  u64 partial_lse;  // float [rows as in lse, splits]
+  u64 partial_lse;  // float [rows as in lse, splits, 2]: a top score, and log2 of the sum
   Tensor bias;  // its columns are keys, as are the masks'
   Tensor mask;
   Tensor block_mask;
@@ -113,6 +114,9 @@ struct Params {
   Tensor unquantized_v;
   u64 transposed_v;  // or 0; v_map is then of this copy, which a kernel before fills
   TensorMap untransposed_v_map;
+  u64 call;  // an odd number that tells this call from others, or 0 if it has no workspace
+  u64 mistakes;  // u32 for each kind, in host memory: 1 + the sequence that made it
+  int is_first_launch;
 };
 
 // ==== PTX layer ====
@@ -194,6 +198,13 @@ DEVICE void global_store_if(bool wanted, u64 address, Words words) {
                  "l"(address), "r"((u32)wanted) : "memory");
 }
 
+// Past this SM's cache, for a word that others may change meanwhile.
+DEVICE u32 global_load_latest(u64 address) {
+  u32 word;
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+  return word;
+}
+
 DEVICE float bits_to_float(u32 bits) { return __uint_as_float(bits); }
 
 DEVICE u32 float_to_bits(float value) { return __float_as_uint(value); }
@@ -266,6 +277,7 @@ constexpr Format FORMAT = FP16;
 [[maybe_unused]] constexpr float LOG2_E = 1.44269504f;
 
 DEVICE float infinity() { return bits_to_float(0x7f800000); }
+DEVICE float not_a_number() { return bits_to_float(0x7fffffff); }
 DEVICE float from_half(u32 bits) { return unpack_pair<FORMAT>(bits, false); }
 DEVICE int load_int(u64 array, i64 index) { return global_load_word(array + 4 * index); }
 DEVICE float load_float(u64 array, i64 index) { return bits_to_float(global_load_word(array + 4 * index)); }
@@ -276,13 +288,53 @@ DEVICE void store_float(u64 array, i64 index, float value) {
 // Indices into a Tensor, and coordinates for its tensor map.
 struct Place { int batch, head, row; };
 
+// A place, and how many rows of its sequence are left from there on.
+struct Run : Place {
+  int left;
+
+  DEVICE Run down(int rows) const { return {{batch, head, row + rows}, left - rows}; }
+};
+
 DEVICE u64 row_address(const Tensor &tensor, Place place, int down) {
   return tensor.address + place.batch * tensor.batch_stride + place.head * tensor.head_stride +
          (place.row + down) * tensor.row_stride;
 }
 
+// ---- Mistakes that only the device can see. They are reported through host memory, and give NaN ----
+
+enum Mistake : int {
+  NO_MISTAKE,
+  BAD_OFFSETS, BAD_SEQUSED, LONGER_THAN_MASK, BAD_CACHE_LENGTH, CACHE_FULL,
+  BAD_LEFTPAD, BAD_BATCH_INDEX, BAD_PAGE, BAD_ROTARY_POSITION, SHARED_WORKSPACE,
+};
+
+DEVICE void report(const Params &params, int mistake, u32 sequence) {
+  global_store_word(params.mistakes + 4 * mistake, sequence + 1);
+}
+
+// Each CTA of a call's first launch stamps the workspace with the call's number. Later, any other stamp shows that a
+// second call is using it.
+DEVICE u64 stamp_address(const Params &params) { return params.workspace + 8; }
+
+DEVICE void stamp_workspace(const Params &params) {
+  if (params.call && params.is_first_launch) global_store_word(stamp_address(params), params.call);
+}
+
+// It wipes the other call's stamp, whose data is no better.
+DEVICE void give_up_workspace(const Params &params) {
+  global_store_word(stamp_address(params), 0);
+  report(params, SHARED_WORKSPACE, 0);
+}
+
+DEVICE bool owns_workspace(const Params &params) {
+  const bool owns = !params.call || global_load_latest(stamp_address(params)) == (u32)params.call;
+  if (!owns) give_up_workspace(params);
+  return owns;
+}
+
 // A small kernel's first call. It touches no global memory before.
-DEVICE void take_turn_in_stream() {
+DEVICE void take_turn_in_stream(const Params &params) {
+  if (thread_index() == 0) stamp_workspace(params);
 }
 
 // ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
@@ -373,7 +425,9 @@ DEVICE Block nearest_query(const Params &params, Block rows, int down) {
   return query_at(params, rows, min(down, row_count(params, rows) - 1 - rows.row));
 }
 
-DEVICE Place query_place(const Params &, Block block) { return {block.batch, block.head, block.row}; }
+DEVICE Run query_place(const Params &params, Block block) {
+  return {{block.batch, block.head, block.row}, params.q_length - block.row};
+}
 
 DEVICE u64 first_lse(const Params &params, Block query) {
   return u64(query.batch * params.heads + query.head) * params.q_length;
@@ -387,10 +441,12 @@ DEVICE u64 query_address(const Params &params, const Tensor &tensor, Block rows,
   return row_address(tensor, query_place(params, rows), down);
 }
 
-DEVICE Place key_place(const Params &, Block block, int kv_head, int key) { return {block.batch, kv_head, key}; }
+DEVICE Run key_place(const Params &params, Block block, int kv_head, int key) {
+  return {{block.batch, kv_head, key}, params.kv_length - key};
+}
 
 // A sequence's first block.
-DEVICE Block sequence_at(const Params &params, int batch) {
+template <bool SOUND = false> DEVICE Block sequence_at(const Params &params, int batch) {
   Block block = {batch};
   return block;
 }
@@ -493,6 +549,20 @@ DEVICE Block block_at(const Params &params, u32 index) {
   return block;
 }
 
+// ---- Fill: results that attention does not compute are zero, or NaN where a mistake has spoiled them ----
+
+template <int COLUMNS> DEVICE void fill_row(const Tensor &tensor, Place place, bool spoiled) {
+  const u32 pair = spoiled ? 0x7fff7fff : 0;
+  ROLLED for (int column = 0; column < COLUMNS; column += 8)
+    global_store_if(true, row_address(tensor, place, 0) + 2 * column, {{pair, pair, pair, pair}});
+}
+
+DEVICE void fill_query(const Params &params, Place place, bool spoiled) {
+  fill_row<VALUE_DIM>(params.out, place, spoiled);
+  const u64 index = u64(place.batch * params.heads + place.head) * params.q_length + place.row;
+  if (params.lse) store_float(params.lse, index, spoiled ? not_a_number() : -infinity());
+}
+
 // ---- Online softmax: max=frozen, row_sum=ones ----
 
 // Past this, the rounding of top x scale would show in the weights, or overflow them.
@@ -585,7 +655,7 @@ struct Softmax {
   }
 
   // A sum of products is the cheapest test for an infinity: one instruction covers four weights.
-  static DEVICE bool near_overflow(const Weights &weights) {
+  static DEVICE bool leaves_range(const Weights &weights) {
     u32 sums[2] = {0, 0};
     UNROLL for (int i = 0; i < Weights::SIZE; i += 2)
       sums[i / 2 % 2] = fma_fp16_pairs(weights.at[i], weights.at[i + 1], sums[i / 2 % 2]);
@@ -593,13 +663,18 @@ struct Softmax {
     return ((fma_fp16_pairs(sums[0], FP16_ONES, sums[1]) & EXPONENTS) + EXPONENT_STEPS) & CARRIES;
   }
 
-  // The format lacks the range to stay frozen for good. The weights are still whole in float32: scale them down.
+  // What each row's weights must be divided by.
+  static DEVICE PerRow growth_of(const Scores &scores) {
+    const PerRow maxima = lane_maxima(scores);
+    return {{fmaxf(quad_max(maxima.at[0]), 1.f), fmaxf(quad_max(maxima.at[1]), 1.f)}};
+  }
+
+  // The format lacks the range to stay frozen for good. The weights are still whole in float32: scale them.
   DEVICE void thaw(const Params &params, Scores &scores, Output &output) {
-    const PerRow maxima = lane_maxima(scores), before = shifts(params);
+    const PerRow growth = growth_of(scores), before = shifts(params);
     PerRow factor;
     UNROLL for (int half = 0; half < 2; half++) {
-      const float growth = quad_max(maxima.at[half]);
-      top.at[half] += unscaled(params, fast_log2(fmaxf(growth, 1.f)));
+      top.at[half] += unscaled(params, fast_log2(growth.at[half]));
       factor.at[half] = fast_exp2(before.at[half] - shift_for(params, top.at[half]));
     }
     scale_sums(factor);
@@ -617,7 +692,7 @@ struct Softmax {
   DEVICE void finish_step(const Params &params, Decay decay, Scores &scores, Weights &weights, Output &output) {
     if (decay.needed) scale_rows(output, decay.factor);
     pack(scores, weights);
-    if (STEADY && warp_any(near_overflow(weights))) {
+    if (STEADY && warp_any(leaves_range(weights))) {
       thaw(params, scores, output);
       pack(scores, weights);
     }
@@ -750,6 +825,11 @@ DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
     store_float(params.lse, lse_index(params, rows, lane_row(half)), lse);
 }
 
+DEVICE float lse_of(const Params &params, Block rows, const Softmax &softmax, float sum, int half) {
+  const float lse = softmax.log_sum_exp(params, sum, half);
+  return lse;
+}
+
 // Scales, rounds and writes a warp's 16 rows. Returns a number that is finite unless they overflowed.
 template <int COLUMNS, class Writer, class Values>
 DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow factor) {
@@ -784,7 +864,7 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
   if (split_count(params) == 1) {
     probe = store_fragment<BLOCK_COLUMNS>(Writer{params, rows}, output, inverse);
     if (params.lse)
-      UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
+      UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, lse_of(params, rows, softmax, sum.at[half], half));
   }
   bool trusted = true;
   UNROLL for (int half = 0; half < 2; half++)

@@ -8,6 +8,7 @@ using u64 = unsigned long long;
 using i64 = long long;
 
 struct alignas(128) TensorMap { u64 opaque[16]; };
+struct StripMaps { TensorMap eight_rows, one_row; };
 struct Tensor { u64 address; i64 batch_stride, row_stride, head_stride; };  // strides in bytes
 struct Addresses { u64 at[16]; };
 struct Words { u32 at[4]; };
@@ -58,7 +59,7 @@ struct Params {
   u64 dropout_seed_address;  // or 0; takes the seed's place
   u64 dropout_offset_address;  // or 0; adds to the offset
   u64 partial_out;  // float [rows as in lse, splits, value_dim]
-  u64 partial_lse;  // float [rows as in lse, splits]
+  u64 partial_lse;  // float [rows as in lse, splits, 2]: a top score, and log2 of the sum
   Tensor bias;  // its columns are keys, as are the masks'
   Tensor mask;
   Tensor block_mask;
@@ -112,6 +113,9 @@ struct Params {
   Tensor unquantized_v;
   u64 transposed_v;  // or 0; v_map is then of this copy, which a kernel before fills
   TensorMap untransposed_v_map;
+  u64 call;  // an odd number that tells this call from others, or 0 if it has no workspace
+  u64 mistakes;  // u32 for each kind, in host memory: 1 + the sequence that made it
+  int is_first_launch;
 };
 
 // ==== PTX layer ====
@@ -231,15 +235,31 @@ DEVICE u32 global_fetch_add(u64 address, u32 amount) {
   return before;
 }
 
+DEVICE void global_store_wide(u64 address, u64 value) {
+  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
+}
+
+// Past this SM's cache, for a word that others may change meanwhile.
+DEVICE u32 global_load_latest(u64 address) {
+  u32 word;
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+  return word;
+}
+
 // Whoever then sees the new count also sees what this thread had written, or seen written.
 DEVICE void global_count_up(u64 address) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(address) : "memory");
 }
 
-DEVICE void global_await_count(u64 address, u32 least) {
-  u32 count;
-  do asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(address) : "memory");
-  while (count < least);
+// It gives up once the word at `guard` is no longer `expected`.
+DEVICE void global_await_count(u64 address, u32 least, u64 guard, u32 expected) {
+  ROLLED for (u32 polls = 1, word;; polls++) {
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+    if (word >= least) return;
+    if (polls % 256 != 0) continue;
+    asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(guard) : "memory");
+    if (word != expected) return;
+  }
 }
 
 DEVICE float bits_to_float(u32 bits) { return __uint_as_float(bits); }
@@ -255,6 +275,12 @@ DEVICE float fast_exp2(float x) {
 DEVICE float fast_log2(float x) {
   float y;
   asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+DEVICE float fast_reciprocal(float x) {
+  float y;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
   return y;
 }
 
@@ -485,6 +511,7 @@ constexpr Format FORMAT = BF16;
 [[maybe_unused]] constexpr float LOG2_E = 1.44269504f;
 
 DEVICE float infinity() { return bits_to_float(0x7f800000); }
+DEVICE float not_a_number() { return bits_to_float(0x7fffffff); }
 DEVICE float from_half(u32 bits) { return unpack_pair<FORMAT>(bits, false); }
 DEVICE int load_int(u64 array, i64 index) { return global_load_word(array + 4 * index); }
 DEVICE float load_float(u64 array, i64 index) { return bits_to_float(global_load_word(array + 4 * index)); }
@@ -495,15 +522,55 @@ DEVICE void store_float(u64 array, i64 index, float value) {
 // Indices into a Tensor, and coordinates for its tensor map.
 struct Place { int batch, head, row; };
 
+// A place, and how many rows of its sequence are left from there on.
+struct Run : Place {
+  int left;
+
+  DEVICE Run down(int rows) const { return {{batch, head, row + rows}, left - rows}; }
+};
+
 DEVICE u64 row_address(const Tensor &tensor, Place place, int down) {
   return tensor.address + place.batch * tensor.batch_stride + place.head * tensor.head_stride +
          (place.row + down) * tensor.row_stride;
 }
 
+// ---- Mistakes that only the device can see. They are reported through host memory, and give NaN ----
+
+enum Mistake : int {
+  NO_MISTAKE,
+  BAD_OFFSETS, BAD_SEQUSED, LONGER_THAN_MASK, BAD_CACHE_LENGTH, CACHE_FULL,
+  BAD_LEFTPAD, BAD_BATCH_INDEX, BAD_PAGE, BAD_ROTARY_POSITION, SHARED_WORKSPACE,
+};
+
+DEVICE void report(const Params &params, int mistake, u32 sequence) {
+  global_store_word(params.mistakes + 4 * mistake, sequence + 1);
+}
+
+// Each CTA of a call's first launch stamps the workspace with the call's number. Later, any other stamp shows that a
+// second call is using it.
+DEVICE u64 stamp_address(const Params &params) { return params.workspace + 8; }
+
+DEVICE void stamp_workspace(const Params &params) {
+  if (params.call && params.is_first_launch) global_store_word(stamp_address(params), params.call);
+}
+
+// It wipes the other call's stamp, whose data is no better.
+DEVICE void give_up_workspace(const Params &params) {
+  global_store_word(stamp_address(params), 0);
+  report(params, SHARED_WORKSPACE, 0);
+}
+
+DEVICE bool owns_workspace(const Params &params) {
+  const bool owns = !params.call || global_load_latest(stamp_address(params)) == (u32)params.call;
+  if (!owns) give_up_workspace(params);
+  return owns;
+}
+
 // A small kernel's first call. It touches no global memory before.
-DEVICE void take_turn_in_stream() {
+DEVICE void take_turn_in_stream(const Params &params) {
   let_next_kernel_start();
   await_previous_kernel();
+  if (thread_index() == 0) stamp_workspace(params);
 }
 
 // ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
@@ -587,7 +654,9 @@ DEVICE Block nearest_query(const Params &params, Block rows, int down) {
   return query_at(params, rows, min(down, row_count(params, rows) - 1 - rows.row));
 }
 
-DEVICE Place query_place(const Params &, Block block) { return {block.batch, block.head, block.row}; }
+DEVICE Run query_place(const Params &params, Block block) {
+  return {{block.batch, block.head, block.row}, params.q_length - block.row};
+}
 
 DEVICE u64 first_lse(const Params &params, Block query) {
   return u64(query.batch * params.heads + query.head) * params.q_length;
@@ -601,10 +670,12 @@ DEVICE u64 query_address(const Params &params, const Tensor &tensor, Block rows,
   return row_address(tensor, query_place(params, rows), down);
 }
 
-DEVICE Place key_place(const Params &, Block block, int kv_head, int key) { return {block.batch, kv_head, key}; }
+DEVICE Run key_place(const Params &params, Block block, int kv_head, int key) {
+  return {{block.batch, kv_head, key}, params.kv_length - key};
+}
 
 // A sequence's first block.
-DEVICE Block sequence_at(const Params &params, int batch) {
+template <bool SOUND = false> DEVICE Block sequence_at(const Params &params, int batch) {
   Block block = {batch};
   return block;
 }
@@ -636,6 +707,37 @@ DEVICE bool is_within_range(const Params &params, Block block, int first_key, in
   const Sequence sequence = sequence_of(params, block);
   return key_start(params, sequence, block.row + BLOCK_M - 1) <= first_key &&
          key_limit(params, sequence, block.row) >= first_key + count;
+}
+
+// ---- Fill: results that attention does not compute are zero, or NaN where a mistake has spoiled them ----
+
+template <int COLUMNS> DEVICE void fill_row(const Tensor &tensor, Place place, bool spoiled) {
+  const u32 pair = spoiled ? 0x7fff7fff : 0;
+  ROLLED for (int column = 0; column < COLUMNS; column += 8)
+    global_store_if(true, row_address(tensor, place, 0) + 2 * column, {{pair, pair, pair, pair}});
+}
+
+DEVICE void fill_query(const Params &params, Place place, bool spoiled) {
+  fill_row<HEAD_DIM>(params.d_q, place, spoiled);
+}
+
+DEVICE void fill_key(const Params &params, Place place, bool spoiled) {
+  fill_row<HEAD_DIM>(params.d_k, place, spoiled), fill_row<VALUE_DIM>(params.d_v, place, spoiled);
+}
+
+// This thread's share of the places of a tensor, when `threads` of each CTA take part.
+template <class Visit>
+DEVICE void each_place(const Params &params, u32 heads, u32 rows, u32 thread, u32 threads, Visit visit) {
+  ROLLED for (int batch = 0; batch < params.batch; batch++)
+    ROLLED for (int head = 0; head < heads; head++)
+      ROLLED for (u64 row = u64(cta_index()) * threads + thread; row < rows; row += u64(cta_count()) * threads)
+        visit(Place{batch, head, int(row)});
+}
+
+// For a call that has lost its workspace.
+DEVICE void spoil_results(const Params &params, u32 thread, u32 threads) {
+  each_place(params, params.heads, params.q_length, thread, threads, [&](Place at) { fill_query(params, at, true); });
+  each_place(params, params.kv_heads, params.kv_length, thread, threads, [&](Place at) { fill_key(params, at, true); });
 }
 
 // ---- Staging: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
@@ -693,7 +795,9 @@ DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow f
 // A weight is 2^((score - TOP) x scale_log2 - SHIFT). TOP is 0 unless the LSE is too large to be exact.
 // DELTA is rowsum(dO x O), less the LSE's gradient.
 enum Statistic { SHIFT, DELTA, TOP, STATISTICS };
-constexpr u32 STATISTICS_BYTES = 4 * STATISTICS * BLOCK_M;
+constexpr u32 STATISTICS_BYTES = 768;
+
+DEVICE float gain_in(u64) { return 1.f; }
 
 // dQ is added up in pieces of 16 rows by this many columns.
 constexpr int PIECE_COLUMNS = 64, PIECES_ACROSS = 2;
@@ -721,6 +825,10 @@ DEVICE u64 slot_address(const Params &params, u32 index) { return params.query_s
 
 DEVICE u64 slot_of(const Params &params, Block rows) {
   return slot_address(params, rows.head * slots_per_head(params) + first_slot(params, rows) + (u32)rows.row / BLOCK_M);
+}
+
+DEVICE void await_turn(const Params &params, u64 counter, u32 turn) {
+  global_await_count(counter, turn, stamp_address(params), params.call);
 }
 
 // For the kernels before and after the main one, which have a CTA for each slot and a warp for each 16 rows of it.
@@ -775,6 +883,12 @@ DEVICE KeyTile key_tile_at(const Params &params, u32 index) {
   const KeyTile tile = order_tiles(params, index, params.batch * params.kv_heads, sequence_of(params, Block{}));
   const u32 head = tile.sequence.head;
   return {{int(head / params.kv_heads), int(head % params.kv_heads)}, tile.first_key};
+}
+
+// There are none left once the call has lost its workspace.
+DEVICE u32 draw_tile(const Params &params, u64 counter) {
+  const u32 index = global_fetch_add(counter, 1);
+  return owns_workspace(params) ? index : ~0u;
 }
 
 struct RowRange { int first, end; };
@@ -890,6 +1004,8 @@ struct Statistics {
 
   DEVICE StoredValues operator[](Statistic which) const { return {address + statistic_offset(which, 0)}; }
 
+  DEVICE float gain() const { return 1.f; }
+
   DEVICE bool has_tops() const {
     u32 bits = 0;
     UNROLL for (int row = 0; row < WARP_ROWS; row += 32)
@@ -947,14 +1063,20 @@ DEVICE Scores widened(const Operands &pairs) {
   return values;
 }
 
+// dK is kept at the gain of the block that adds to it next.
+template <int COLUMNS> DEVICE void change_gain(Fragment<COLUMNS> &d_k, float from, float to) {
+  if (false)
+    UNROLL for (float &value : d_k.at) value *= to * fast_reciprocal(from);
+}
+
 // From the weights and dP to the operands of dV and dK. dV's dropout gain, and dK's and dQ's scale, are left for later.
 template <class Deltas>
-DEVICE void differentiate(Square at, const Deltas &deltas, Scores &weights, Scores &gradients, const Scores &slopes,
-                          Operands &rounded_weights, Operands &rounded_gradients) {
+DEVICE void differentiate(Square at, const Deltas &deltas, float gain, Scores &weights, Scores &gradients,
+                          const Scores &slopes, Operands &rounded_weights, Operands &rounded_gradients) {
   [[maybe_unused]] const Params &params = at.params;
   UNROLL for (int step = 0; step < WARP_ROWS / 16; step++) {
     each_score(deltas, step, [&](int i, float delta) {
-      gradients.at[i] = weights.at[i] * (gradients.at[i] - delta);
+      gradients.at[i] = weights.at[i] * fmaf(gradients.at[i], gain, -delta);
     });
     round_rows(step, weights, rounded_weights), round_rows(step, gradients, rounded_gradients);
   }
@@ -1061,7 +1183,7 @@ DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
   const int rows_left = row_count(params, rows) - rows.row, warp = thread_index() / 32;
   const Fragment<16> dots =
       dot_rows<VALUE_DIM>(rows_from(params.out, place, rows_left), rows_from(params.d_out, place, rows_left));
-  float sink_share = 0.f;
+  float sink_share = 0.f, deltas[2] = {};
   bool huge = false;
   UNROLL for (int half = 0; half < 2; half++) {
     if (lane_index() / 8 != lane_index() % 4) continue;
@@ -1075,9 +1197,12 @@ DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
     huge |= !keyless && fabsf(lse) > HUGE_SHIFT / LOG2_E;
     const u32 row = 16 * warp + lane_row(half);
     store_float(slot + statistic_offset(SHIFT, row), 0, keyless ? infinity() : lse * LOG2_E);
-    store_float(slot + statistic_offset(DELTA, row), 0, keyless ? 0.f : delta);
     store_float(slot + statistic_offset(TOP, row), 0, 0.f);
+    deltas[half] = keyless ? 0.f : delta;
   }
+  UNROLL for (int half = 0; half < 2; half++)
+    if (lane_index() / 8 == lane_index() % 4)
+      store_float(slot + statistic_offset(DELTA, 16 * warp + lane_row(half)), 0, deltas[half]);
   UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) sink_share += shuffle_xor(sink_share, lanes);
   if (lane_index() == 0) store_float(slot + SINK_SHARES, warp, sink_share);
   warp_sync();
@@ -1085,13 +1210,16 @@ DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
 }
 
 KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
-  take_turn_in_stream();
-  global_store_if(cta_index() == 0 && thread_index() == 0, params.workspace, {});  // the counters of key tiles
-  if (!has_slot(params, cta_index())) return;
-  const u64 slot = slot_address(params, cta_index());
-  write_statistics(params, rows_of_warp(params, cta_index()), slot);
-  constexpr u32 END = SUMS;
-  for (u32 at = TURNS + 16 * thread_index(); at < END; at += 16 * SLOT_THREADS) global_store_if(true, slot + at, {});
+  take_turn_in_stream(params);
+  if (cta_index() == 0 && thread_index() == 0) global_store_wide(params.workspace, 0);  // the counters of key tiles
+  if (has_slot(params, cta_index())) {
+    const u64 slot = slot_address(params, cta_index());
+    write_statistics(params, rows_of_warp(params, cta_index()), slot);
+    constexpr u32 END = SUMS;
+    for (u32 at = TURNS + 16 * thread_index(); at < END; at += 16 * SLOT_THREADS) global_store_if(true, slot + at, {});
+  }
+  // Another call that waits for one of these turns must learn that it was cleared.
+  if (thread_index() == 0) stamp_workspace(params);
 }
 
 // ---- Results: dK and dV leave from registers, and dQ is added up in the slots and rounded by the kernel after ----
@@ -1141,11 +1269,7 @@ DEVICE void add_up_sinks(const Params &params) {
   }
 }
 
-KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
-  take_turn_in_stream();
-  if (params.d_sinks && thread_index() < 32) add_up_sinks(params);
-  const u32 index = cta_count() - 1 - cta_index();  // the last slots are still in L2
-  if (!has_slot(params, index)) return;
+DEVICE void round_query_gradients(const Params &params, u32 index, bool spoiled) {
   const Block rows = rows_of_warp(params, index);
   if (!row_exists(params, rows, 0)) return;
   const u64 sums = sums_at(slot_address(params, index), thread_index() / 32 * 16, 0);
@@ -1157,10 +1281,30 @@ KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
   if (global_load_word(slot_address(params, index) + TURNS) == 0) d_q = {};  // no tile came to store its share
   const int left = row_count(params, rows) - rows.row;
   const u32 staging = shared_base() + thread_index() / 32 * 16 * 128;
-  store_gradient({params.d_q, query_place(params, rows), left, 0, HEAD_DIM, staging}, d_q, params.gradient_scale);
+  const float factor = spoiled ? not_a_number() : params.gradient_scale / gain_in(slot_address(params, index));
+  store_gradient({params.d_q, query_place(params, rows), left, 0, HEAD_DIM, staging}, d_q, factor);
+}
+
+KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
+  take_turn_in_stream(params);
+  const bool spoiled = global_load_latest(stamp_address(params)) != (u32)params.call;
+  if (params.d_sinks && thread_index() < 32) add_up_sinks(params);
+  const u32 index = cta_count() - 1 - cta_index();  // the last slots are still in L2
+  if (has_slot(params, index)) round_query_gradients(params, index, spoiled);
+  if (spoiled) give_up_workspace(params), spoil_results(params, thread_index(), SLOT_THREADS);
 }
 
 constexpr int CONSUMER_WARPS = BLOCK_N / 16;
+
+DEVICE const TensorMap &q_map(const Params &params) { return params.q_map; }
+DEVICE const TensorMap &k_map(const Params &params) { return params.k_map; }
+DEVICE const TensorMap &v_map(const Params &params) { return params.v_map; }
+DEVICE const TensorMap &d_out_map(const Params &params) { return params.d_out_map; }
+
+// Brings a box of `size` rows as far as L2.
+DEVICE void prefetch_box(const TensorMap &map, Run from, int, int column) {
+  tma_prefetch(map, column, from.row, from.head, from.batch);
+}
 
 // One party's position in a ring. Each stage has a barrier for "full" and one for "free".
 template <int STAGES, u32 BARRIERS> struct Ring {
@@ -1207,15 +1351,22 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   DEVICE u32 tile() const { return shared_base() + FIRST + (STAGES * this->which + this->stage) * STAGE_GAP; }
   DEVICE u32 landed() const { return this->full() + (REFORMAT == AS_IS ? 0 : 16 * STAGES); }
 
-  // The barrier also waits for `more_bytes`, which the caller sends. Maps count columns of two bytes.
-  DEVICE void load(const TensorMap &map, Place from, int column = 0, u32 more_bytes = 0) {
+  // Maps count columns of two bytes.
+  DEVICE void send_boxes(const TensorMap &map, Place from, int down, int column) const {
+    UNROLL for (int box = 0; box < BOXES; box++)
+      tma_load(tile() + box * SPREAD * CHUNK_GAP + down * 128, landed(), map,
+          column / SPREAD + 64 * box, from.row, from.head, from.batch);
+  }
+  DEVICE void send(const TensorMap &map, Run from, int column) const { send_boxes(map, from, 0, column); }
+
+  // The barrier also waits for `more_bytes`, which the caller sends.
+  template <class Map> DEVICE void load(const Map &map, Run from, int column = 0, u32 more_bytes = 0) {
     this->await_free();
     mbarrier_arrive_expecting(landed(), BOXES * BOX_BYTES + more_bytes);
-    UNROLL for (int box = 0; box < BOXES; box++)
-      tma_load(tile() + box * SPREAD * CHUNK_GAP, landed(), map, column / SPREAD + 64 * box, from.row, from.head,
-               from.batch);
+    send(map, from, column);
     this->advance();
   }
+
   DEVICE void skip() {
     this->await_full();
     warp_sync();
@@ -1357,23 +1508,21 @@ struct Loader {
   VRing v;
 
   DEVICE void load_rows(Block rows) {
-    const Place place = query_place(params, rows);
+    const Run place = query_place(params, rows);
     const u32 statistics = statistics_beside(q).address, barrier = q.full();
-    q.load(params.q_map, place, 0, STATISTICS_BYTES);
+    q.load(q_map(params), place, 0, STATISTICS_BYTES);
     bulk_load(statistics, barrier, slot_of(params, rows), STATISTICS_BYTES);
-    d_out.load(params.d_out_map, place);
+    d_out.load(d_out_map(params), place);
   }
 
   DEVICE void begin_tile(KeyTile tile, Block rows) {
-    const Place keys = key_place(params, tile.sequence, tile.sequence.head, tile.first_key);
+    const Run keys = key_place(params, tile.sequence, tile.sequence.head, tile.first_key);
     // The buffers are busy until the tile before has ended. Meanwhile this one can get as far as L2.
-    UNROLL for (int column = 0; column < HEAD_DIM; column += 64)
-      tma_prefetch(params.k_map, column, keys.row, keys.head, keys.batch);
-    UNROLL for (int column = 0; column < VALUE_DIM; column += 64)
-      tma_prefetch(params.v_map, column, keys.row, keys.head, keys.batch);
+    UNROLL for (int column = 0; column < HEAD_DIM; column += 64) prefetch_box(k_map(params), keys, BLOCK_N, column);
+    UNROLL for (int column = 0; column < VALUE_DIM; column += 64) prefetch_box(v_map(params), keys, BLOCK_N, column);
     load_rows(rows);
-    v.load(params.v_map, keys);
-    k.load(params.k_map, keys);
+    v.load(v_map(params), keys);
+    k.load(k_map(params), keys);
   }
 };
 
@@ -1381,7 +1530,7 @@ DEVICE void load_tiles(const Params &params, u64 counter) {
   const bool leader = lane_index() == 0;
   Loader loader = {params};
   ROLLED for (TicketRing tickets;;) {
-    const u32 index = warp_uniform(leader ? global_fetch_add(counter, 1) : 0);
+    const u32 index = warp_uniform(leader ? draw_tile(params, counter) : 0);
     const KeyTile tile = index < key_tile_count(params) ? key_tile_at(params, index) : KeyTile{{}, -1};
     if (leader) tickets.post(tile);
     if (tile.first_key < 0) return;
@@ -1406,6 +1555,7 @@ struct KeyOwner {
   Keys<VRing, VALUE_DIM> v;
   GradientRing d_s;
   Fragment<HEAD_DIM> d_k;
+  float gain = 1.f;
   Fragment<VALUE_DIM> d_v;
 
   DEVICE KeyOwner(const Params &params, int warp) : params(params), warp_key(16 * warp) {}
@@ -1437,9 +1587,11 @@ struct KeyOwner {
     Scores weights, slopes, d_p;
     Operands held, unused, gradients;
     compute_weights(at, visits.is_partly_masked(), weights, slopes);
+    change_gain(d_k, gain, statistics_beside(q).gain());
+    gain = statistics_beside(q).gain();
     compute_d_p(at, weights, slopes, held, d_p);
     weights = widened(held);
-    differentiate(at, statistics_beside(q)[DELTA], weights, d_p, slopes, unused, gradients);
+    differentiate(at, statistics_beside(q)[DELTA], gain, weights, d_p, slopes, unused, gradients);
     pin(gradients.at);
 
     share_operands(d_s.tile(), warp_key, 0, gradients);
@@ -1473,7 +1625,8 @@ struct KeyOwner {
       visit_all(tile);
       d_s.await_free();  // results leave through the rows that this warp's next dS will take
       const u32 staging = d_s.tile() + warp_key * 128;
-      store_gradient(key_rows(params, params.d_k, tile, warp_key, 0, HEAD_DIM, staging), d_k, params.gradient_scale);
+      store_gradient(key_rows(params, params.d_k, tile, warp_key, 0, HEAD_DIM, staging), d_k,
+                     params.gradient_scale / gain);
       store_gradient(key_rows(params, params.d_v, tile, warp_key, 0, VALUE_DIM, staging), d_v, kept_weight(params));
       warp_sync();  // or ptxas takes the loop for divergent, and gives up its uniform registers
     }
@@ -1547,7 +1700,7 @@ DEVICE void send_query_gradients(const Params &params, int sender) {
       if (baton.stage == sender && elect_one()) {
         const u64 slot = slot_of(params, visits.rows);
         const u32 turn = visits.turn(params);
-        if (turn > 0) global_await_count(slot + TURNS, 1);
+        if (turn > 0) await_turn(params, slot + TURNS, 1);
         baton.await_full();
         send_pieces(pieces, slot, turn == 0);
         mbarrier_arrive_if(true, next.full());

@@ -9,6 +9,7 @@ using u64 = unsigned long long;
 using i64 = long long;
 
 struct alignas(128) TensorMap { u64 opaque[16]; };
+struct StripMaps { TensorMap eight_rows, one_row; };
 struct Tensor { u64 address; i64 batch_stride, row_stride, head_stride; };  // strides in bytes
 struct Addresses { u64 at[16]; };
 struct Words { u32 at[4]; };
@@ -59,7 +60,7 @@ struct Params {
   u64 dropout_seed_address;  // or 0; takes the seed's place
   u64 dropout_offset_address;  // or 0; adds to the offset
   u64 partial_out;  // float [rows as in lse, splits, value_dim]
-  u64 partial_lse;  // float [rows as in lse, splits]
+  u64 partial_lse;  // float [rows as in lse, splits, 2]: a top score, and log2 of the sum
   Tensor bias;  // its columns are keys, as are the masks'
   Tensor mask;
   Tensor block_mask;
@@ -113,6 +114,9 @@ struct Params {
   Tensor unquantized_v;
   u64 transposed_v;  // or 0; v_map is then of this copy, which a kernel before fills
   TensorMap untransposed_v_map;
+  u64 call;  // an odd number that tells this call from others, or 0 if it has no workspace
+  u64 mistakes;  // u32 for each kind, in host memory: 1 + the sequence that made it
+  int is_first_launch;
 };
 
 // ==== PTX layer ====
@@ -228,12 +232,17 @@ DEVICE void global_store_wide(u64 address, u64 value) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
 }
 
-// Adds 1 until it finds one of the `count` numbers from `first` on, and says which.
-DEVICE u32 global_draw(u64 address, u64 first, u32 count) {
+DEVICE u64 global_fetch_add_wide(u64 address, u64 amount) {
   u64 before;
-  do asm volatile("atom.global.add.u64 %0, [%1], 1;" : "=l"(before) : "l"(address) : "memory");
-  while (before - first >= count);
-  return before - first;
+  asm volatile("atom.global.add.u64 %0, [%1], %2;" : "=l"(before) : "l"(address), "l"(amount) : "memory");
+  return before;
+}
+
+// Past this SM's cache, for a word that others may change meanwhile.
+DEVICE u32 global_load_latest(u64 address) {
+  u32 word;
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+  return word;
 }
 
 DEVICE float bits_to_float(u32 bits) { return __uint_as_float(bits); }
@@ -307,6 +316,11 @@ DEVICE void tma_load(u32 to, u32 barrier, const TensorMap &map, int column, int 
   asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
                " [%0], [%2, {%3, %4, %5, %6}], [%1];"
                ::"r"(to), "r"(barrier), "l"(&map), "r"(column), "r"(row), "r"(head), "r"(batch) : "memory");
+}
+
+DEVICE void tma_prefetch(const TensorMap &map, int column, int row, int head, int batch) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];"
+               ::"l"(&map), "r"(column), "r"(row), "r"(head), "r"(batch) : "memory");
 }
 
 DEVICE void prefetch_tensor_map(const TensorMap &map) {
@@ -408,6 +422,7 @@ constexpr Format FORMAT = BF16;
 [[maybe_unused]] constexpr float LOG2_E = 1.44269504f;
 
 DEVICE float infinity() { return bits_to_float(0x7f800000); }
+DEVICE float not_a_number() { return bits_to_float(0x7fffffff); }
 DEVICE float from_half(u32 bits) { return unpack_pair<FORMAT>(bits, false); }
 DEVICE int load_int(u64 array, i64 index) { return global_load_word(array + 4 * index); }
 DEVICE float load_float(u64 array, i64 index) { return bits_to_float(global_load_word(array + 4 * index)); }
@@ -418,15 +433,55 @@ DEVICE void store_float(u64 array, i64 index, float value) {
 // Indices into a Tensor, and coordinates for its tensor map.
 struct Place { int batch, head, row; };
 
+// A place, and how many rows of its sequence are left from there on.
+struct Run : Place {
+  int left;
+
+  DEVICE Run down(int rows) const { return {{batch, head, row + rows}, left - rows}; }
+};
+
 DEVICE u64 row_address(const Tensor &tensor, Place place, int down) {
   return tensor.address + place.batch * tensor.batch_stride + place.head * tensor.head_stride +
          (place.row + down) * tensor.row_stride;
 }
 
+// ---- Mistakes that only the device can see. They are reported through host memory, and give NaN ----
+
+enum Mistake : int {
+  NO_MISTAKE,
+  BAD_OFFSETS, BAD_SEQUSED, LONGER_THAN_MASK, BAD_CACHE_LENGTH, CACHE_FULL,
+  BAD_LEFTPAD, BAD_BATCH_INDEX, BAD_PAGE, BAD_ROTARY_POSITION, SHARED_WORKSPACE,
+};
+
+DEVICE void report(const Params &params, int mistake, u32 sequence) {
+  global_store_word(params.mistakes + 4 * mistake, sequence + 1);
+}
+
+// Each CTA of a call's first launch stamps the workspace with the call's number. Later, any other stamp shows that a
+// second call is using it.
+DEVICE u64 stamp_address(const Params &params) { return params.workspace + 8; }
+
+DEVICE void stamp_workspace(const Params &params) {
+  if (params.call && params.is_first_launch) global_store_word(stamp_address(params), params.call);
+}
+
+// It wipes the other call's stamp, whose data is no better.
+DEVICE void give_up_workspace(const Params &params) {
+  global_store_word(stamp_address(params), 0);
+  report(params, SHARED_WORKSPACE, 0);
+}
+
+DEVICE bool owns_workspace(const Params &params) {
+  const bool owns = !params.call || global_load_latest(stamp_address(params)) == (u32)params.call;
+  if (!owns) give_up_workspace(params);
+  return owns;
+}
+
 // A small kernel's first call. It touches no global memory before.
-DEVICE void take_turn_in_stream() {
+DEVICE void take_turn_in_stream(const Params &params) {
   let_next_kernel_start();
   await_previous_kernel();
+  if (thread_index() == 0) stamp_workspace(params);
 }
 
 // ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
@@ -517,7 +572,9 @@ DEVICE Block nearest_query(const Params &params, Block rows, int down) {
   return query_at(params, rows, min(down, row_count(params, rows) - 1 - rows.row));
 }
 
-DEVICE Place query_place(const Params &, Block block) { return {block.batch, block.head, block.row}; }
+DEVICE Run query_place(const Params &params, Block block) {
+  return {{block.batch, block.head, block.row}, params.q_length - block.row};
+}
 
 DEVICE u64 first_lse(const Params &params, Block query) {
   return u64(query.batch * params.heads + query.head) * params.q_length;
@@ -531,10 +588,12 @@ DEVICE u64 query_address(const Params &params, const Tensor &tensor, Block rows,
   return row_address(tensor, query_place(params, rows), down);
 }
 
-DEVICE Place key_place(const Params &, Block block, int kv_head, int key) { return {block.batch, kv_head, key}; }
+DEVICE Run key_place(const Params &params, Block block, int kv_head, int key) {
+  return {{block.batch, kv_head, key}, params.kv_length - key};
+}
 
 // A sequence's first block.
-DEVICE Block sequence_at(const Params &params, int batch) {
+template <bool SOUND = false> DEVICE Block sequence_at(const Params &params, int batch) {
   Block block = {batch};
   return block;
 }
@@ -635,6 +694,20 @@ DEVICE u32 block_count(const Params &params) { return row_block_count(params) * 
 DEVICE Block block_at(const Params &params, u32 index) {
   Block block = row_block_at(params, index / SLICES / split_count(params));
   return block;
+}
+
+// ---- Fill: results that attention does not compute are zero, or NaN where a mistake has spoiled them ----
+
+template <int COLUMNS> DEVICE void fill_row(const Tensor &tensor, Place place, bool spoiled) {
+  const u32 pair = spoiled ? 0x7fff7fff : 0;
+  ROLLED for (int column = 0; column < COLUMNS; column += 8)
+    global_store_if(true, row_address(tensor, place, 0) + 2 * column, {{pair, pair, pair, pair}});
+}
+
+DEVICE void fill_query(const Params &params, Place place, bool spoiled) {
+  fill_row<VALUE_DIM>(params.out, place, spoiled);
+  const u64 index = u64(place.batch * params.heads + place.head) * params.q_length + place.row;
+  if (params.lse) store_float(params.lse, index, spoiled ? not_a_number() : -infinity());
 }
 
 // ---- Online softmax: max=frozen, row_sum=ones ----
@@ -749,6 +822,16 @@ struct Softmax {
   }
 };
 
+DEVICE const TensorMap &q_map(const Params &params) { return params.q_map; }
+DEVICE const TensorMap &k_map(const Params &params) { return params.k_map; }
+DEVICE const TensorMap &v_map(const Params &params) { return params.v_map; }
+DEVICE const TensorMap &out_map(const Params &params) { return params.out_map; }
+
+// Brings a box of `size` rows as far as L2.
+DEVICE void prefetch_box(const TensorMap &map, Run from, int, int column) {
+  tma_prefetch(map, column, from.row, from.head, from.batch);
+}
+
 // ---- Staging: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
 
 // Sixteen columns, as the pairs of an MMA fragment, into 16 swizzled rows.
@@ -781,9 +864,11 @@ struct Writer {
   DEVICE void send(int first_column) const {
     fence_async_proxy();
     warp_sync();
-    const Place to = query_place(params, rows);
-    if (elect_one())
-      tma_store(params.out_map, piece(first_column), first_column_of(rows) + first_column, to.row, to.head, to.batch);
+    const Run to = query_place(params, rows);
+    const auto store = [&](const TensorMap &map, int down, Place at) {
+      tma_store(map, piece(first_column) + down * 128, first_column_of(rows) + first_column, at.row, at.head, at.batch);
+    };
+    if (elect_one()) store(out_map(params), 0, to);
   }
 };
 
@@ -792,6 +877,11 @@ struct Writer {
 DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
   if (lane_column() == 0 && row_exists(params, rows, lane_row(half)) && first_column_of(rows) == 0)
     store_float(params.lse, lse_index(params, rows, lane_row(half)), lse);
+}
+
+DEVICE float lse_of(const Params &params, Block rows, const Softmax &softmax, float sum, int half) {
+  const float lse = softmax.log_sum_exp(params, sum, half);
+  return lse;
 }
 
 // Scales, rounds and writes a warp's 16 rows. Returns a number that is finite unless they overflowed.
@@ -828,7 +918,7 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
   if (split_count(params) == 1) {
     probe = store_fragment<BLOCK_COLUMNS>(Writer{params, rows}, output, inverse);
     if (params.lse)
-      UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, softmax.log_sum_exp(params, sum.at[half], half));
+      UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, lse_of(params, rows, softmax, sum.at[half], half));
   }
   bool trusted = fabsf(probe) < infinity();
   UNROLL for (int half = 0; half < 2; half++)
@@ -885,15 +975,22 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   DEVICE u32 tile() const { return shared_base() + FIRST + (STAGES * this->which + this->stage) * STAGE_GAP; }
   DEVICE u32 landed() const { return this->full() + (REFORMAT == AS_IS ? 0 : 16 * STAGES); }
 
-  // The barrier also waits for `more_bytes`, which the caller sends. Maps count columns of two bytes.
-  DEVICE void load(const TensorMap &map, Place from, int column = 0, u32 more_bytes = 0) {
+  // Maps count columns of two bytes.
+  DEVICE void send_boxes(const TensorMap &map, Place from, int down, int column) const {
+    UNROLL for (int box = 0; box < BOXES; box++)
+      tma_load(tile() + box * SPREAD * CHUNK_GAP + down * 128, landed(), map,
+          column / SPREAD + 64 * box, from.row, from.head, from.batch);
+  }
+  DEVICE void send(const TensorMap &map, Run from, int column) const { send_boxes(map, from, 0, column); }
+
+  // The barrier also waits for `more_bytes`, which the caller sends.
+  template <class Map> DEVICE void load(const Map &map, Run from, int column = 0, u32 more_bytes = 0) {
     this->await_free();
     mbarrier_arrive_expecting(landed(), BOXES * BOX_BYTES + more_bytes);
-    UNROLL for (int box = 0; box < BOXES; box++)
-      tma_load(tile() + box * SPREAD * CHUNK_GAP, landed(), map, column / SPREAD + 64 * box, from.row, from.head,
-               from.batch);
+    send(map, from, column);
     this->advance();
   }
+
   DEVICE void skip() {
     this->await_full();
     warp_sync();
@@ -909,6 +1006,7 @@ using VRing = TileRing<2, 213232, 98304, BLOCK_N, 2,
                        true, AS_IS, 0>;
 
 // A ticket tells the CTA what to do next. PAUSE and STOP carry a block past the last row, which has no keys.
+// STOP's head is 1 if the call has lost its workspace.
 enum Order : int { COMPUTE, COMPUTE_EXACTLY, PAUSE, STOP };
 struct Ticket {
   Block block;
@@ -957,30 +1055,52 @@ DEVICE void init_shared_memory() {
   cta_sync();
 }
 
-// ---- Producers: one deals blocks and loads Q; another loads K and V ----
+// ---- Deck: hands out this CTA's blocks ----
 
-// Hands out this CTA's blocks. The first is its own; the rest come from a counter in the workspace.
-// That may hold anything, so CTA 0 opens the counter at a number that chance would not leave there, and the last draw
-// closes it again. A kernel to zero it would cost a launch.
+// What another call has written into the counts and lists could be endless.
+DEVICE u32 blocks_to_deal(const Params &params) {
+  const u32 count = block_count(params);
+  return count;
+}
+
+// The first block is the CTA's own; the rest come from a counter in the workspace. That may hold anything, so CTA 0
+// opens it at the call's number, and the last draw closes it again. A kernel to zero it would cost a launch.
+//
+// A draw adds 1 to the counter's lower half and the call's number to its upper half, so a draw by any other call
+// spoils it for good. CTAs then do without it: each computes every block that is its own in a round of the grid.
 struct Deck {
-  static constexpr u64 OPENED = 0x7ff5c3a996d1e4b7ull;
+  static constexpr u32 NO_NUMBER = ~0u, ATTEMPTS = 1024;  // CTA 0 opens the counter long before those are used up
   int index = -1;
+  bool has_counter = true;
+
+  static DEVICE u32 draw_number(const Params &params, u32 count) {
+    ROLLED for (u32 attempt = 0; attempt < ATTEMPTS; attempt++) {
+      const u64 drawn = global_fetch_add_wide(params.workspace, params.call << 32 | 1) - params.call;
+      if ((u32)drawn < count && drawn >> 32 == (u32)drawn * (u32)params.call) return drawn;
+    }
+    return NO_NUMBER;
+  }
 
   DEVICE bool draw(const Params &params) {
-    const int count = block_count(params);
+    const int count = blocks_to_deal(params);
     if (index < 0) {
       index = cta_index();
-      if (index == 0 && count > cta_count()) global_store_wide(params.workspace, OPENED);
+      if (index == 0 && count > cta_count()) global_store_wide(params.workspace, params.call);
     } else if (count <= cta_count()) {
       index = count;
+    } else if (index < count && has_counter) {
+      const u32 number = draw_number(params, count);  // one draw follows each block
+      has_counter = number != NO_NUMBER;
+      if (number >= count - 1) global_store_wide(params.workspace, 0);
+      index = cta_count() + (has_counter ? number : cta_index());
     } else if (index < count) {
-      const u32 drawn = global_draw(params.workspace, OPENED, count);  // one draw follows each block
-      if (drawn == count - 1) global_store_wide(params.workspace, 0);
-      index = cta_count() + drawn;
+      index += cta_count();
     }
     return index < count;
   }
 };
+
+// ---- Producers: one deals blocks and loads Q; another loads K and V ----
 
 struct Dealer {
   Deck deck;
@@ -1007,11 +1127,11 @@ struct Dealer {
 };
 
 DEVICE void load_queries(const Params &params, Block block, QRing &q) {
-  const Place from = query_place(params, block);
+  const Run from = query_place(params, block);
   ROLLED for (int which = 0; which < Q_RINGS; which++) {
     QRing own = q;
     own.which = which;
-    own.load(params.q_map, {from.batch, from.head, from.row + which * Q_ROWS});
+    own.load(q_map(params), from.down(which * Q_ROWS));
   }
   q.advance();
 }
@@ -1019,11 +1139,13 @@ DEVICE void load_queries(const Params &params, Block block, QRing &q) {
 DEVICE void deal_blocks(const Params &params) {
   Dealer dealer;
   QRing q;
+  stamp_workspace(params);
   ROLLED for (;;) {
     const Ticket ticket = dealer.deal(params);
-    if (ticket.order == STOP) return;
+    if (ticket.order == STOP) break;
     if (key_tiles(params, ticket.block, BLOCK_M).count > 0) load_queries(params, ticket.block, q);
   }
+  owns_workspace(params);  // the results are right even if not, but the caller should know
 }
 
 constexpr int LEAD = 2;  // tiles' worth of time for the dealer to find the next block
@@ -1032,7 +1154,7 @@ constexpr int LEAD = 2;  // tiles' worth of time for the dealer to find the next
 DEVICE void load_keys_and_values(const Params &params) {
   KRing k;
   VRing v;
-  Place owed;
+  Run owed;
   int owed_column = 0;
   bool owes_v = false;
   ROLLED for (TicketRing tickets;; tickets.advance()) {
@@ -1042,13 +1164,14 @@ DEVICE void load_keys_and_values(const Params &params) {
     const int kv_head = kv_head_of(params, ticket.block.head);
     ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
       mbarrier_arrive_if(tile == min(tiles - 1, LEAD), ticket_wanted());
-      const auto keys = key_place(params, ticket.block, kv_head, first_key_of(params, ticket.block, tile));
-      k.load(params.k_map, keys);
-      if (owes_v) v.load(params.v_map, owed, owed_column);
+      const auto place = key_place(params, ticket.block, kv_head, first_key_of(params, ticket.block, tile));
+      const Run keys = place;
+      k.load(k_map(params), keys);
+      if (owes_v) v.load(v_map(params), owed, owed_column);
       owed = keys, owed_column = first_column_of(ticket.block), owes_v = true;
     }
     if (tiles > 0) continue;
-    if (owes_v) v.load(params.v_map, owed, owed_column);
+    if (owes_v) v.load(v_map(params), owed, owed_column);
     owes_v = false;
     if (ticket.order == STOP) return;
     mbarrier_arrive_if(true, ticket_wanted());
@@ -1227,7 +1350,8 @@ struct Consumer {
     accumulate = STEP != FIRST;
   }
 
-  DEVICE void run() {
+  // Returns whether the call still has its workspace.
+  DEVICE bool run() {
     if (group == GROUPS - 1) end_turn();
     bool in_flight = false;  // whether the last block's final P V is still to be issued
     ROLLED for (TicketRing tickets;; tickets.advance()) {
@@ -1244,7 +1368,7 @@ struct Consumer {
         drain();
         in_flight = false;
       }
-      if (order == STOP) return;
+      if (order == STOP) return true;
       ROLLED for (int i = 0; i < unseen; i++) {
         if (i > 0) await_turn(), end_turn();
         k.skip(), v.skip();

@@ -4,8 +4,11 @@
 #include "runtime/flasht.h"
 #include "runtime/launch.h"
 #include "runtime/lookup.h"
+#include "runtime/mistakes.h"
 #include "runtime/packs.h"
 #include "runtime/settings.h"
+#include "runtime/tensor_maps.h"
+#include "runtime/version_1.h"
 
 _Static_assert((int)FT_SYSTEM == (int)FLASHT_ERROR_SYSTEM, "ft_failure follows flasht_status");
 
@@ -25,6 +28,7 @@ typedef struct {
   const ft_device *device;
   const ft_kernel *kernel;
   ft_work work;
+  uint64_t mailbox;
   bool pushed;
 } call;
 
@@ -38,8 +42,11 @@ static bool enter(call *current, ft_error *error) {
   if (!choose_device(current, error) || !ft_enter_device(current->device, &current->pushed, error)) return false;
   const ft_key key = ft_key_of(&current->problem, current->device->arch);
   current->kernel = ft_find_kernel(current->device, &key, current->problem.schedule, error);
-  return current->kernel &&
-         ft_divide_work(&current->kernel->record, &current->problem, current->device->sm_count, &current->work, error);
+  if (!current->kernel ||
+      !ft_divide_work(&current->kernel->record, &current->problem, current->device->sm_count, &current->work, error))
+    return false;
+  const bool may_report = current->work.workspace_bytes > 0 || ft_has_cache(&current->problem);
+  return !may_report || ft_open_mailbox(current->device, &current->mailbox, error);
 }
 
 flasht_status flasht_supported(const flasht_problem *problem) {
@@ -103,7 +110,10 @@ static bool begin_call(call *current, void *workspace, size_t workspace_bytes, v
       !check_tensors(current, stream, error) || !check_workspace(current, workspace, workspace_bytes, stream, error))
     return false;
   ft_fill_params(&current->problem, &current->work, workspace, params);
-  return ft_encode_maps(&current->problem, &current->kernel->record, params, error);
+  params->mistakes = current->mailbox;
+  const ft_record *record = &current->kernel->record;
+  return ft_is_version_1(record) ? ft_address_for_version_1(&current->problem, record, params, error)
+                                 : ft_encode_maps(&current->problem, record, ft_encode_clipped, params, error);
 }
 
 static flasht_status end_call(const call *current, bool ready, ft_params *params, void *stream, ft_error *error) {
@@ -164,6 +174,14 @@ flasht_status flasht_merge(const flasht_problem *problem, const void *const *out
   }
   params.splits = (int32_t)count;
   return end_call(&current, ready, &params, stream, &error);
+}
+
+flasht_status flasht_check(flasht_mistake *mistake) {
+  ft_error error;
+  flasht_mistake found = {FLASHT_NO_MISTAKE, 0, -1};
+  const bool ok = !ft_take_mistake(&found, &error);
+  if (mistake) *mistake = found;
+  return finish(ok, &error);
 }
 
 flasht_status flasht_add_pack(const char *path) {

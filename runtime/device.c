@@ -6,10 +6,10 @@
 
 #include "runtime/driver.h"
 
-enum { MAX_DEVICES = 64, NOT_ON_A_DEVICE = -1, ON_ANY_DEVICE = -2 };
+enum { NOT_ON_A_DEVICE = -1, ON_ANY_DEVICE = -2 };
 
-static ft_device devices[MAX_DEVICES];
-static _Atomic(void *) primary_contexts[MAX_DEVICES];
+static ft_device devices[FT_MAX_DEVICES];
+static _Atomic(void *) primary_contexts[FT_MAX_DEVICES];
 static int device_count;
 static ft_error survey_error;
 
@@ -18,7 +18,7 @@ static bool read_attribute(int *value, int attribute, int ordinal) {
 }
 
 static void survey_devices(void) {
-  for (int i = 0; i < ft_cuda.device_count && i < MAX_DEVICES; i++) {
+  for (int i = 0; i < ft_cuda.device_count && i < FT_MAX_DEVICES; i++) {
     int major = 0, minor = 0, sm_count = 0;
     if (!read_attribute(&major, FT_CU_COMPUTE_MAJOR, i) || !read_attribute(&minor, FT_CU_COMPUTE_MINOR, i) ||
         !read_attribute(&sm_count, FT_CU_SM_COUNT, i))
@@ -36,6 +36,8 @@ static int owner_of(const void *pointer) {
   if (managed) return ON_ANY_DEVICE;
   return type == FT_CU_MEMORY_DEVICE ? ordinal : NOT_ON_A_DEVICE;
 }
+
+bool ft_is_device_memory(uint64_t address) { return owner_of((const void *)(uintptr_t)address) != NOT_ON_A_DEVICE; }
 
 static int current_device(void) {
   int ordinal = 0;

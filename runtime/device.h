@@ -6,6 +6,8 @@
 
 #include "generator/error.h"
 
+enum { FT_MAX_DEVICES = 64 };
+
 typedef struct {
   int ordinal;
   int arch;  // 90 for sm_90
@@ -21,6 +23,8 @@ void *ft_primary_context(const ft_device *device, ft_error *error);
 // Makes a context of the device current, unless one is. Pass `*pushed` to ft_leave_device afterwards.
 bool ft_enter_device(const ft_device *device, bool *pushed, ft_error *error);
 void ft_leave_device(bool pushed);
+
+bool ft_is_device_memory(uint64_t address);
 
 // Refuses host memory and other GPUs' memory. Call it with the device entered.
 bool ft_check_residence(const ft_device *device, const char *name, const void *pointer, void *stream, ft_error *error);

@@ -13,9 +13,11 @@ enum {
   FT_CU_COMPUTE_MINOR = 76,
   FT_CU_MAX_DYNAMIC_SHARED = 8,
   FT_CU_POINTER_MEMORY_TYPE = 2,
+  FT_CU_POINTER_ON_DEVICE = 3,  // the address by which kernels reach it
   FT_CU_POINTER_IS_MANAGED = 8,
   FT_CU_POINTER_DEVICE = 9,
   FT_CU_MEMORY_DEVICE = 2,
+  FT_CU_HOST_PORTABLE_AND_MAPPED = 3,
   FT_CU_CAPTURE_RELAXED = 2,
   FT_CU_LAUNCH_OVERLAP = 6,  // programmatic stream serialization
   FT_CU_MAP_UINT16 = 1,
@@ -48,6 +50,7 @@ typedef struct {
   X(cuCtxPushCurrent, void *context)                                                                                 \
   X(cuCtxPopCurrent, void **context)                                                                                 \
   X(cuPointerGetAttributes, unsigned count, const int *attributes, void **values, uint64_t pointer)                  \
+  X(cuMemHostRegister, void *memory, size_t size, unsigned flags)                                                    \
   X(cuStreamIsCapturing, void *stream, int *status)                                                                  \
   X(cuThreadExchangeStreamCaptureMode, int *mode)                                                                    \
   X(cuLibraryLoadData, void **library, const void *code, void *, void *, unsigned, void *, void *, unsigned)         \

@@ -56,13 +56,35 @@ enum flasht_causal {
   FLASHT_CAUSAL_TOP_LEFT = 2      /* row i sees keys j <= i, as in PyTorch's is_causal */
 };
 
+/* Mistakes in arrays on the device, which a call cannot see before it returns. Later releases may add kinds. */
+enum flasht_mistake_kind {
+  FLASHT_NO_MISTAKE = 0,
+  FLASHT_BAD_OFFSETS = 1,         /* cu_seqlens_q or cu_seqlens_k fall, or lie outside the tensor */
+  FLASHT_BAD_SEQUSED = 2,         /* negative, or more than the rows between the offsets */
+  FLASHT_LONGER_THAN_MASK = 3,    /* a ragged sequence is longer than a mask, the bias or block descales */
+  FLASHT_BAD_CACHE_LENGTH = 4,    /* cache_seqlens is negative, or past kv_length */
+  FLASHT_CACHE_FULL = 5,          /* the new keys would end past kv_length */
+  FLASHT_BAD_LEFTPAD = 6,         /* negative, or past the last key */
+  FLASHT_BAD_BATCH_INDEX = 7,     /* cache_batch_idx is not below cache_entries */
+  FLASHT_BAD_PAGE = 8,            /* nor is a page that is read or appended to */
+  FLASHT_BAD_ROTARY_POSITION = 9, /* negative, or past the tables */
+  FLASHT_SHARED_WORKSPACE = 10    /* two calls used one workspace at the same time */
+};
+
+/* This struct never grows. */
+typedef struct flasht_mistake {
+  int32_t kind; /* enum flasht_mistake_kind */
+  int32_t device;
+  int64_t sequence; /* its number in the batch, or -1 for the whole call */
+} flasht_mistake;
+
 /* What flasht_problem_init puts in the fields that have a default. */
 #define FLASHT_AUTO INT64_MIN
 #define FLASHT_AUTO_SCALE 1e300
 
 /* Device memory indexed [batch][row][head][column], with contiguous columns. Strides count elements, and default to
  * those of a dense array in that order. The address and each stride must be a multiple of 16 bytes; an input's strides
- * may be 0. This struct never grows. */
+ * may be 0, but not all three. This struct never grows. */
 typedef struct flasht_tensor {
   void *data;
   int64_t batch_stride, row_stride, head_stride;
@@ -79,7 +101,7 @@ typedef struct flasht_problem {
   int64_t heads;
   int64_t kv_heads;  /* divides heads; default: heads */
   int64_t q_length;  /* each length is at most 10^9, and may be 0 */
-  int64_t kv_length; /* default: q_length */
+  int64_t kv_length; /* default, if there is no cache: q_length */
   int64_t head_dim;  /* of q and k: a multiple of 8, up to 576 */
   int64_t value_dim; /* of v and out: likewise, up to 512; default: head_dim */
   double scale;      /* any value that is finite as a float; default: 1 / sqrt(head_dim) */
@@ -102,7 +124,7 @@ typedef struct flasht_problem {
   /* A ragged batch: set both offset arrays. Tensors are then [total][head][column], with batch_stride unused, and lse
    * is [heads][total_q]. Sequence b holds the rows from offsets[b] to offsets[b + 1], and rows in no sequence give 0.
    * q_length and kv_length are typical or longest lengths. They only guide the choice of kernel, unless there is a mask
-   * or bias: then they are its size, and a longer sequence is cut to them. */
+   * or bias: then they are its size, and a longer sequence is a mistake (see flasht_check). */
   const int32_t *cu_seqlens_q, *cu_seqlens_k; /* on the device: batch + 1 ascending offsets */
   const int32_t *seqused_q, *seqused_k; /* optional, on the device: each sequence uses only this many of its rows */
   int64_t total_q, total_k;             /* the tensors' rows */
@@ -145,7 +167,7 @@ typedef struct flasht_problem {
   const void *rotary_cos, *rotary_sin; /* optional, on the device: dense [rotary_length][rotary_dim / 2] */
   const int32_t *rotary_seqlens;       /* optional, on the device: positions to use in place of cache_seqlens */
   int64_t rotary_dim;                  /* the columns that turn, an even number; default: head_dim */
-  int64_t rotary_length;               /* default: kv_length */
+  int64_t rotary_length;               /* default: kv_length, and no less unless rotary_seqlens is set */
   int32_t rotary_dtype;                /* the problem's dtype (default 0) or FLASHT_FP32 */
   int32_t rotary_interleaved;          /* pairs are neighbours if not 0, and otherwise rotary_dim / 2 apart */
 
@@ -161,7 +183,7 @@ typedef struct flasht_problem {
    * dimensions are then multiples of 16. New keys have q's dtype; 16-bit ones are divided by the descales as stored. */
   int32_t q_dtype, kv_dtype; /* the problem's dtype (default 0) or FLASHT_E4M3 */
 
-  /* Optional positive floats, by which an e4m3 tensor's values are multiplied. They are indexed [batch][block][head],
+  /* Optional floats, by which an e4m3 tensor's values are multiplied. They are indexed [batch][block][head],
    * where a block is FLASHT_DESCALE_ROWS rows of a sequence. Strides default to 0: one number for the whole tensor.
    * With a row_stride, a ragged batch's q_length and kv_length are the lengths that they cover, as for a mask. */
   flasht_tensor q_descale, k_descale, v_descale;
@@ -206,6 +228,13 @@ FLASHT_API flasht_status flasht_backward(const flasht_problem *problem, void *wo
  * device pointers to the parts, which are laid out as out and lse are, and overlap neither. It needs no workspace. */
 FLASHT_API flasht_status flasht_merge(const flasht_problem *problem, const void *const *outs, const float *const *lses,
                                       size_t count, void *stream);
+
+/* A sequence with a mistake in its offsets, lengths, indices or pages gets NaN for its results, and its cache is left
+ * as it was. This returns FLASHT_ERROR_INVALID if a kernel has found such a mistake since the last check, and then
+ * forgets it; flasht_last_error names it, and so does `mistake` unless that is NULL. It only reads host memory and
+ * never waits, so it knows of the calls that have finished. One mistake of each kind is kept for each GPU: repeat the
+ * check until it returns FLASHT_OK to learn them all. */
+FLASHT_API flasht_status flasht_check(flasht_mistake *mistake);
 
 /* Verifies a pack, or every *.pack in a directory, and searches it after those added before. */
 FLASHT_API flasht_status flasht_add_pack(const char *path);

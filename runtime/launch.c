@@ -5,7 +5,9 @@
 enum { FIRST_DRIVER_TO_CAPTURE_OVERLAP = 12030 };
 
 bool ft_launch_kernel(const ft_kernel *kernel, const ft_work *work, ft_params *params, void *stream, ft_error *error) {
+  params->is_first_launch = true;
   for (int i = 0; i < kernel->record.launch_count; i++) {
+    if (work->grids[i] == 0) continue;
     const ft_launch *launch = &kernel->record.launches[i];
     ft_launch_attribute overlap = {FT_CU_LAUNCH_OVERLAP, {1}};
     const ft_launch_config config = {
@@ -16,10 +18,10 @@ bool ft_launch_kernel(const ft_kernel *kernel, const ft_work *work, ft_params *p
         .attributes = &overlap,
         .attribute_count = launch->overlap && ft_cuda.version >= FIRST_DRIVER_TO_CAPTURE_OVERLAP};
     void *arguments[] = {params};  // the driver copies as much of it as this kernel declares
-    if (config.grid[0] > 0 &&
-        !ft_check_cuda(ft_cuda.cuLaunchKernelEx(&config, kernel->entry_points[i], arguments, NULL), "launch the kernel",
+    if (!ft_check_cuda(ft_cuda.cuLaunchKernelEx(&config, kernel->entry_points[i], arguments, NULL), "launch the kernel",
                        error))
       return false;
+    params->is_first_launch = false;
   }
   return true;
 }

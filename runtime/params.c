@@ -2,31 +2,24 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdatomic.h>
+
+#include "generator/hash.h"
 
 static ft_tensor_view in_bytes(const flasht_tensor *tensor, int64_t bytes) {
   return (ft_tensor_view){(uintptr_t)tensor->data, bytes * tensor->batch_stride, bytes * tensor->row_stride,
                           bytes * tensor->head_stride};
 }
 
-// A ragged tensor is shown to the kernel as a batch of overlapping entries: entry e is the `total` rows that end before
-// row e. A sequence then ends where some entry does, and a tensor map clips it there.
-static ft_tensor_view view_at(const flasht_problem *problem, ft_tensor_id id, ft_tensor_view view) {
-  if (ft_has_ragged_rows(problem, id) && id != FT_NEW_K && id != FT_NEW_V) {
-    view.address -= (uint64_t)ft_extent_of(problem, id).rows * (uint64_t)view.row_stride;
-    view.batch_stride = view.row_stride;
-  }
-  return view;
-}
-
 static ft_tensor_view view_of(const flasht_problem *problem, ft_tensor_id id) {
-  return view_at(problem, id, in_bytes(ft_tensor_of(problem, id), ft_element_bytes(problem, id)));
+  return in_bytes(ft_tensor_of(problem, id), ft_element_bytes(problem, id));
 }
 
 // Of a copy in the workspace.
 static ft_tensor_view dense_view(const flasht_problem *problem, ft_tensor_id id, uint64_t address, int64_t bytes) {
   const ft_extent extent = ft_extent_of(problem, id);
   const int64_t head = bytes * extent.columns, row = head * extent.heads;
-  return view_at(problem, id, (ft_tensor_view){address, row * extent.rows, row, head});
+  return (ft_tensor_view){address, row * extent.rows, row, head};
 }
 
 // A bound that lies past every key is pulled in, to fit an int.
@@ -111,6 +104,8 @@ static void set_e4m3(const flasht_problem *problem, const ft_work *work, ft_para
   ft_tensor_view *const descales[] = {&params->q_descale, &params->k_descale, &params->v_descale};
   ft_tensor_view *const sources[] = {&params->unquantized_q, &params->unquantized_k, &params->unquantized_v};
   ft_tensor_view *const inputs[] = {&params->q, &params->k, &params->v};
+  params->key_centers = params->workspace + work->offsets[FT_KEY_CENTERS];
+  params->score_offsets = params->workspace + work->offsets[FT_SCORE_OFFSETS];
   for (ft_tensor_id id = FT_Q; id <= FT_V; id++) {
     if (ft_descales_of(problem, id)->data) *descales[id] = in_bytes(ft_descales_of(problem, id), sizeof(float));
     if (!problem->quantize) continue;
@@ -135,6 +130,13 @@ static void set_gradients(const flasht_problem *problem, const ft_work *work, ft
   params->gradient_scale = (float)problem->scale;
 }
 
+// Odd, and unlike its neighbours in both halves.
+static uint64_t next_call_number(void) {
+  static _Atomic uint64_t calls;
+  const uint64_t count = ++calls;
+  return ft_hash(&count, sizeof count, 0) | 1;
+}
+
 void ft_fill_params(const flasht_problem *problem, const ft_work *work, void *workspace, ft_params *params) {
   *params = (ft_params){.q = view_of(problem, FT_Q),
                         .k = view_of(problem, FT_K),
@@ -142,6 +144,7 @@ void ft_fill_params(const flasht_problem *problem, const ft_work *work, void *wo
                         .out = view_of(problem, FT_OUT),
                         .lse = (uintptr_t)problem->lse,
                         .workspace = (uintptr_t)workspace,
+                        .call = work->workspace_bytes ? next_call_number() : 0,
                         .batch = (int32_t)problem->batch,
                         .heads = (int32_t)problem->heads,
                         .kv_heads = (int32_t)problem->kv_heads,
@@ -155,8 +158,8 @@ void ft_fill_params(const flasht_problem *problem, const ft_work *work, void *wo
                         .q_used = (uintptr_t)problem->seqused_q,
                         .kv_used = (uintptr_t)problem->seqused_k,
                         .group_size = problem->kv_heads > 0 ? (int32_t)(problem->heads / problem->kv_heads) : 0,
-                        .longest_q = (int32_t)problem->q_length,
-                        .longest_kv = (int32_t)problem->kv_length,
+                        .longest_q = (int32_t)ft_longest_allowed(problem, FT_Q),
+                        .longest_kv = (int32_t)ft_longest_allowed(problem, FT_K),
                         .splits = (int32_t)work->splits,
                         .partial_out = (uintptr_t)workspace + work->offsets[FT_PARTIAL_OUT],
                         .partial_lse = (uintptr_t)workspace + work->offsets[FT_PARTIAL_LSE]};

@@ -8,7 +8,4 @@
 // Everything but the tensor maps.
 void ft_fill_params(const flasht_problem *problem, const ft_work *work, void *workspace, ft_params *params);
 
-// Takes filled parameters.
-bool ft_encode_maps(const flasht_problem *problem, const ft_record *record, ft_params *params, ft_error *error);
-
 #endif

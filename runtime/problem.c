@@ -111,6 +111,8 @@ static bool check_raggedness(const flasht_problem *problem, ft_error *error) {
 
 static bool resolve_sizes(flasht_problem *problem, ft_error *error) {
   default_to(&problem->kv_heads, problem->heads);
+  if (problem->kv_length == FLASHT_AUTO && ft_has_cache(problem))
+    return FT_FAIL(error, FT_INVALID, "a cache needs kv_length, the slots that each sequence has in it");
   default_to(&problem->kv_length, problem->q_length);
   default_to(&problem->value_dim, problem->head_dim);
   if (!check_size("batch", problem->batch, error) || !check_size("heads", problem->heads, error) ||
@@ -188,6 +190,11 @@ static bool resolve_rotary(flasht_problem *problem, bool appends, ft_error *erro
   default_to(&problem->rotary_length, problem->kv_length);
   if (problem->rotary_dim % 2 != 0)
     return FT_FAIL(error, FT_INVALID, "rotary_dim is %" PRId64 ": it must be even", problem->rotary_dim);
+  if (!problem->rotary_seqlens && problem->rotary_length < problem->kv_length)
+    return FT_FAIL(error, FT_INVALID,
+                   "the rotary tables have %" PRId64 " positions, and a sequence has %" PRId64
+                   " slots in the cache: lengthen the tables",
+                   problem->rotary_length, problem->kv_length);
   return check_range("rotary_dim", problem->rotary_dim, 2, problem->head_dim, error) &&
          check_range("rotary_length", problem->rotary_length, 1, FT_MAX_SIZE, error) &&
          check_wide_dtype("rotary_dtype", problem->rotary_dtype, problem, error);
@@ -200,6 +207,10 @@ static bool resolve_cache(flasht_problem *problem, ft_error *error) {
     return FT_FAIL(error, FT_INVALID, "new_k and new_v need a cache, and new_length or cu_seqlens_k");
   if (appends && !problem->cache_seqlens)
     return FT_FAIL(error, FT_INVALID, "new keys need cache_seqlens, which says where they go");
+  if (problem->new_length > problem->kv_length && !ft_has_ragged_rows(problem, FT_NEW_K))
+    return FT_FAIL(error, FT_INVALID,
+                   "%" PRId64 " new keys cannot fit the %" PRId64 " slots that a sequence has in the cache",
+                   problem->new_length, problem->kv_length);
   default_to(&problem->cache_entries, problem->batch);
   if (!check_size("cache_entries", problem->cache_entries, error)) return false;
   if (!problem->page_table && !problem->cache_batch_idx && problem->cache_entries < problem->batch)

@@ -63,11 +63,13 @@ static void read_launch(line *from, ft_launch *launch) {
                                       [FT_GRID_PER_SLOT] = "per_slot",
                                       [FT_GRID_PER_KEY_TILE] = "per_key_tile",
                                       [FT_GRID_PERSISTENT_ON_KEYS] = "persistent_on_keys",
-                                      [FT_GRID_PER_DESCALE] = "per_descale"};
-  static const char *const CONDITIONS[] = {[FT_ALWAYS] = "",
+                                      [FT_GRID_PER_DESCALE] = "per_descale",
+                                      [FT_GRID_PER_KV_HEAD] = "per_kv_head"};
+  static const char *const CONDITIONS[] = {[FT_WHEN_ATTENDING] = "",
                                            [FT_WHEN_APPENDING] = "appending",
                                            [FT_WHEN_SPLITTING] = "splitting",
-                                           [FT_WHEN_TRANSPOSING] = "transposing"};
+                                           [FT_WHEN_TRANSPOSING] = "transposing",
+                                           [FT_WHEN_WRITING] = "writing"};
   const int length = snprintf(launch->entry, sizeof launch->entry, "%s", take_text(from, "entry"));
   from->valid &= length > 0 && (size_t)length < sizeof launch->entry;
   launch->grid = (ft_grid_rule)take_choice(from, "grid", GRIDS, FT_COUNT(GRIDS));
@@ -100,7 +102,7 @@ static bool read_line(line *from, ft_record *record) {
   static const char *const MAPPED[FT_MAPPED_COUNT] = {
       [FT_Q] = "q", [FT_K] = "k", [FT_V] = "v", [FT_OUT] = "out", [FT_D_OUT] = "d_out"};
   if (strcmp(from->kind, "params") == 0) {
-    take_number(from, "bytes", 1, FT_PARAMS_BYTES);
+    record->params_bytes = take_number(from, "bytes", 1, FT_PARAMS_BYTES);
   } else if (strcmp(from->kind, "map") == 0) {
     ft_box *box = &record->boxes[take_choice(from, "tensor", MAPPED, FT_MAPPED_COUNT)];
     box->columns = take_number(from, "columns", 8, 64);

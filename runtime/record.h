@@ -20,9 +20,16 @@ typedef enum {
   FT_GRID_PER_KEY_TILE,        // one CTA for each tile of each KV head
   FT_GRID_PERSISTENT_ON_KEYS,  // one CTA for each SM, or for each such tile if those are fewer
   FT_GRID_PER_DESCALE,         // one CTA for each descale of q, k and v that a quantizer makes
+  FT_GRID_PER_KV_HEAD,         // one CTA for each KV head of each sequence
 } ft_grid_rule;
 
-typedef enum { FT_ALWAYS, FT_WHEN_APPENDING, FT_WHEN_SPLITTING, FT_WHEN_TRANSPOSING } ft_condition;
+typedef enum {
+  FT_WHEN_ATTENDING,
+  FT_WHEN_APPENDING,
+  FT_WHEN_SPLITTING,
+  FT_WHEN_TRANSPOSING,
+  FT_WHEN_WRITING,  // attending or appending
+} ft_condition;
 
 typedef struct {
   char entry[192];
@@ -46,6 +53,7 @@ typedef struct {
 } ft_tiling;
 
 typedef struct {
+  uint32_t params_bytes;
   ft_tiling tiling;
   uint32_t workspace_bytes, workspace_per_sequence;
   bool workspace_if_queued;    // those bytes are needed only if there are more blocks than SMs

@@ -39,10 +39,10 @@ const flasht_tensor *ft_descales_of(const flasht_problem *problem, ft_tensor_id 
   return id == FT_Q ? &problem->q_descale : id == FT_K ? &problem->k_descale : &problem->v_descale;
 }
 
+static bool varies_by_row(const flasht_tensor *tensor) { return tensor->data && tensor->row_stride != 0; }
+
 bool ft_has_block_descales(const flasht_problem *problem) {
-  for (ft_tensor_id id = FT_Q; id <= FT_V; id++)
-    if (ft_descales_of(problem, id)->data && ft_descales_of(problem, id)->row_stride != 0) return true;
-  return false;
+  return varies_by_row(&problem->q_descale) || varies_by_row(&problem->k_descale) || varies_by_row(&problem->v_descale);
 }
 
 const char *ft_tensor_name(ft_tensor_id id) { return TENSORS[id].name; }
@@ -105,6 +105,15 @@ ft_extent ft_extent_of(const flasht_problem *problem, ft_tensor_id id) {
     if (problem->page_table) extent.rows = problem->page_size;
   }
   return extent;
+}
+
+int64_t ft_longest_allowed(const flasht_problem *problem, ft_tensor_id id) {
+  bool is_size = !ft_has_ragged_rows(problem, id) || varies_by_row(ft_descales_of(problem, id)) ||
+                 (id == FT_K && varies_by_row(&problem->v_descale));
+  for (ft_tensor_id scores = FT_MASK; scores < FT_TENSOR_COUNT; scores++)
+    is_size |= id == FT_K ? ft_tensor_of(problem, scores)->data != NULL : varies_by_row(ft_tensor_of(problem, scores));
+  if (is_size) return id == FT_K ? problem->kv_length : problem->q_length;
+  return id == FT_K ? problem->total_k : problem->total_q;
 }
 
 int64_t ft_descales_per_head(const flasht_problem *problem, ft_tensor_id id) {
@@ -185,6 +194,11 @@ static bool resolve_tensor(flasht_problem *problem, ft_tensor_id id, ft_error *e
   const ft_extent extent = ft_extent_of(problem, id);
   const bool of_heads = (int)id < FT_HEAD_TENSOR_COUNT;
   const int64_t bytes = ft_element_bytes(problem, id), alignment = of_heads ? ROW_ALIGNMENT : bytes;
+  const bool is_one_row = extent.batch == 1 && extent.rows == 1 && extent.heads == 1;
+  if (of_heads && !is_one_row && !tensor->batch_stride && !tensor->row_stride && !tensor->head_stride)
+    return FT_FAIL(error, FT_INVALID,
+                   "%s's strides are all 0: set %s.data alone to keep the dense strides of flasht_problem_init", name,
+                   name);
   const axis heads = {"head", extent.heads, &tensor->head_stride}, rows = {"row", extent.rows, &tensor->row_stride};
   const axis axes[3] = {
       of_heads ? heads : rows, of_heads ? rows : heads, {"batch", extent.batch, &tensor->batch_stride}};

@@ -49,6 +49,10 @@ bool ft_has_ragged_rows(const flasht_problem *problem, ft_tensor_id id);
 // Takes FT_Q, FT_K or FT_V.
 const flasht_tensor *ft_descales_of(const flasht_problem *problem, ft_tensor_id id);
 
+// Takes FT_Q or FT_K. A ragged batch's q_length or kv_length limits a sequence only where it is the size of a mask, a
+// bias or block descales.
+int64_t ft_longest_allowed(const flasht_problem *problem, ft_tensor_id id);
+
 // The descales of one head, which a quantizer makes. For a ragged batch it is an upper bound.
 int64_t ft_descales_per_head(const flasht_problem *problem, ft_tensor_id id);
 

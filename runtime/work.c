@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-enum { REGION_ALIGNMENT = 256, FEWEST_KEYS_IN_A_SPLIT = 256, TRANSPOSED_SQUARE = 128 };
+enum { STAMPED_BYTES = 16, REGION_ALIGNMENT = 256, FEWEST_KEYS_IN_A_SPLIT = 256, TRANSPOSED_SQUARE = 128 };
 
 static int64_t rows_per_token(const ft_tiling *tiling, const flasht_problem *problem) {
   return tiling->packed && problem->heads > 0 ? problem->heads / problem->kv_heads : 1;
@@ -64,7 +64,7 @@ static double share_lists(const ft_tiling *tiling, const flasht_problem *problem
   work->list_batch = by_batch ? problem->batch : 1;
   work->list_heads = by_head ? block_heads(tiling, problem) : 1;
   return (double)(work->list_batch * work->list_heads) *
-         (double)ft_divide_up(problem->q_length * rows_per_token(tiling, problem), tiling->rows);
+         (double)ft_divide_up(ft_longest_allowed(problem, FT_Q) * rows_per_token(tiling, problem), tiling->rows);
 }
 
 static double descale_count(const flasht_problem *problem, ft_tensor_id id) {
@@ -91,11 +91,15 @@ static double lay_out_workspace(const ft_record *record, const flasht_problem *p
   double sizes[FT_REGION_COUNT] = {
       [FT_TURNED_Q] = problem->rotary_cos ? rows * (double)problem->head_dim * FT_ELEMENT_BYTES : 0,
       [FT_PARTIAL_OUT] = 4 * partials * (double)problem->value_dim,
-      [FT_PARTIAL_LSE] = 4 * partials,
+      [FT_PARTIAL_LSE] = 8 * partials,
       [FT_TILE_LISTS] = lists > 0 ? 4 * lists * (double)(2 + ft_divide_up(problem->kv_length, record->tiling.keys)) : 0,
       [FT_QUERY_SLOTS] = record->slot_bytes
                              ? (double)block_count(&record->tiling, problem, record->tiling.rows) * record->slot_bytes
                              : 0,
+      [FT_KEY_CENTERS] = problem->quantize ? (double)(problem->batch * problem->kv_heads) * (double)problem->head_dim *
+                                                 FT_ELEMENT_BYTES
+                                           : 0,
+      [FT_SCORE_OFFSETS] = problem->quantize ? 4 * rows : 0,
   };
   for (ft_tensor_id id = FT_Q; problem->quantize && id <= FT_V; id++) {
     const ft_extent extent = ft_extent_of(problem, id);
@@ -111,7 +115,7 @@ static double lay_out_workspace(const ft_record *record, const flasht_problem *p
   if (record->workspace_if_queued && blocks <= sm_count) end = 0;
   for (int region = 0; region < FT_REGION_COUNT; region++) {
     if (sizes[region] == 0) continue;
-    end = ceil(end / REGION_ALIGNMENT) * REGION_ALIGNMENT;
+    end = ceil(fmax(end, STAMPED_BYTES) / REGION_ALIGNMENT) * REGION_ALIGNMENT;
     work->offsets[region] = (size_t)fmin(end, 0x1p60);
     end += sizes[region];
   }
@@ -128,7 +132,8 @@ static double grid_size(const ft_launch *launch, const ft_tiling *tiling, const 
     return 0;
   if (launch->when == FT_WHEN_SPLITTING && work->splits == 1) return 0;
   if (launch->when == FT_WHEN_TRANSPOSING && !work->transposes_v) return 0;
-  if (launch->when != FT_WHEN_APPENDING && problem->pass != FLASHT_BACKWARD && ft_is_empty(problem, FT_OUT)) return 0;
+  const bool needs_rows = launch->when != FT_WHEN_APPENDING && launch->when != FT_WHEN_WRITING;
+  if (needs_rows && problem->pass != FLASHT_BACKWARD && ft_is_empty(problem, FT_OUT)) return 0;
   const double blocks =
       launch->block_m ? (double)block_count(tiling, problem, launch->block_m) * (double)work->splits : 0;
   switch (launch->grid) {
@@ -140,6 +145,7 @@ static double grid_size(const ft_launch *launch, const ft_tiling *tiling, const 
     case FT_GRID_PER_SLOT: return fmax((double)block_count(tiling, problem, tiling->rows), 1);
     case FT_GRID_PER_KEY_TILE: return (double)key_tile_count(tiling, problem);
     case FT_GRID_PER_DESCALE: return descale_count(problem, FT_Q) + 2 * descale_count(problem, FT_K);
+    case FT_GRID_PER_KV_HEAD: return (double)(problem->batch * problem->kv_heads);
     case FT_GRID_PER_LIST: return lists;
     case FT_GRID_PER_ROWS: return ceil((double)output_rows(problem) / launch->block_m);
   }

@@ -4,7 +4,7 @@
 
 #include "runtime/record.h"
 
-// The record's own bytes come first.
+// The record's own bytes come first, and with them the call's stamp.
 typedef enum {
   FT_TURNED_Q,
   FT_PARTIAL_OUT,
@@ -14,6 +14,8 @@ typedef enum {
   FT_QUANTIZED,  // q, then k and v
   FT_DESCALES = FT_QUANTIZED + 3,
   FT_TRANSPOSED_V = FT_DESCALES + 3,
+  FT_KEY_CENTERS,
+  FT_SCORE_OFFSETS,
   FT_REGION_COUNT,
 } ft_region;
 

@@ -9,6 +9,7 @@ using u64 = unsigned long long;
 using i64 = long long;
 
 struct alignas(128) TensorMap { u64 opaque[16]; };
+struct StripMaps { TensorMap eight_rows, one_row; };
 struct Tensor { u64 address; i64 batch_stride, row_stride, head_stride; };  // strides in bytes
 struct Addresses { u64 at[16]; };
 struct Words { u32 at[4]; };
@@ -17,7 +18,7 @@ enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
 struct MMajor { u64 descriptor; };  // an A operand whose rows are contiguous
 
 struct Params {
-@for _, field in ipairs(params.fields) do
+@for _, field in ipairs(params.read_by(body)) do
   ${field.type.cuda} ${field.name};${field.comment}
 @end
 };

@@ -11,6 +11,7 @@ local params = {}
 ---@type table<string, ParamType>
 local TYPES = {
   map = { bytes = 128, align = 128, c = "ft_tensor_map", cuda = "TensorMap" },
+  strips = { bytes = 256, align = 128, c = "ft_strip_maps", cuda = "StripMaps" },
   tensor = { bytes = 32, align = 8, c = "ft_tensor_view", cuda = "Tensor" },
   address = { bytes = 8, align = 8, c = "uint64_t", cuda = "u64" },
   long = { bytes = 8, align = 8, c = "int64_t", cuda = "i64" },
@@ -62,7 +63,7 @@ local DECLARED = {
   { "dropout_seed_address", "address", "or 0; takes the seed's place" },
   { "dropout_offset_address", "address", "or 0; adds to the offset" },
   { "partial_out", "address", "float [rows as in lse, splits, value_dim]" },
-  { "partial_lse", "address", "float [rows as in lse, splits]" },
+  { "partial_lse", "address", "float [rows as in lse, splits, 2]: a top score, and log2 of the sum" },
   { "bias", "tensor", "its columns are keys, as are the masks'" },
   { "mask", "tensor" },
   { "block_mask", "tensor" },
@@ -116,6 +117,21 @@ local DECLARED = {
   { "unquantized_v", "tensor" },
   { "transposed_v", "address", "or 0; v_map is then of this copy, which a kernel before fills" },
   { "untransposed_v_map", "map" },
+  { "call", "address", "an odd number that tells this call from others, or 0 if it has no workspace" },
+  { "mistakes", "address", "u32 for each kind, in host memory: 1 + the sequence that made it" },
+  { "is_first_launch", "int" },
+  { "key_centers", "address", "[batch, kv_heads, head_dim]: what the quantizer takes out of each key" },
+  { "score_offsets", "address", "float, laid out as lse: what that takes out of a row's scores" },
+  { "q_strips", "strips", "for a ragged tensor or a cache" },
+  { "k_strips", "strips" },
+  { "v_strips", "strips" },
+  { "out_strips", "strips", "of d_out, in the backward pass" },
+}
+
+-- What kernels report, numbered from 1. This list too is only appended to.
+params.MISTAKES = {
+  "BAD_OFFSETS", "BAD_SEQUSED", "LONGER_THAN_MASK", "BAD_CACHE_LENGTH", "CACHE_FULL", "BAD_LEFTPAD", "BAD_BATCH_INDEX",
+  "BAD_PAGE", "BAD_ROTARY_POSITION", "SHARED_WORKSPACE",
 }
 
 ---@class Param
@@ -132,6 +148,17 @@ for index, row in ipairs(DECLARED) do
   local offset = (params.bytes + kind.align - 1) // kind.align * kind.align
   params.fields[index] = { name = row[1], type = kind, offset = offset, comment = row[3] and "  // " .. row[3] or "" }
   params.bytes = offset + kind.bytes
+end
+
+---The driver copies a kernel's whole struct at each launch, so it ends at the last field that the kernel reads.
+---@param body string
+---@return Param[]
+function params.read_by(body)
+  local last = #params.fields
+  while not body:find("params." .. params.fields[last].name, 1, true) do
+    last = last - 1
+  end
+  return table.move(params.fields, 1, last, 1, {})
 end
 
 return params

@@ -168,11 +168,22 @@ struct Warp {
 };
 
 KERNEL(THREADS, ${schedule.ctas}) void ${symbol}(ARGUMENT(Params) params) {
+@if layout.trusts_workspace then
+  if (thread_index() == 0) stamp_workspace(params);
+  if (cta_any(thread_index() == 0 && !params.is_first_launch && !owns_workspace(params)))
+    return spoil_results(params, thread_index(), THREADS);
+@end
 @if key.ragged then
   if (cta_index() >= warp_uniform(block_count(params))) return;  // the host knows only a bound
 @end
   const Block block = warp_uniform(block_at(params, cta_index()));
   const int warp_row = warp_uniform(thread_index() / 32 * WARP_ROWS);
+@if key.cache then
+  if (mistake_of(block)) {
+    ROLLED for (int down = 0; down < WARP_ROWS; down += 16) store_mistaken_rows(params, block.down(warp_row + down));
+    return;
+  }
+@end
 @if layout.may_fail then
   ROLLED for (bool exactly = false;; exactly = true) {
     const bool trusted = Warp(params, block, warp_row).run(exactly);

@@ -9,6 +9,7 @@ local STATISTICS = 3
 local backward = {}
 
 ---@class BackwardLayout: TiledLayout
+---@field has_gains boolean each block's dS is scaled to fit the dtype
 ---@field statistics_bytes integer for a block
 ---@field piece_columns integer of dQ, for a warp or a warpgroup at a time
 ---@field pieces_across integer
@@ -45,7 +46,8 @@ function backward.begin(key, schedule, piece_columns)
     value_chunks = divide_up(key.value_dim, CHUNK_COLUMNS),
     slices = schedule.slices or 1,
     first_stores = key.deterministic,
-    statistics_bytes = 4 * STATISTICS * schedule.block_m,
+    has_gains = key.dtype == "fp16",
+    statistics_bytes = 4 * STATISTICS * schedule.block_m + (key.dtype == "fp16" and ROW_BYTES or 0),
     piece_columns = math.min(piece_columns, key.head_dim),
     pieces_across = divide_up(key.head_dim, piece_columns),
   }) --[[@as BackwardLayout]]
@@ -69,7 +71,11 @@ end
 function backward.launch_record(layout, key, schedule, add_main)
   local record = Record.new(layout.overlap):workspace(key, 16, "fixed"):tiling(schedule, false, 1)
   local per_slot = ("grid=per_slot threads=%d shared=%d"):format(2 * schedule.block_m, schedule.block_m * ROW_BYTES)
-  record:add("slots bytes=%d", layout.slot.bytes):launch("entry=flasht_prepare %s", per_slot)
+  record:add("slots bytes=%d", layout.slot.bytes)
+  if layout.checked then
+    record:helper("flasht_check", "per_sm")
+  end
+  record:launch("entry=flasht_prepare %s", per_slot)
   if layout.listed then
     record:helper("flasht_list_tiles", "per_list")
   end

@@ -80,13 +80,29 @@ DEVICE void renormalize(const Params &params, Block rows, u64 slot) {
   }
 }
 
+@if layout.has_gains then
+${include("common/cta_max.cu")}
+
+// |dS| is at most |dO| |V| / 2, and the LSE's gradient. V is not at hand, so its rows count as this long.
+constexpr float LONGEST_VALUE = 8192.f;
+
+DEVICE float choose_gain(const Params &params, RowPair d_out, const float (&deltas)[2]) {
+  const Fragment<16> dots = dot_rows<VALUE_DIM>(d_out, d_out);
+  float square = 0.f;  // the largest is on the diagonal
+  UNROLL for (float dot : dots.at) square = fmaxf(square, dot);
+  const float length = fast_exp2(fast_log2(square) / 2)${key.dropout and " * params.dropout_gain" or ""};
+  const float bound = cta_max<SLOT_THREADS / 32>(length * LONGEST_VALUE / 2 + fmaxf(fabsf(deltas[0]), fabsf(deltas[1])));
+  return bits_to_float(float_to_bits(fmaxf(fminf(65000.f / bound, 1.f), 0x1p-40f)) & 0x7f800000);
+}
+
+@end
 // The lane that holds a row's place on the diagonal of dO O^T sees to that row.
 DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
   const Place place = query_place(params, rows);
   const int rows_left = row_count(params, rows) - rows.row, warp = thread_index() / 32;
   const Fragment<16> dots =
       dot_rows<VALUE_DIM>(rows_from(params.out, place, rows_left), rows_from(params.d_out, place, rows_left));
-  float sink_share = 0.f;
+  float sink_share = 0.f, deltas[2] = {};
   bool huge = false;
   UNROLL for (int half = 0; half < 2; half++) {
     if (lane_index() / 8 != lane_index() % 4) continue;
@@ -100,45 +116,32 @@ DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
     huge |= !keyless && fabsf(lse) > HUGE_SHIFT / LOG2_E;
     const u32 row = 16 * warp + lane_row(half);
     store_float(slot + statistic_offset(SHIFT, row), 0, keyless ? infinity() : lse * LOG2_E);
-    store_float(slot + statistic_offset(DELTA, row), 0, keyless ? 0.f : delta);
     store_float(slot + statistic_offset(TOP, row), 0, 0.f);
+    deltas[half] = keyless ? 0.f : delta;
   }
+@if layout.has_gains then
+  const float gain = choose_gain(params, rows_from(params.d_out, place, rows_left), deltas);
+  if (thread_index() == 0) store_float(slot + GAIN, 0, gain);
+  deltas[0] *= gain, deltas[1] *= gain;
+@end
+  UNROLL for (int half = 0; half < 2; half++)
+    if (lane_index() / 8 == lane_index() % 4)
+      store_float(slot + statistic_offset(DELTA, 16 * warp + lane_row(half)), 0, deltas[half]);
   UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) sink_share += shuffle_xor(sink_share, lanes);
   if (lane_index() == 0) store_float(slot + SINK_SHARES, warp, sink_share);
   warp_sync();
   if (warp_any(huge) && params.scale != 0) renormalize(params, rows, slot);
 }
-@if key.ragged then
-
-template <int COLUMNS> DEVICE void clear_row(const Tensor &tensor, int total, int heads, int row) {
-  ROLLED for (int head = 0; head < heads; head++)
-    UNROLL for (int column = 0; column < COLUMNS; column += 8)
-      global_store_if(true, row_address(tensor, {total, head, row}, 0) + 2 * column, {});
-}
-
-DEVICE void clear_rows_in_no_sequence(const Params &params) {
-  const u64 first = u64(cta_index()) * SLOT_THREADS + thread_index(), step = u64(cta_count()) * SLOT_THREADS;
-  for (u64 row = first; row < params.q_length; row += step)
-    if (params.batch == 0 || !query_span(params, search(params.q_offsets, params.batch, row)).holds(row))
-      clear_row<HEAD_DIM>(params.d_q, params.q_length, params.heads, row);
-  for (u64 row = first; row < params.kv_length; row += step) {
-    if (params.batch > 0 && key_span(params, search(params.kv_offsets, params.batch, row)).holds(row)) continue;
-    clear_row<HEAD_DIM>(params.d_k, params.kv_length, params.kv_heads, row);
-    clear_row<VALUE_DIM>(params.d_v, params.kv_length, params.kv_heads, row);
-  }
-}
-@end
 
 KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
-  take_turn_in_stream();
-  global_store_if(cta_index() == 0 && thread_index() == 0, params.workspace, {});  // the counters of key tiles
-@if key.ragged then
-  if (cta_index() == 0) count_blocks<SLOT_THREADS>(params, params.kv_length / BLOCK_N + params.batch);
-  clear_rows_in_no_sequence(params);
-@end
-  if (!has_slot(params, cta_index())) return;
-  const u64 slot = slot_address(params, cta_index());
-  write_statistics(params, rows_of_warp(params, cta_index()), slot);
-  constexpr u32 END = ${layout.first_stores and "SUMS" or "SLOT_BYTES"};
-  for (u32 at = TURNS + 16 * thread_index(); at < END; at += 16 * SLOT_THREADS) global_store_if(true, slot + at, {});
+  take_turn_in_stream(params);
+  if (cta_index() == 0 && thread_index() == 0) global_store_wide(params.workspace, 0);  // the counters of key tiles
+  if (has_slot(params, cta_index())) {
+    const u64 slot = slot_address(params, cta_index());
+    write_statistics(params, rows_of_warp(params, cta_index()), slot);
+    constexpr u32 END = ${layout.first_stores and "SUMS" or "SLOT_BYTES"};
+    for (u32 at = TURNS + 16 * thread_index(); at < END; at += 16 * SLOT_THREADS) global_store_if(true, slot + at, {});
+  }
+  // Another call that waits for one of these turns must learn that it was cleared.
+  if (thread_index() == 0) ${key.ragged and "owns_workspace" or "stamp_workspace"}(params);
 }

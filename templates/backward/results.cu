@@ -45,11 +45,7 @@ DEVICE void add_up_sinks(const Params &params) {
   }
 }
 
-KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
-  take_turn_in_stream();
-  if (params.d_sinks && thread_index() < 32) add_up_sinks(params);
-  const u32 index = cta_count() - 1 - cta_index();  // the last slots are still in L2
-  if (!has_slot(params, index)) return;
+DEVICE void round_query_gradients(const Params &params, u32 index, bool spoiled) {
   const Block rows = rows_of_warp(params, index);
   if (!row_exists(params, rows, 0)) return;
   const u64 sums = sums_at(slot_address(params, index), thread_index() / 32 * 16, 0);
@@ -67,5 +63,15 @@ KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
 @end
   const int left = row_count(params, rows) - rows.row;
   const u32 staging = shared_base() + thread_index() / 32 * 16 * 128;
-  store_gradient({params.d_q, query_place(params, rows), left, 0, HEAD_DIM, staging}, d_q, params.gradient_scale);
+  const float factor = spoiled ? not_a_number() : params.gradient_scale / gain_in(slot_address(params, index));
+  store_gradient({params.d_q, query_place(params, rows), left, 0, HEAD_DIM, staging}, d_q, factor);
+}
+
+KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
+  take_turn_in_stream(params);
+  const bool spoiled = global_load_latest(stamp_address(params)) != (u32)params.call;
+  if (params.d_sinks && thread_index() < 32) add_up_sinks(params);
+  const u32 index = cta_count() - 1 - cta_index();  // the last slots are still in L2
+  if (has_slot(params, index)) round_query_gradients(params, index, spoiled);
+  if (spoiled) give_up_workspace(params), spoil_results(params, thread_index(), SLOT_THREADS);
 }

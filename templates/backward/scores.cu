@@ -102,6 +102,8 @@ struct Statistics {
 
   DEVICE StoredValues operator[](Statistic which) const { return {address + statistic_offset(which, 0)}; }
 
+  DEVICE float gain() const { return ${layout.has_gains and "bits_to_float(shared_load_word(address + GAIN))" or "1.f"}; }
+
   DEVICE bool has_tops() const {
     u32 bits = 0;
     UNROLL for (int row = 0; row < WARP_ROWS; row += 32)
@@ -183,10 +185,16 @@ DEVICE Scores widened(const Operands &pairs) {
 }
 @end
 
+// dK is kept at the gain of the block that adds to it next.
+template <int COLUMNS> DEVICE void change_gain(Fragment<COLUMNS> &d_k, float from, float to) {
+  if (${layout.has_gains and "warp_any(from != to)" or "false"})
+    UNROLL for (float &value : d_k.at) value *= to * fast_reciprocal(from);
+}
+
 // From the weights and dP to the operands of dV and dK. dV's dropout gain, and dK's and dQ's scale, are left for later.
 template <class Deltas>
-DEVICE void differentiate(Square at, const Deltas &deltas, Scores &weights, Scores &gradients, const Scores &slopes,
-                          Operands &rounded_weights, Operands &rounded_gradients) {
+DEVICE void differentiate(Square at, const Deltas &deltas, float gain, Scores &weights, Scores &gradients,
+                          const Scores &slopes, Operands &rounded_weights, Operands &rounded_gradients) {
   [[maybe_unused]] const Params &params = at.params;
   UNROLL for (int step = 0; step < WARP_ROWS / 16; step++) {
 @if key.dropout then
@@ -194,14 +202,15 @@ DEVICE void differentiate(Square at, const Deltas &deltas, Scores &weights, Scor
 @end
     each_score(deltas, step, [&](int i, float delta) {
 @if key.dropout then
-      gradients.at[i] = weights.at[i] * fmaf(kept(i) ? gradients.at[i] : 0.f, params.dropout_gain, -delta);
+      gradients.at[i] = weights.at[i] * fmaf(kept(i) ? gradients.at[i] : 0.f, params.dropout_gain * gain, -delta);
       if (!kept(i)) weights.at[i] = 0.f;
 @else
-      gradients.at[i] = weights.at[i] * (gradients.at[i] - delta);
+      gradients.at[i] = weights.at[i] * fmaf(gradients.at[i], gain, -delta);
 @end
 @if key.bias_gradient then
       if (gradients.at[i] != 0.f)
-        global_add_float(row_of_scores(params.d_bias, at.query(i)) + 4ull * at.nearest_key(i), gradients.at[i]);
+        global_add_float(row_of_scores(params.d_bias, at.query(i)) + 4ull * at.nearest_key(i),
+                         gradients.at[i] * (1 / gain));
 @end
 @if key.softcap then
       gradients.at[i] *= slopes.at[i];

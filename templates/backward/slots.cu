@@ -3,7 +3,15 @@
 // A weight is 2^((score - TOP) x scale_log2 - SHIFT). TOP is 0 unless the LSE is too large to be exact.
 // DELTA is rowsum(dO x O), less the LSE's gradient.
 enum Statistic { SHIFT, DELTA, TOP, STATISTICS };
-constexpr u32 STATISTICS_BYTES = 4 * STATISTICS * BLOCK_M;
+constexpr u32 STATISTICS_BYTES = ${layout.statistics_bytes};
+
+@if layout.has_gains then
+// dS can overflow fp16 where no gradient does. So a block's dS, and its DELTA, are multiplied by a power of two.
+constexpr u32 GAIN = 4 * STATISTICS * BLOCK_M;
+DEVICE float gain_in(u64 slot) { return load_float(slot + GAIN, 0); }
+@else
+DEVICE float gain_in(u64) { return 1.f; }
+@end
 
 // dQ is added up in pieces of 16 rows by this many columns.
 constexpr int PIECE_COLUMNS = ${layout.piece_columns}, PIECES_ACROSS = ${layout.pieces_across};
@@ -23,8 +31,9 @@ DEVICE u32 slots_per_head(const Params &params) { return params.q_length / BLOCK
 DEVICE u32 first_slot(const Params &, Block sequence) { return (u32)sequence.q_start / BLOCK_M + sequence.batch; }
 
 DEVICE Block rows_in_slot(const Params &params, u32 slot) {
+  if (params.batch == 0) return {};
   u32 found = 0;
-  ROLLED for (u32 count = params.batch, half; (half = count / 2) > 0; count -= half)
+  ROLLED for (u32 count = sequence_count(params), half; (half = count / 2) > 0; count -= half)
     if (first_slot(params, sequence_at(params, found + half)) <= slot) found += half;
   Block rows = sequence_at(params, found);
   if (slot < first_slot(params, rows)) rows.q_length = 0;
@@ -47,6 +56,10 @@ DEVICE u64 slot_address(const Params &params, u32 index) { return params.query_s
 
 DEVICE u64 slot_of(const Params &params, Block rows) {
   return slot_address(params, rows.head * slots_per_head(params) + first_slot(params, rows) + (u32)rows.row / BLOCK_M);
+}
+
+DEVICE void await_turn(const Params &params, u64 counter, u32 turn) {
+  global_await_count(counter, turn, stamp_address(params), params.call);
 }
 
 // For the kernels before and after the main one, which have a CTA for each slot and a warp for each 16 rows of it.

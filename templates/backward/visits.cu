@@ -29,18 +29,14 @@ DEVICE KeyTile order_tiles(const Params &params, u32 index, u32 heads, Sequence 
 }
 
 @if key.ragged then
-DEVICE u32 blocks_of_sequence(const Params &params, u32 sequence) {
-  return tiles_holding(key_span(params, sequence).length);
-}
-
-${include("common/counts.cu")}
+DEVICE u32 blocks_of(const Params &, Spans spans) { return tiles_holding(spans.keys.length); }
 
 DEVICE u32 key_tile_count(const Params &params) {
   return global_load_word(blocks_before(params, params.batch)) * params.kv_heads;
 }
 
 DEVICE KeyTile key_tile_at(const Params &params, u32 index) {
-  Block sequence = sequence_at(params, search(blocks_before(params, 0), params.batch, index / params.kv_heads));
+  Block sequence = sequence_at<true>(params, search(blocks_before(params, 0), params.batch, index / params.kv_heads));
   index -= global_load_word(blocks_before(params, sequence.batch)) * params.kv_heads;
   const KeyTile tile = order_tiles(params, index, params.kv_heads, sequence_of(params, sequence));
   sequence.head = tile.sequence.head;
@@ -57,6 +53,12 @@ DEVICE KeyTile key_tile_at(const Params &params, u32 index) {
   return {{int(head / params.kv_heads), int(head % params.kv_heads)}, tile.first_key};
 }
 @end
+
+// There are none left once the call has lost its workspace.
+DEVICE u32 draw_tile(const Params &params, u64 counter) {
+  const u32 index = global_fetch_add(counter, 1);
+  return owns_workspace(params) ? index : ~0u;
+}
 
 struct RowRange { int first, end; };
 

@@ -1,9 +1,7 @@
 // ---- Append: writes new keys and values into the cache, and turns keys and queries. A warp takes a row at a time ----
 
 DEVICE int rotary_position(const Params &params, int batch, int token) {
-  if (params.rotary_dim == 0) return 0;
-  return min(clamped(load_int(params.rotary_lengths, batch), 0, params.rotary_length) + token,
-             params.rotary_length - 1);
+  return params.rotary_dim ? load_int(params.rotary_lengths, batch) + token : 0;
 }
 
 DEVICE float rotary_value(const Params &params, u64 table, int position, int pair) {
@@ -43,15 +41,14 @@ DEVICE void quantize_row(const Params &params, u64 to, u64 from, int columns, in
 
 @end
 // `token` counts through the whole batch.
-DEVICE void append_key(const Params &params, u64 token, int head) {
-  const bool ragged = params.kv_offsets;
-  const int batch = ragged ? search(params.kv_offsets, params.batch, token) : token / params.new_length;
-  const Place from = {ragged ? 0 : batch, head, int(token % params.new_length)};
-  const Span span = new_span(params, batch);
-  if (!span.holds(from.row)) return;
+DEVICE void append_key(const Params &params, int batch, u64 token, int head) {
+  const Place from = {params.kv_offsets ? 0 : batch, head, int(token % params.new_length)};
+  const Span span = spans_of(params, batch).keys;
   const Block block = sequence_at(params, batch);
   const int slot = cached_length(params, batch) + from.row - span.start;
-  const Place to = cache_place(params, key_place(params, block, head, slot - block.kv_start), 0);
+  if (!span.holds(from.row)) return;
+  if (mistake_of(block)) return report(params, mistake_of(block), batch);
+  const Place to = checked(params, slot_place(params, block.${key.paged and "batch" or "cache_row"}, head, slot));
   if (to.batch < 0) return;
 @for _, part in ipairs({
 @  { "k", "HEAD_DIM", "params.rotary_dim, rotary_position(params, batch, from.row - span.start)" },
@@ -69,29 +66,39 @@ DEVICE void append_key(const Params &params, u64 token, int head) {
 @end
 }
 
+DEVICE void append_token(const Params &params, bool offsets_ascend, u64 token, int head) {
+  u32 batch = 0, end = sequence_count(params);
+  if (offsets_ascend) {
+    batch = params.kv_offsets ? search(params.kv_offsets, params.batch, token) : token / params.new_length;
+    end = min(end, batch + 1);
+  }
+  ROLLED for (; batch < end; batch++) append_key(params, batch, token, head);
+}
+
 DEVICE void turn_query(const Params &params, u64 token, int head) {
 @if key.ragged then
-  Block query = sequence_at(params, search(params.q_offsets, params.batch, token));
+  Block query = sequence_at(params, search(params.q_offsets, sequence_count(params), token));
   query.head = head, query.row = token - query.q_start;
   if (query.row < 0 || query.row >= query.q_length) return;
 @else
-  const Block query = {int(token / params.q_length), head, int(token % params.q_length)};
+  Block query = sequence_at(params, token / params.q_length);
+  query.head = head, query.row = token % params.q_length;
 @end
-  const int position =
-      rotary_position(params, query.batch, ${(key.causal or key.window or key.chunk) and "query.row" or 0});
+  if (mistake_of(query)) return;
   const Place place = query_place(params, query);
   copy_row(params, row_address(params.q, place, 0), row_address(params.unturned_q, place, 0), HEAD_DIM,
-           params.rotary_dim, position);
+           params.rotary_dim, rotary_position(params, query.batch, TURNS_EACH_QUERY ? query.row : 0));
 }
 
 KERNEL(${layout.helper_threads}, 1) void flasht_append(ARGUMENT(Params) params) {
-  take_turn_in_stream();
+  take_turn_in_stream(params);
   constexpr u32 WARPS = ${layout.helper_threads // 32};
+  const bool ascend = !params.kv_offsets || count_ascending<32 * WARPS>(params.kv_offsets, params.batch) == params.batch;
   const u64 keys = u64(params.kv_offsets ? 1 : params.batch) * params.new_length * params.kv_heads;
   const u64 queries =
       params.rotary_dim ? ${key.ragged and "1ull" or "u64(params.batch)"} * params.q_length * params.heads : 0;
   ROLLED for (u64 i = thread_index() / 32 * cta_count() + cta_index(); i < keys + queries; i += cta_count() * WARPS) {
-    if (i < keys) append_key(params, i / params.kv_heads, i % params.kv_heads);
+    if (i < keys) append_token(params, ascend, i / params.kv_heads, i % params.kv_heads);
     else turn_query(params, (i - keys) / params.heads, (i - keys) % params.heads);
   }
 }

@@ -3,6 +3,9 @@
 struct Descales {
   PerRow scores = {};  // ${key.block_descales and "q's" or "q's times K's"}
   float values = 0.f;
+@if key.quantize and key.softcap then
+  PerRow offsets = {};  // what centering the keys took out of the scores
+@end
 @if key.block_descales then
   // Each lane holds those of one of 32 blocks, so that few tiles wait for memory.
   float keys = 0.f, held_keys = 0.f, held_values = 0.f;
@@ -20,6 +23,9 @@ struct Descales {
 @else
     scores.at[0] = scores.at[1] = of_keys(params, params.k_descale, rows, 0);
     values = of_keys(params, params.v_descale, rows, 0);
+@end
+@if key.quantize and key.softcap then
+    offsets = {{score_offset(params, rows, 0), score_offset(params, rows, 1)}};
 @end
 @if key.e4m3 and not layout.packed then
     const Block query = nearest_query(params, rows, 0);  // a warp's rows share their descale
@@ -53,6 +59,9 @@ struct Descales {
 @if layout.folds_descales then
     if (STEADY) softmax.gain = gain;
     else scale_rows(tile, gain);
+@elseif key.quantize and key.softcap then
+    UNROLL for (int i = 0; i < Scores::SIZE; i++)
+      tile.at[i] = fmaf(tile.at[i], gain.at[half_of(i)], offsets.at[half_of(i)]);
 @else
     scale_rows(tile, gain);
 @end

@@ -49,5 +49,6 @@ DEVICE u64 descale_address(const Tensor &descales, int batch, int head, u32 star
 // A block of zeros may have the descale 0, which must not be divided by.
 DEVICE float load_descale(const Tensor &descales, int batch, int head, u32 start, u32 row) {
   if (!descales.address) return 1.f;
-  return max_keeping_nan(load_float(descale_address(descales, batch, head, start, row), 0), 0x1p-60f);
+  const float descale = load_float(descale_address(descales, batch, head, start, row), 0);
+  return fabsf(descale) < 0x1p-60f ? 0x1p-60f : descale;
 }

@@ -7,42 +7,45 @@ DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
 }
 
 @if layout.packed then
-// One split's result, in float32, for the merge.
-DEVICE void store_split(const Params &params, Block rows, int half, const Output &output, float inverse, float lse) {
+// One split's result, in float32, for the merge. Its top and its sum stay apart, since a huge LSE would lose the sum.
+DEVICE void store_split(const Params &params, Block rows, int half, const Output &output, float inverse, float top,
+                        float log2_sum) {
   if (!row_exists(params, rows, lane_row(half))) return;
   const u64 split = lse_index(params, rows, lane_row(half)) * params.splits + rows.split;
-  if (lane_column() == 0 && first_column_of(rows) == 0) store_float(params.partial_lse, split, lse);
+  if (lane_column() == 0 && first_column_of(rows) == 0)
+    store_float(params.partial_lse, 2 * split, top), store_float(params.partial_lse, 2 * split + 1, log2_sum);
   const u64 to = params.partial_out + 4 * (split * VALUE_DIM + first_column_of(rows) + lane_column());
   UNROLL for (int i = 0; i < BLOCK_COLUMNS / 2; i++)
     if (half_of(i) == half) store_float(to, column_of(i), output.at[i] * inverse);
 }
 
 @end
-@if key.sinks then
-DEVICE float sink_of(const Params &params, Block rows, int half) {
-@  if layout.packed then
-  if (rows.split > 0) return -infinity();
-@  end
-  return load_float(params.sinks, query_at(params, rows, lane_row(half)).head);
-}
-
-// A sink is one more logit, with no value. Adds it to a row's LSE, and returns the share that the keys keep.
-DEVICE float add_sink(float sink, float &lse) {
-  const float top = fmaxf(lse, sink);
-  if (top == -infinity()) return 0.f;
-  const float keys = fast_exp2((lse - top) * LOG2_E), total = keys + fast_exp2((sink - top) * LOG2_E);
-  lse = top + fast_log2(total) / LOG2_E;
-  return keys * fast_reciprocal(total);
+@if key.cache then
+DEVICE void store_mistaken_rows(const Params &params, Block rows) {
+  if (lane_index() >= 16 || !row_exists(params, rows, lane_index())) return;
+  fill_query(params, query_place(params, query_at(params, rows, lane_index())), true);
+  if (rows.row + lane_index() == 0) report(params, mistake_of(rows), rows.batch);
 }
 
 @end
+@if key.sinks then
+DEVICE float sink_of(const Params &params, Block rows, int half) {
+  return load_float(params.sinks, query_at(params, rows, lane_row(half)).head);
+}
+
+@end
+DEVICE float lse_of(const Params &params, Block rows, const Softmax &softmax, float sum, int half) {
+  const float lse = softmax.log_sum_exp(params, sum, half);
+  return lse${layout.offsets_lse and " + score_offset(params, rows, half)" or ""};
+}
+
 ${include("common/store.cu")}
 
 @if layout.may_fail then
 // Returns whether this lane's results can be trusted.
 @end
 @local result = layout.may_fail and "bool" or "void"
-@local lse = key.sinks and "lse.at[half]" or "softmax.log_sum_exp(params, sum.at[half], half)"
+@local lse = key.sinks and "lse.at[half]" or "lse_of(params, rows, softmax, sum.at[half], half)"
 DEVICE ${result} store_rows(const Params &params, Block rows, const Softmax &softmax, const Output &output) {
   PerRow sum, inverse${key.sinks and ", lse" or ""};
   UNROLL for (int half = 0; half < 2; half++) {
@@ -53,8 +56,8 @@ DEVICE ${result} store_rows(const Params &params, Block rows, const Softmax &sof
     inverse.at[half] *= softmax.unit;
 @end
 @if key.sinks then
-    lse.at[half] = softmax.log_sum_exp(params, sum.at[half], half);
-    inverse.at[half] *= add_sink(sink_of(params, rows, half), lse.at[half]);
+    lse.at[half] = lse_of(params, rows, softmax, sum.at[half], half);
+    if (split_count(params) == 1) inverse.at[half] *= add_sink(sink_of(params, rows, half), lse.at[half]);
 @end
   }
 
@@ -67,7 +70,8 @@ DEVICE ${result} store_rows(const Params &params, Block rows, const Softmax &sof
 @if layout.packed then
   if (split_count(params) > 1) {
     UNROLL for (int half = 0; half < 2; half++)
-      store_split(params, rows, half, output, inverse.at[half], ${lse});
+      store_split(params, rows, half, output, inverse.at[half], softmax.origin(half),
+                  fast_log2(sum.at[half]) + HEADROOM);
 @  if probe then
     UNROLL for (int i = 0; i < BLOCK_COLUMNS / 2; i++) probe = fmaf(output.at[i], 0.f, probe);
 @  end

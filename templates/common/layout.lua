@@ -20,14 +20,18 @@ common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 ---@field value_columns integer of V, in one block
 ---@field slices integer blocks that share out V's columns
 ---@field packed boolean a block holds a KV head's query heads, and perhaps only a split of the keys
+---@field transposes_ahead boolean a kernel before may transpose V
 ---@field listed boolean blocks take their tiles from lists
 ---@field masks string[] the functions that give the explicit masks, the coarser first
 ---@field modified boolean scores pass through modifiers
 ---@field bounded boolean a mask, a bias or descales limit how long a sequence can be
+---@field checked boolean flasht_check runs first
+---@field trusts_workspace boolean the results depend on what the workspace holds
 ---@field block_groups string[][] Block's fields, by purpose
 ---@field block_fields string[]
 ---@field descaled boolean some input is e4m3
 ---@field folds_descales boolean steady tiles take them in the softmax's own multiplication
+---@field offsets_lse boolean what centering the keys takes out of the scores goes back into the LSE alone
 ---@field staging_pitch integer bytes of the output's staging for each row
 ---@field reformatters integer? warps that transpose or widen e4m3 tiles
 ---@field may_fail boolean whether the softmax must be checked, and a block perhaps done again
@@ -106,6 +110,9 @@ function common.add_features(key, layout)
   layout.listed = #layout.masks > 0
   layout.modified = key.softcap or key.alibi or key.bias
   layout.bounded = layout.listed or key.bias or key.block_descales and not key.quantize
+  layout.checked = key.ragged or key.paged
+  layout.trusts_workspace = key.pass == "backward" or key.ragged or key.cache or key.quantize or layout.listed
+    or layout.packed or layout.transposes_ahead
   layout.helper_threads = records.HELPER_THREADS
   plan_block(key, layout)
   return layout
@@ -148,10 +155,12 @@ function common.begin(key, schedule)
     merged_rows = records.MERGED_ROWS,
     may_fail = schedule.max == "frozen" or schedule.max == "surrogate",
     packed = schedule.decode == "on",
+    transposes_ahead = (schedule.v_ahead or 0) > 0,
     descaled = key.e4m3 or key.e4m3_kv,
     staging_pitch = common.ROW_BYTES,
   }
   common.add_features(key, layout)
+  layout.offsets_lse = key.quantize and not key.softcap
   layout.folds_descales = layout.descaled and schedule.max == "frozen" and not layout.modified
   return layout
 end

@@ -1,6 +1,7 @@
 DEVICE void read_tile_counts(const Params &params, Block &block) {
-  block.whole_tiles = load_int(list_of(params, block), 0);
-  block.listed_tiles = load_int(list_of(params, block), 1);
+  // The limit binds only if another call has written there.
+  block.listed_tiles = min((u32)load_int(list_of(params, block), 1), list_words(params) - 2);
+  block.whole_tiles = min((u32)load_int(list_of(params, block), 0), (u32)block.listed_tiles);
 }
 
 DEVICE u32 list_entry(const Params &params, Block rows, int tile) {

@@ -1,6 +1,7 @@
 @for _, part in ipairs({
-@  "basics", "fragments", "accumulators", layout.descaled and "e4m3", "sequences", "range", "mask", "blocks",
-@  key.cache and "append", key.quantize and "quantize", layout.packed and "merge",
+@  "basics", "fragments", "accumulators", layout.descaled and "e4m3", "sequences", "range", "mask", "blocks", "fill",
+@  layout.checked and "check", key.cache and "append", key.quantize and "center", key.quantize and "quantize",
+@  key.sinks and "sinks", layout.packed and "merge",
 @}) do
 @  if part then
 ${include("common/" .. part .. ".cu")}

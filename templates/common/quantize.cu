@@ -23,6 +23,25 @@ template <int COLUMNS> struct Rows {
     }
   }
 
+  // Halved, so that it cannot overflow.
+  DEVICE void subtract_and_halve(const Rows &center) {
+    UNROLL for (auto &row : pairs)
+      UNROLL for (int i = 0; i < 2 * STEPS; i++) {
+        const auto column = [&](bool upper) {
+          return fmaf(unpack_pair<FORMAT>(row[i], upper), 0.5f, -0.5f * unpack_pair<FORMAT>(center.pairs[0][i], upper));
+        };
+        row[i] = pack_pair<FORMAT>(column(false), column(true));
+      }
+  }
+
+  DEVICE float dot(int half, const Rows &center) const {
+    float sum = 0.f;
+    UNROLL for (int i = 0; i < 4 * STEPS; i++)
+      sum = fmaf(unpack_pair<FORMAT>(pairs[half][i / 2], i % 2), unpack_pair<FORMAT>(center.pairs[0][i / 2], i % 2), sum);
+    sum += shuffle_xor(sum, 1);
+    return sum + shuffle_xor(sum, 2);
+  }
+
   DEVICE void keep() {
     UNROLL for (int half = 0; half < 2; half++)
       UNROLL for (int i = 0; i < 4 * STEPS; i++) values[half][i] = unpack_pair<FORMAT>(pairs[half][i / 2], i % 2);
@@ -71,47 +90,50 @@ template <int COLUMNS> struct Rows {
 
 constexpr int QUANTIZER_WARPS = DESCALE_ROWS / 16;
 
-DEVICE float cta_max(float value) {
-  UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) value = fmaxf(value, shuffle_xor(value, lanes));
-  if (lane_index() == 0) shared_store_word(shared_base() + thread_index() / 32 * 4, float_to_bits(value));
-  cta_sync();
-  UNROLL for (int warp = 0; warp < QUANTIZER_WARPS; warp++)
-    value = fmaxf(value, bits_to_float(shared_load_word(shared_base() + 4 * warp)));
-  return value;
-}
+${include("common/cta_max.cu")}
 
 struct Source { int batch, head, start, row, length; };
 
-// `gain` goes into the descale.
-template <int COLUMNS, bool ROTATED>
-DEVICE void quantize(const Tensor &from, const Tensor &to, const Tensor &descales, Source source, int total,
-                     float gain) {
+enum Role { QUERIES, KEYS, VALUES };
+
+template <int COLUMNS, Role ROLE>
+DEVICE void quantize(const Params &params, const Tensor &from, const Tensor &to, const Tensor &descales, Source source) {
   if (source.row >= source.length) return;
-  const Place place = {${key.ragged and "total" or "source.batch"}, source.head, source.start + source.row};
+  const Place place = {${key.ragged and 0 or "source.batch"}, source.head, source.start + source.row};
   const int first = thread_index() / 32 * 16, left = source.length - source.row - first;
-  Rows<COLUMNS> rows;
+  Rows<COLUMNS> rows, center;
   UNROLL for (int half = 0; half < 2; half++)
     rows.load(row_address(from, place, first + min(lane_row(half), left - 1)), half);  // or the last row again
-  if constexpr (ROTATED) rows.rotate();
-  else rows.keep();
-  const float least = fmaxf(cta_max(rows.largest()) / 448, 0x1p-50f);
+  if (ROLE != VALUES)
+    center.load(center_of(params, source.batch, ROLE == KEYS ? source.head : source.head / params.group_size), 0);
+  if (ROLE == KEYS) rows.subtract_and_halve(center);
+  UNROLL for (int half = 0; ROLE == QUERIES && half < 2; half++) {
+    const u64 head = place.batch * params.heads + place.head, row = place.row + first + lane_row(half);
+@-- A softcap needs the score as it was. Otherwise the LSE takes it, scaled.
+    const float offset = rows.dot(half, center)${key.softcap and "" or layout.modified and " * params.bias_gain" or " * params.scale"};
+    if (lane_column() == 0 && lane_row(half) < left) store_float(params.score_offsets, head * params.q_length + row, offset);
+  }
+  if constexpr (ROLE == VALUES) rows.keep();
+  else rows.rotate();
+  constexpr float GAIN = ROLE == QUERIES ? 1.f / HADAMARD : ROLE == KEYS ? 2.f : 1.f;  // goes into the descale
+  const float least = fmaxf(cta_max<QUANTIZER_WARPS>(rows.largest()) / 448, 0x1p-50f);
   const float descale = bits_to_float(float_to_bits(least) + 0x7fffff & 0x7f800000);
   UNROLL for (int half = 0; half < 2; half++)
     rows.store(row_address(to, place, first + lane_row(half)), lane_row(half) < left, half, 1 / descale);
   if (thread_index() == 0)
-    store_float(descale_address(descales, source.batch, source.head, source.start, source.row), 0, descale * gain);
+    store_float(descale_address(descales, source.batch, source.head, source.start, source.row), 0, descale * GAIN);
 }
 
 @if key.ragged then
 DEVICE u32 descales_per_head(const Params &params, u32 total) { return total / DESCALE_ROWS + params.batch; }
 
 DEVICE Source find_source(const Params &params, bool of_queries, u32 index, u32 heads) {
-  const auto span = [&](u32 batch) { return of_queries ? query_span(params, batch) : key_span(params, batch); };
+  const u64 offsets = of_queries ? params.q_offsets : params.kv_offsets;
   const u32 block = index / heads;
   u32 batch = 0;
-  ROLLED for (u32 count = params.batch, half; (half = count / 2) > 0; count -= half)
-    if (span(batch + half).start / DESCALE_ROWS + batch + half <= block) batch += half;
-  const Span found = span(batch);
+  ROLLED for (u32 count = sequence_count(params), half; (half = count / 2) > 0; count -= half)
+    if (max(load_int(offsets, batch + half), 0) / DESCALE_ROWS + batch + half <= block) batch += half;
+  const Span found = of_queries ? spans_of(params, batch).queries : spans_of(params, batch).keys;
   const u32 within = min(block - batch - found.start / DESCALE_ROWS, found.length / DESCALE_ROWS + 1);
   return {int(batch), int(index % heads), found.start, int(within * DESCALE_ROWS), found.length};
 }
@@ -129,16 +151,16 @@ DEVICE Source find_source(const Params &params, bool of_queries, u32 index, u32 
 
 @local resident = math.max(key.head_dim, key.value_dim) > 128 and 1 or 2
 KERNEL(32 * QUANTIZER_WARPS, ${resident}) void flasht_quantize(ARGUMENT(Params) params) {
-  take_turn_in_stream();
+  take_turn_in_stream(params);
   if (params.batch == 0) return;
   const u32 queries = descales_per_head(params, params.q_length) * params.heads;
   if (cta_index() < queries) {
-    quantize<HEAD_DIM, true>(params.unquantized_q, params.q, params.q_descale,
-                             find_source(params, true, cta_index(), params.heads), params.q_length, 1.f / HADAMARD);
+    quantize<HEAD_DIM, QUERIES>(params, params.unquantized_q, params.q, params.q_descale,
+                                find_source(params, true, cta_index(), params.heads));
     return;
   }
   const Source keys = find_source(params, false, (cta_index() - queries) / 2, params.kv_heads);
   if ((cta_index() - queries) % 2 == 0)
-    quantize<HEAD_DIM, true>(params.unquantized_k, params.k, params.k_descale, keys, params.kv_length, 1.f);
-  else quantize<VALUE_DIM, false>(params.unquantized_v, params.v, params.v_descale, keys, params.kv_length, 1.f);
+    quantize<HEAD_DIM, KEYS>(params, params.unquantized_k, params.k, params.k_descale, keys);
+  else quantize<VALUE_DIM, VALUES>(params, params.unquantized_v, params.v, params.v_descale, keys);
 }

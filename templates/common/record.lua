@@ -51,14 +51,14 @@ function Record:map(tensor, rows)
   return self:add("map tensor=%s columns=64 rows=%d swizzle=128", tensor, rows)
 end
 
----A ragged batch's counts of blocks follow the first 32 bytes.
+---What flasht_check finds follows the first 32 bytes.
 ---@param key Key
 ---@param bytes integer
 ---@param rule "fixed"|"if_queued"
 ---@return Record
 function Record:workspace(key, bytes, rule)
-  if key.ragged then
-    return self:add("workspace rule=per_sequence bytes=36 each=4")
+  if key.ragged or key.paged then
+    return self:add("workspace rule=per_sequence bytes=40 each=%d", key.paged and 8 or 4)
   end
   return bytes > 0 and self:add("workspace rule=%s bytes=%d", rule, bytes) or self
 end
@@ -91,16 +91,16 @@ end
 ---@param grid string
 ---@return string[]
 function Record:finish_forward(key, schedule, layout, grid)
+  if layout.checked then
+    self:helper("flasht_check", "per_sm when=writing")
+  end
   if key.cache then
     self:helper("flasht_append", "per_sm when=appending")
   end
-  if key.ragged then
-    self:helper("flasht_prepare", "per_sm")
-  end
   if key.quantize then
-    self:helper("flasht_quantize", "per_descale")
+    self:helper("flasht_center_keys", "per_kv_head"):helper("flasht_quantize", "per_descale")
   end
-  if (schedule.v_ahead or 0) > 0 then
+  if layout.transposes_ahead then
     self:add("transposed_v rows=%d", schedule.v_ahead)
     self:launch("entry=flasht_transpose_v grid=per_key_tile when=transposing threads=%d shared=%d",
       32 * layout.reformatters, layout.value_chunks * 128 * 128 + 8)

@@ -72,15 +72,15 @@ DEVICE Block nearest_query(const Params &params, Block rows, int down) {
 }
 
 @if key.ragged then
-// Batch entry e of a ragged tensor is the `total` rows that end before row e. Addressed so, a sequence ends where
-// its batch entry does, and TMA clips it there.
-DEVICE Place query_place(const Params &params, Block block) {
-  return {block.q_start + block.q_length, block.head, params.q_length - block.q_length + block.row};
+DEVICE Run query_place(const Params &, Block block) {
+  return {{0, block.head, block.q_start + block.row}, block.q_length - block.row};
 }
 
 DEVICE u64 first_lse(const Params &params, Block query) { return u64(query.head) * params.q_length + query.q_start; }
 @else
-DEVICE Place query_place(const Params &, Block block) { return {block.batch, block.head, block.row}; }
+DEVICE Run query_place(const Params &params, Block block) {
+  return {{block.batch, block.head, block.row}, params.q_length - block.row};
+}
 
 DEVICE u64 first_lse(const Params &params, Block query) {
   return u64(query.batch * params.heads + query.head) * params.q_length;
@@ -108,25 +108,28 @@ ${include("common/spans.cu")}
 @if key.cache then
 ${include("common/cache.cu")}
 @elseif key.ragged then
-DEVICE Place key_place(const Params &params, Block block, int kv_head, int key) {
-  return {block.kv_start + block.kv_length, kv_head, params.kv_length - block.kv_length + key};
+DEVICE Run key_place(const Params &, Block block, int kv_head, int key) {
+  return {{0, kv_head, block.kv_start + key}, block.kv_length - key};
 }
 @else
-DEVICE Place key_place(const Params &, Block block, int kv_head, int key) { return {block.batch, kv_head, key}; }
+DEVICE Run key_place(const Params &params, Block block, int kv_head, int key) {
+  return {{block.batch, kv_head, key}, params.kv_length - key};
+}
 @end
 
 // A sequence's first block.
-DEVICE Block sequence_at(const Params &params, int batch) {
+template <bool SOUND = false> DEVICE Block sequence_at(const Params &params, int batch) {
   Block block = {batch};
+@if key.ragged or key.cache then
+  const Spans spans = spans_of<SOUND>(params, batch);
+@end
 @if key.ragged then
-  const Span queries = query_span(params, batch);
-  block.q_start = queries.start, block.q_length = queries.length;
+  block.q_start = spans.queries.start, block.q_length = spans.queries.length;
 @end
 @if key.cache then
-  find_in_cache(params, block);
+  find_in_cache(params, spans, block);
 @elseif key.ragged then
-  const Span keys = key_span(params, batch);
-  block.kv_start = keys.start, block.kv_length = keys.length;
+  block.kv_start = spans.keys.start, block.kv_length = spans.keys.length;
 @end
   return block;
 }

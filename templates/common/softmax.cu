@@ -14,11 +14,11 @@
 // Past this, the rounding of top x scale would show in the weights, or overflow them.
 constexpr float HUGE_SHIFT = 4096.f;
 @if lazy then
-constexpr float LAZY_GROWTH = ${key.e4m3 and 4 or 8}.f;  // in log2 units
+constexpr float LAZY_GROWTH = ${key.e4m3 and "0.75f" or "8.f"};  // in log2 units
 @end
 // A row's top score gets the weight 2^-HEADROOM.
 @if key.e4m3 then
-constexpr float HEADROOM = ${running and -8 or -4}.f;  // e4m3 goes up to 448, and its range is needed below the top
+constexpr float HEADROOM = -8.f;  // e4m3 goes up to 448, and its range is needed below the top
 @elseif lazy and key.dtype == "bf16" then
 constexpr float HEADROOM = LAZY_GROWTH;  // weights stay below 1, and cannot overflow the output
 @elseif surrogate and key.dtype == "fp16" then
@@ -199,7 +199,8 @@ struct Softmax {
 @end
     pack(scores, weights);
 @if schedule.max == "frozen" and format ~= "bf16" and not bare then
-    if (STEADY && warp_any(near_overflow(weights))) {
+@  local edges_follow = key.e4m3 and (key.window or key.chunk)
+    if (${edges_follow and "" or "STEADY && "}warp_any(leaves_range(weights))) {
       thaw(params, scores, output);
       pack(scores, weights);
     }

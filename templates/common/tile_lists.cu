@@ -18,7 +18,7 @@ DEVICE u64 list_of(const Params &params, Block rows) {
 
 // A CTA writes one list, and a team judges one tile at a time.
 KERNEL(${layout.helper_threads}, 1) void flasht_list_tiles(ARGUMENT(Params) params) {
-  take_turn_in_stream();
+  take_turn_in_stream(params);
   constexpr u32 TEAMS = ${layout.helper_threads} / TEAM, ONE_WHOLE = 1, ONE_EDGE = 1 << 16;
   const u32 blocks = blocks_in(params, params.longest_q), team = thread_index() / TEAM;
   Block block = sequence_at(params, cta_index() / blocks / params.list_heads);

@@ -4,6 +4,9 @@
 // ---- Consumers: each warpgroup computes 64 rows of every block ----
 
 DEVICE void store_rows_without_keys(const Params &params, Block rows) {
+@if key.cache then
+  if (mistake_of(rows)) return store_mistaken_rows(params, rows), warp_sync();
+@end
 @if layout.packed then
   if (row_exists(params, rows, 0)) store_rows(params, rows, Softmax(), Output{});
 @else
@@ -153,7 +156,8 @@ struct Consumer {
     accumulate = STEP != FIRST;
   }
 
-  DEVICE void run() {
+  // Returns whether the call still has its workspace.
+  DEVICE bool run() {
 @if turns ~= "off" then
     if (group == GROUPS - 1) end_turn();
 @end
@@ -174,7 +178,7 @@ struct Consumer {
         drain();
         in_flight = false;
       }
-      if (order == STOP) return;
+      if (order == STOP) return${layout.trusts_workspace and " block.head == 0" or " true"};
       ROLLED for (int i = 0; i < unseen; i++) {
 @if turns ~= "off" then
         if (i > 0) await_turn(), end_turn();

@@ -1,7 +1,8 @@
 @for _, part in ipairs({
-@  "common/preamble", layout.packed and "common/copies", layout.packed and "common/writer" or "hopper/writer",
-@  "common/epilogue", "hopper/pipeline", "hopper/producers", layout.descaled and "hopper/reformat", "hopper/products",
-@  "common/walk", key.e4m3 and "hopper/bank", "hopper/consumer",
+@  "common/preamble", "hopper/maps", layout.packed and "common/copies",
+@  layout.packed and "common/writer" or "hopper/writer", "common/epilogue", "hopper/pipeline", "hopper/deck",
+@  "hopper/producers", layout.descaled and "hopper/reformat", "hopper/products", "common/walk",
+@  key.e4m3 and "hopper/bank", "hopper/consumer",
 @}) do
 @  if part then
 ${include(part .. ".cu")}
@@ -14,7 +15,7 @@ ${include(part .. ".cu")}
 KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
   const int warp = warp_uniform(thread_index() / 32);
   if (thread_index() == 32) {
-@for _, name in ipairs(layout.packed and { "k", "v" } or { "q", "k", "v", "out" }) do
+@for _, name in ipairs(layout.mapped) do
     prefetch_tensor_map(params.${name}_map);
 @end
   }
@@ -46,7 +47,12 @@ KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
 @if layout.split.producer then
     grow_registers<${layout.split.consumer}>();
 @end
+@if layout.trusts_workspace then
+    if (!Consumer(params, warp - 4).run())
+      tma_await_stores(), warp_sync(), spoil_results(params, thread_index() - 128, 32 * CONSUMER_WARPS);
+@else
     Consumer(params, warp - 4).run();
+@end
     tma_await_buffers();
   }
 }

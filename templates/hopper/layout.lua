@@ -42,6 +42,7 @@ local WITH_REFORMATTERS = { consumer = 240, producer = 128 }
 ---@field first_reformatter integer?
 ---@field moves Move[]? how an e4m3 V is transposed
 ---@field at table<string, integer> shared-memory offsets
+---@field mapped string[] the tensors that have maps
 ---@field ticket_slots integer
 ---@field ticket_bytes integer
 
@@ -190,6 +191,7 @@ local function place(key, schedule, chip, interleaved)
   plan_warps(layout, key, schedule)
   layout.interleaved, layout.v_padding = interleaved, 0
   layout.overlap = true
+  layout.mapped = layout.packed and { "k", "v" } or { "q", "k", "v", "out" }
   -- A block's fields and its order, and then the failure flag.
   layout.ticket_slots = TICKET_SLOTS
   layout.ticket_bytes = 16 * math.max(common.divide_up(#layout.block_fields + 1, 4), 2) + 16

@@ -21,6 +21,7 @@ template <class Tiles> DEVICE void init_tiles() {
 @end
 
 // A ticket tells the CTA what to do next. PAUSE and STOP carry a block past the last row, which has no keys.
+// STOP's head is 1 if the call has lost its workspace.
 enum Order : int { COMPUTE, COMPUTE_EXACTLY, PAUSE, STOP };
 struct Ticket {
   Block block;

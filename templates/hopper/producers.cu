@@ -1,44 +1,6 @@
 @local frozen = schedule.max == "frozen"
 // ---- Producers: one deals blocks and loads Q; another loads K and V ----
 
-@if schedule.deal == "dynamic" then
-// Hands out this CTA's blocks. The first is its own; the rest come from a counter in the workspace.
-// That may hold anything, so CTA 0 opens the counter at a number that chance would not leave there, and the last draw
-// closes it again. A kernel to zero it would cost a launch.
-struct Deck {
-  static constexpr u64 OPENED = 0x7ff5c3a996d1e4b7ull;
-  int index = -1;
-
-  DEVICE bool draw(const Params &params) {
-    const int count = block_count(params);
-    if (index < 0) {
-      index = cta_index();
-      if (index == 0 && count > cta_count()) global_store_wide(params.workspace, OPENED);
-    } else if (count <= cta_count()) {
-      index = count;
-    } else if (index < count) {
-      const u32 drawn = global_draw(params.workspace, OPENED, count);  // one draw follows each block
-      if (drawn == count - 1) global_store_wide(params.workspace, 0);
-      index = cta_count() + drawn;
-    }
-    return index < count;
-  }
-};
-@else
-// Hands out this CTA's blocks, which go round the grid.
-struct Deck {
-  u32 index = cta_index();
-  bool started = false;
-
-  DEVICE bool draw(const Params &params) {
-    const u32 count = block_count(params);
-    if (started && index < count) index += cta_count();
-    started = true;
-    return index < count;
-  }
-};
-@end
-
 struct Dealer {
   Deck deck;
   TicketRing tickets;
@@ -64,6 +26,9 @@ struct Dealer {
 @else
     if (deck.draw(params)) ticket = {block_at(params, deck.index), COMPUTE};
 @end
+@if layout.trusts_workspace then
+    if (ticket.order == STOP) ticket.block.head = !owns_workspace(params);
+@end
     tickets.post(ticket);
     return ticket;
   }
@@ -85,17 +50,17 @@ DEVICE void load_queries(const Params &params, Block block, QRing &q) {
 }
 @else
 DEVICE void load_queries(const Params &params, Block block, QRing &q) {
-  const Place from = query_place(params, block);
+  const Run from = query_place(params, block);
 @  if layout.waits_for_q then
   // Q's buffer is busy until the current block ends. Meanwhile the next can get as far as L2.
   ROLLED for (int down = 0; down < BLOCK_M; down += Q_ROWS)
     UNROLL for (int column = 0; column < ${64 * layout.head_chunks}; column += 64)
-      tma_prefetch(params.q_map, column, from.row + down, from.head, from.batch);
+      prefetch_box(q_map(params), from.down(down), Q_ROWS, column);
 @  end
   ROLLED for (int which = 0; which < Q_RINGS; which++) {
     QRing own = q;
     own.which = which;
-    own.load(params.q_map, {from.batch, from.head, from.row + which * Q_ROWS});
+    own.load(q_map(params), from.down(which * Q_ROWS));
   }
   q.advance();
 }
@@ -104,6 +69,7 @@ DEVICE void load_queries(const Params &params, Block block, QRing &q) {
 DEVICE void deal_blocks(const Params &params) {
   Dealer dealer;
   QRing q;
+  ${layout.packed and "if (lane_index() == 0) " or ""}stamp_workspace(params);
 @if layout.packed then
   ROLLED for (TicketRing posted;; posted.advance()) {
     if (lane_index() == 0) dealer.deal(params);
@@ -113,15 +79,14 @@ DEVICE void deal_blocks(const Params &params) {
   ROLLED for (;;) {
     const Ticket ticket = dealer.deal(params);
 @end
-    if (ticket.order == STOP) return;
+    if (ticket.order == STOP) break;
     if (key_tiles(params, ticket.block, BLOCK_M).count > 0) load_queries(params, ticket.block, q);
   }
+@if schedule.deal == "dynamic" and not layout.trusts_workspace then
+  owns_workspace(params);  // the results are right even if not, but the caller should know
+@end
 }
 
-@local function source(name)
-@  local steps = ("{params.%s_entry_steps, params.%s_row_steps}"):format(name, name)
-@  return key.cache and ("params, params.%s_map, %s"):format(name, steps) or ("params.%s_map"):format(name)
-@end
 constexpr int LEAD = 2;  // tiles' worth of time for the dealer to find the next block
 
 @if key.paged then
@@ -146,11 +111,12 @@ DEVICE void load_pages(const Params &params, bool of_keys) {
     ROLLED for (int tile = tiles; tile >= 0; tile--) {
       Keys next_keys = {};
       if (tile > 0) next_keys = key_place(params, ticket.block, kv_head, first_key_of(params, ticket.block, tile - 1));
-      const Place next_piece = look_up(params, next_keys, min(int(lane_index() * params.piece_rows), BLOCK_N - 1));
+      const Place next_piece =
+          look_up(params, next_keys, min(int(lane_index() * params.piece_rows), BLOCK_N - 1), params.piece_rows);
       if (tile < tiles) {
         mbarrier_arrive_if(asks && tile == min(tiles - 1, LEAD), ticket_wanted());
-        if (of_keys) k.load(${source("k")}, keys, piece);
-        else v.load(${source("v")}, keys, piece, first_column_of(ticket.block));
+        if (of_keys) k.load_pages(params, k_map(params), keys, piece);
+        else v.load_pages(params, v_map(params), keys, piece, first_column_of(ticket.block));
       }
       keys = next_keys, piece = next_piece;
     }
@@ -161,7 +127,7 @@ DEVICE void load_pages(const Params &params, bool of_keys) {
 DEVICE void load_keys_and_values(const Params &params) {
   KRing k;
   VRing v;
-  ${key.cache and "Keys" or "Place"} owed;
+  Run owed;
   int owed_column = 0;
   bool owes_v = false;
   ROLLED for (TicketRing tickets;; tickets.advance()) {
@@ -171,13 +137,14 @@ DEVICE void load_keys_and_values(const Params &params) {
     const int kv_head = kv_head_of(params, ticket.block.head);
     ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
       mbarrier_arrive_if(tile == min(tiles - 1, LEAD), ticket_wanted());
-      const auto keys = key_place(params, ticket.block, kv_head, first_key_of(params, ticket.block, tile));
-      k.load(${source("k")}, keys);
-      if (owes_v) v.load(${source("v")}, owed, owed_column);
+      const auto place = key_place(params, ticket.block, kv_head, first_key_of(params, ticket.block, tile));
+      const Run keys = ${key.cache and "{{place.owner, place.head, place.slot}, place.left}" or "place"};
+      k.load(k_map(params), keys);
+      if (owes_v) v.load(v_map(params), owed, owed_column);
       owed = keys, owed_column = first_column_of(ticket.block), owes_v = true;
     }
     if (tiles > 0) continue;
-    if (owes_v) v.load(${source("v")}, owed, owed_column);
+    if (owes_v) v.load(v_map(params), owed, owed_column);
     owes_v = false;
     if (ticket.order == STOP) return;
     mbarrier_arrive_if(true, ticket_wanted());

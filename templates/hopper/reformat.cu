@@ -68,7 +68,7 @@ KERNEL(32 * REFORMATTERS, 1) void flasht_transpose_v(ARGUMENT(Params) params) {
   if (thread_index() == 0) mbarrier_init(landed, 1);
   fence_async_proxy();
   cta_sync();
-  take_turn_in_stream();
+  take_turn_in_stream(params);
 
   // The last tiles go first, so that L2 is left with those that attention starts on.
   const u32 index = cta_count() - 1 - cta_index(), tiles = tiles_holding(params.kv_length);

@@ -27,10 +27,6 @@ template <int STAGES, u32 BARRIERS> struct Ring {
   }
 };
 
-@if key.cache then
-struct Steps { int entry, row; };
-
-@end
 // What must be done to an e4m3 tile between its landing and its use.
 enum Reformat { AS_IS, TRANSPOSE, WIDEN };
 
@@ -47,45 +43,41 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   DEVICE u32 tile() const { return shared_base() + FIRST + (STAGES * this->which + this->stage) * STAGE_GAP; }
   DEVICE u32 landed() const { return this->full() + (REFORMAT == AS_IS ? 0 : 16 * STAGES); }
 
-  // The barrier also waits for `more_bytes`, which the caller sends. Maps count columns of two bytes.
-  DEVICE void load(const TensorMap &map, Place from, int column = 0, u32 more_bytes = 0) {
+  // Maps count columns of two bytes.
+  DEVICE void send_boxes(const TensorMap &map, Place from, int down, int column) const {
+    UNROLL for (int box = 0; box < BOXES; box++)
+      tma_load${key.cache and layout.packed and "_once" or ""}(tile() + box * SPREAD * CHUNK_GAP + down * 128, landed(), map,
+          column / SPREAD + 64 * box, from.row, from.head, from.batch);
+  }
+  DEVICE void send(const TensorMap &map, Run from, int column) const { send_boxes(map, from, 0, column); }
+@if key.ragged or key.cache then
+  DEVICE void send(ClippedMap map, Run from, int column, int first = 0, int rows = ROWS) const {
+    map.cover(from, min(from.left, rows), rows,
+              [&](const TensorMap &part, int down, Place corner) { send_boxes(part, corner, first + down, column); });
+  }
+@end
+
+  // The barrier also waits for `more_bytes`, which the caller sends.
+  template <class Map> DEVICE void load(const Map &map, Run from, int column = 0, u32 more_bytes = 0) {
     this->await_free();
     mbarrier_arrive_expecting(landed(), BOXES * BOX_BYTES + more_bytes);
-    UNROLL for (int box = 0; box < BOXES; box++)
-      tma_load(tile() + box * SPREAD * CHUNK_GAP, landed(), map, column / SPREAD + 64 * box, from.row, from.head,
-               from.batch);
+    send(map, from, column);
     this->advance();
   }
-@if key.cache then
 
-  // A cache's map has pieces of rows that may end at any key (runtime/tensor_maps.c), so TMA fills the rest with zeros.
-  DEVICE void load_piece(const TensorMap &map, Steps steps, int piece_rows, Place from, int left, int down,
-                         int column) const {
-    const int count = from.batch < 0 ? 0 : min(left - down, piece_rows);
-    const int end = count > 0 ? from.batch * steps.entry + (from.row + count) * steps.row : 0;
-    UNROLL for (int box = 0; box < BOXES; box++)
-      tma_load${layout.packed and "_once" or ""}(tile() + box * SPREAD * CHUNK_GAP + down * 128, landed(), map,
-          column / SPREAD + 64 * box, piece_rows - count, from.head, end);
-  }
-
-@  if key.paged then
+@if key.paged then
   // Each lane takes a piece, whose page it has looked up.
-  DEVICE void load(const Params &params, const TensorMap &map, Steps steps, Keys keys, Place from, int column = 0) {
+  DEVICE void load_pages(const Params &params, ClippedMap map, Keys keys, Place from, int column = 0) {
     this->await_free();
     warp_sync();
     if (lane_index() == 0) mbarrier_arrive_expecting(landed(), BOXES * BOX_BYTES);
     warp_sync();
     for (int down = lane_index() * params.piece_rows; down < ROWS;) {
-      load_piece(map, steps, params.piece_rows, checked(params, from), keys.left, down, column);
+      from = checked(params, from);
+      send(map, {from, from.batch < 0 ? 0 : keys.left - down}, column, down, params.piece_rows);
       down += 32 * params.piece_rows;
-      if (down < ROWS) from = look_up(params, keys, down);
+      if (down < ROWS) from = look_up(params, keys, down, params.piece_rows);
     }
-@  else
-  DEVICE void load(const Params &params, const TensorMap &map, Steps steps, Keys keys, int column = 0) {
-    this->await_free();
-    mbarrier_arrive_expecting(landed(), BOXES * BOX_BYTES);
-    load_piece(map, steps, ROWS, cache_place(params, keys, 0), keys.left, 0, column);
-@  end
     this->advance();
   }
 

@@ -21,8 +21,10 @@ struct Writer {
   DEVICE void send(int first_column) const {
     fence_async_proxy();
     warp_sync();
-    const Place to = query_place(params, rows);
-    if (elect_one())
-      tma_store(params.out_map, piece(first_column), first_column_of(rows) + first_column, to.row, to.head, to.batch);
+    const Run to = query_place(params, rows);
+    const auto store = [&](const TensorMap &map, int down, Place at) {
+      tma_store(map, piece(first_column) + down * 128, first_column_of(rows) + first_column, at.row, at.head, at.batch);
+    };
+    if (elect_one()) ${key.ragged and "out_map(params).cover(to, min(to.left, 16), 16, store)" or "store(out_map(params), 0, to)"};
   }
 };

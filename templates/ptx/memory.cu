@@ -85,12 +85,17 @@ DEVICE void global_store_wide(u64 address, u64 value) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
 }
 
-// Adds 1 until it finds one of the `count` numbers from `first` on, and says which.
-DEVICE u32 global_draw(u64 address, u64 first, u32 count) {
+DEVICE u64 global_fetch_add_wide(u64 address, u64 amount) {
   u64 before;
-  do asm volatile("atom.global.add.u64 %0, [%1], 1;" : "=l"(before) : "l"(address) : "memory");
-  while (before - first >= count);
-  return before - first;
+  asm volatile("atom.global.add.u64 %0, [%1], %2;" : "=l"(before) : "l"(address), "l"(amount) : "memory");
+  return before;
+}
+
+// Past this SM's cache, for a word that others may change meanwhile.
+DEVICE u32 global_load_latest(u64 address) {
+  u32 word;
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+  return word;
 }
 
 DEVICE void global_add_wide(u64 address, u64 amount) {
@@ -111,8 +116,13 @@ DEVICE void global_count_up(u64 address) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(address) : "memory");
 }
 
-DEVICE void global_await_count(u64 address, u32 least) {
-  u32 count;
-  do asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(address) : "memory");
-  while (count < least);
+// It gives up once the word at `guard` is no longer `expected`.
+DEVICE void global_await_count(u64 address, u32 least, u64 guard, u32 expected) {
+  ROLLED for (u32 polls = 1, word;; polls++) {
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+    if (word >= least) return;
+    if (polls % 256 != 0) continue;
+    asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(guard) : "memory");
+    if (word != expected) return;
+  }
 }

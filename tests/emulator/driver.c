@@ -19,6 +19,7 @@ enum {
   INVALID_IMAGE = 200,
   INVALID_CONTEXT = 201,
   NOT_FOUND = 500,
+  MAP_OUTSIDE_ITS_BUFFER = 700,
   KERNEL_FAULT = 719,
 };
 enum {
@@ -110,7 +111,9 @@ int cuEventElapsedTime(float *milliseconds, void *start, void *end) {
 }
 
 int cuGetErrorString(int status, const char **text) {
-  *text = status == KERNEL_FAULT ? last_fault : "the emulated driver refused the call";
+  *text = status == KERNEL_FAULT             ? last_fault
+          : status == MAP_OUTSIDE_ITS_BUFFER ? "emulator: the tensor map does not lie inside one allocation"
+                                             : "the emulated driver refused the call";
   return SUCCESS;
 }
 
@@ -159,11 +162,23 @@ static int owner_of(uint64_t address, size_t bytes) {
 }
 
 int cuPointerGetAttributes(unsigned count, const int *attributes, void **values, uint64_t pointer) {
-  const int device = owner_of(pointer, 1);
+  pthread_mutex_lock(&machine);
+  const int device = device_holding(pointer, 1);
+  const uint64_t mapped = is_registered(pointer) ? pointer : 0;
+  pthread_mutex_unlock(&machine);
   for (unsigned i = 0; i < count; i++) {
     if (attributes[i] == FT_CU_POINTER_MEMORY_TYPE) answer(values[i], device < 0 ? 0 : FT_CU_MEMORY_DEVICE);
+    else if (attributes[i] == FT_CU_POINTER_ON_DEVICE) memcpy(values[i], &mapped, sizeof mapped);
     else answer(values[i], attributes[i] == FT_CU_POINTER_DEVICE ? device : 0);
   }
+  return SUCCESS;
+}
+
+int cuMemHostRegister(void *memory, size_t size, unsigned flags) {
+  if (current_device() < 0) return INVALID_CONTEXT;
+  pthread_mutex_lock(&machine);
+  register_host_memory(memory, size);
+  pthread_mutex_unlock(&machine);
   return SUCCESS;
 }
 
@@ -252,6 +267,10 @@ int cuTensorMapEncodeTiled(void *map, int type, uint32_t rank, uint64_t address,
     encoded.box[axis] = box[axis];
     if (axis < 3) encoded.strides[axis] = strides[axis];
   }
+  // Stricter than the driver. The hardware touches a map's first byte for any box that lies wholly off it.
+  uint64_t bytes = 2 * sizes[0];
+  for (int axis = 1; axis < 4; axis++) bytes += (sizes[axis] - 1) * strides[axis - 1];
+  if (owner_of(address, bytes) < 0) return MAP_OUTSIDE_ITS_BUFFER;
   memcpy(map, &encoded, sizeof encoded);
   return cuCtxSynchronize();
 }

@@ -150,6 +150,8 @@ void complete_bytes(cta *owner, uint32_t barrier, uint32_t bytes);
 // memory.c
 void *allocate_global(size_t bytes, int device);
 bool free_global(void *memory);
+void register_host_memory(void *memory, size_t bytes);  // one range at most
+bool is_registered(uint64_t address);
 int device_holding(uint64_t address, size_t bytes);  // or -1
 uint8_t *checked_shared(cta *owner, uint32_t address, uint32_t bytes, uint32_t alignment);
 shared_line *line_at(cta *owner, uint32_t address);

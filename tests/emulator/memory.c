@@ -34,6 +34,17 @@ bool free_global(void *memory) {
   return true;
 }
 
+static struct {
+  uint64_t address;
+  size_t bytes;
+} registered;
+
+void register_host_memory(void *memory, size_t bytes) {
+  registered.address = (uintptr_t)memory, registered.bytes = bytes;
+}
+
+bool is_registered(uint64_t address) { return address - registered.address < registered.bytes; }
+
 int device_holding(uint64_t address, size_t bytes) {
   for (const allocation *at = allocations; at; at = at->next) {
     const uint64_t offset = address - (uintptr_t)at->data;
@@ -49,7 +60,7 @@ void *emu_global(uint64_t address, uint32_t bytes) {
     fault("it touches global memory while the previous kernel may still be running");
   if (address % (bytes < 16 ? bytes : 16) != 0)
     fault("misaligned global access of %u bytes at %#" PRIx64, bytes, address);
-  if (device_holding(address, bytes) != current_launch->device)
+  if (!is_registered(address) && device_holding(address, bytes) != current_launch->device)
     fault("out-of-bounds global access of %u bytes at %#" PRIx64, bytes, address);
   return (void *)(uintptr_t)address;
 }

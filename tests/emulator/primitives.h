@@ -40,8 +40,8 @@ void emu_fence_async_proxy(void);
 // The checked host address of an aligned access to global memory.
 void *emu_global(uint64_t address, uint32_t bytes);
 
-void emu_await_count(uint64_t address, uint32_t least);
-uint32_t emu_draw(uint64_t address, uint64_t first, uint32_t count);
+void emu_await_count(uint64_t address, uint32_t least, uint64_t guard, uint32_t expected);
+uint64_t emu_fetch_add_wide(uint64_t address, uint64_t amount);
 
 void emu_copy_async(uint32_t to, uint64_t from, bool exists);
 void emu_await_copies(void);

@@ -19,6 +19,7 @@ inline T max(T a, T b) {
 inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline float truncf(float a) { return __builtin_truncf(a); }
 inline float fabsf(float a) { return __builtin_fabsf(a); }
+inline float fminf(float a, float b) { return a < b || b != b ? a : b; }
 inline float fmaxf(float a, float b) { return a > b || b != b ? a : b; }
 
 // templates/ptx/numbers.cu
@@ -145,7 +146,8 @@ inline u32 global_fetch_add(u64 address, u32 amount) {
   return (*(u32 *)emu_global(address, sizeof amount) += amount) - amount;
 }
 inline void global_store_wide(u64 address, u64 value) { *(u64 *)emu_global(address, sizeof value) = value; }
-inline u32 global_draw(u64 address, u64 first, u32 count) { return emu_draw(address, first, count); }
+inline u64 global_fetch_add_wide(u64 address, u64 amount) { return emu_fetch_add_wide(address, amount); }
+inline u32 global_load_latest(u64 address) { return global_load_word(address); }
 inline void global_add_float(u64 address, float amount) {
   float &sum = *(float *)emu_global(address, sizeof amount);
   sum = flush_subnormal(flush_subnormal(sum) + flush_subnormal(amount));
@@ -155,7 +157,9 @@ inline void global_add_four(u64 address, const float *amounts) {
   for (int i = 0; i < 4; i++) sums[i] = flush_subnormal(flush_subnormal(sums[i]) + flush_subnormal(amounts[i]));
 }
 inline void global_count_up(u64 address) { ++*(u32 *)emu_global(address, sizeof(u32)); }
-inline void global_await_count(u64 address, u32 least) { emu_await_count(address, least); }
+inline void global_await_count(u64 address, u32 least, u64 guard, u32 expected) {
+  emu_await_count(address, least, guard, expected);
+}
 
 // templates/ptx/async.cu
 

@@ -67,19 +67,17 @@ static bool keep_polling(uint32_t tries) {
   return tries < 20000000;
 }
 
-void emu_await_count(uint64_t address, uint32_t least) {
-  const uint32_t *count = emu_global(address, sizeof *count);
-  for (uint32_t tries = 0; *count < least; tries++)
+void emu_await_count(uint64_t address, uint32_t least, uint64_t guard, uint32_t expected) {
+  const uint32_t *count = emu_global(address, sizeof *count), *guarded = emu_global(guard, sizeof *guarded);
+  for (uint32_t tries = 0; *count < least && *guarded == expected; tries++)
     if (!keep_polling(tries)) fault("deadlock: a count in global memory stays at %u, short of %u", *count, least);
 }
 
-uint32_t emu_draw(uint64_t address, uint64_t first, uint32_t count) {
+// Kernels poll with it, so others get to run first.
+uint64_t emu_fetch_add_wide(uint64_t address, uint64_t amount) {
+  keep_polling(0);
   uint64_t *counter = emu_global(address, sizeof *counter);
-  for (uint32_t tries = 0;; tries++) {
-    const uint64_t drawn = (*counter)++ - first;
-    if (drawn < count) return (uint32_t)drawn;
-    if (!keep_polling(tries)) fault("deadlock: a counter in global memory is not open");
-  }
+  return (*counter += amount) - amount;
 }
 
 static mbarrier *find_mbarrier(cta *owner, uint32_t address) {

@@ -37,6 +37,36 @@ TEST(one_key) {
   free_workload(&work);
 }
 
+// dP is 64 x 4,096 for one key and minus that for the other, so dS is twice what fp16 holds.
+TEST(fp16_gradients_that_fit_do_not_overflow) {
+  for (double value = 4; value <= 1024; value *= 16) {
+    flasht_problem problem = backward_problem(1, 2);
+    problem.dtype = FLASHT_FP16;
+    workload work = make_workload(problem, 0);
+    set_values(&work, FT_Q, EVERY, EVERY, 0), set_values(&work, FT_K, EVERY, EVERY, 0);
+    set_values(&work, FT_K, 0, 3, 1);
+    set_values(&work, FT_V, 0, EVERY, value), set_values(&work, FT_V, 1, EVERY, -value);
+    set_values(&work, FT_D_OUT, EVERY, EVERY, 4096 / value);
+    run_and_check(&work, "large dS");
+    assert_true(value_at(&work, FT_D_Q, 0) == 16384);
+    free_workload(&work);
+  }
+}
+
+TEST(fp16_blocks_with_gradients_of_unlike_sizes) {
+  flasht_problem problem = backward_problem(400, 150);
+  problem.dtype = FLASHT_FP16;
+  problem.bias.data = problem.d_bias.data = ANY_VALUES;
+  workload work = make_workload(problem, 0);
+  for (int row = 0; row < 400; row++) {
+    uint16_t *values = workload_row(&work, FT_D_OUT, 0, 0, row);
+    for (int i = 0; i < 64; i++)
+      write_number(&work, 0, values, i, read_number(&work, 0, values, i) * (1 << row / 64 * 3 % 7));
+  }
+  run_and_check(&work, "gains");
+  free_workload(&work);
+}
+
 TEST(a_negative_alibi_slope_and_a_partial_tile) {
   flasht_problem problem = backward_problem(1025, 1025);
   problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
@@ -200,6 +230,8 @@ int main(int count, char **arguments) {
   require_architecture(FIRST_WITH_BF16, ANY_LATER);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(one_key),
+      cmocka_unit_test(fp16_gradients_that_fit_do_not_overflow),
+      cmocka_unit_test(fp16_blocks_with_gradients_of_unlike_sizes),
       cmocka_unit_test(a_negative_alibi_slope_and_a_partial_tile),
       cmocka_unit_test(softcap_has_its_derivative),
       cmocka_unit_test(peaked_and_one_hot_rows),

@@ -31,9 +31,9 @@ TEST(unused_slots_never_matter) {
   }
 }
 
-TEST(appending_to_a_full_cache) {
+TEST(appending_up_to_the_capacity) {
   for (int page_size = 0; page_size <= 16; page_size += 16) {
-    flasht_problem problem = cache_problem(3, 1, 16, (int32_t[]){16, 15, 0}, page_size);
+    flasht_problem problem = cache_problem(3, 1, 16, (int32_t[]){14, 13, 0}, page_size);
     problem.new_length = 2;
     problem.k.batch_stride = problem.v.batch_stride = INT64_C(20) * 2 * 64;  // guards between the entries
     workload work = make_workload(problem, 0);
@@ -81,6 +81,61 @@ TEST(a_left_window_over_pages) {
   problem.window_left = 333;
   workload work = make_workload(problem, 0);
   run_and_check(&work, "window");
+  free_workload(&work);
+}
+
+// Engines free those pages, and leave anything in them and in the table.
+TEST(pages_that_no_row_sees_are_never_read) {
+  static const int PAGE_SIZES[] = {1, 16, 24};
+  for (int i = 0; i < 12; i++) {
+    const int page_size = PAGE_SIZES[i % 3], q_length = i % 2 ? 70 : 1;
+    flasht_problem problem = cache_problem(1, q_length, 336, (int32_t[]){330}, page_size);
+    *(i < 6 ? &problem.window_left : &problem.chunk) = 50;
+    problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
+    workload work = make_workload(problem, 0);
+    run_and_check(&work, "every page");
+    uint16_t *expected = test_malloc(2 * work.elements[FT_OUT]);
+    memcpy(expected, work.host[FT_OUT], 2 * work.elements[FT_OUT]);
+    const int position = 330 - q_length, first_seen = i < 6 ? position - 50 : position / 50 * 50;
+    for (int page = 0; page < first_seen / page_size; page++) {
+      for (int cell = 0; cell < page_size * 2 * 64; cell++)
+        for (ft_tensor_id id = FT_K; id <= FT_V; id++)
+          workload_row(&work, id, work.page_table[page], 0, 0)[cell] = HALF_NAN;
+      if (page % 2) work.page_table[page] = -1;
+    }
+    ASSERT_OK(run_workload(&work, &error));
+    assert_memory_equal(expected, work.host[FT_OUT], 2 * work.elements[FT_OUT]);
+    assert_int_equal(take_mistakes(), 0);
+    test_free(expected);
+    free_workload(&work);
+  }
+}
+
+// No box of the copy engine can end there, so these keys go by strips.
+TEST(sequences_that_end_at_the_start_of_the_buffer) {
+  static const int32_t FIRST_PAGES[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9};
+  for (int32_t length = 1; length <= 130; length += 13 + length / 2)
+    for (int page_size = 0; page_size <= 16; page_size += 16) {
+      flasht_problem problem = cache_problem(1, 2, length < 20 ? 32 : 160, &length, page_size);
+      if (page_size) problem.page_table = FIRST_PAGES;
+      workload work = make_workload(problem, 0);
+      run_and_check(&work, "first rows");
+      free_workload(&work);
+    }
+}
+
+// Float32 cannot hold such an LSE to the precision of a sum.
+TEST(splits_keep_their_weights_under_a_huge_bias) {
+  flasht_problem problem = usual_problem(4, 700);
+  problem.bias.data = ANY_VALUES;
+  problem.bias_dtype = FLASHT_FP32;
+  problem.splits = 3;
+  workload work = make_workload(problem, 0);
+  for (size_t i = 0; i < work.elements[FT_BIAS]; i++)
+    write_number(&work, FLASHT_FP32, work.host[FT_BIAS], (int64_t)i, -1e30);
+  for (int key = 0; key < 700; key++) set_values(&work, FT_V, key, EVERY, key >= 600);
+  ASSERT_OK(run_workload(&work, &error));
+  for (int row = 0; row < 4; row++) assert_true(fabs(output_at(&work, row, 0) - 1 / 7.0) < 0.001);
   free_workload(&work);
 }
 
@@ -162,6 +217,7 @@ TEST(bad_indices_stay_in_bounds) {
         work.page_table[7 * b + page] = BAD[(i + page) % 5];
     }
     ASSERT_OK(run_workload(&work, &error));
+    assert_true(take_mistakes());
     free_workload(&work);
   }
 }
@@ -201,10 +257,13 @@ int main(int count, char **arguments) {
   require_architecture(FIRST_WITH_BF16, ANY_LATER);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(unused_slots_never_matter),
-      cmocka_unit_test(appending_to_a_full_cache),
+      cmocka_unit_test(appending_up_to_the_capacity),
       cmocka_unit_test(appending_with_no_queries),
       cmocka_unit_test(rotary_pairs_and_positions),
       cmocka_unit_test(a_left_window_over_pages),
+      cmocka_unit_test(pages_that_no_row_sees_are_never_read),
+      cmocka_unit_test(sequences_that_end_at_the_start_of_the_buffer),
+      cmocka_unit_test(splits_keep_their_weights_under_a_huge_bias),
       cmocka_unit_test(windowed_decoding_of_several_tokens),
       cmocka_unit_test(prefill_and_decode_in_one_batch),
       cmocka_unit_test(latent_attention),

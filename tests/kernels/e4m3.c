@@ -43,6 +43,74 @@ TEST(a_stale_maximum_does_not_saturate_the_weights) {
   }
 }
 
+// Keys that score 11 below the top weigh 2^-16 of it. Only they have values here, so all of them count.
+TEST(small_weights_behind_strong_keys_are_kept) {
+  enum { KEYS = 2048 };
+  static const char *const SCHEDULES[] = {NULL, "max=lazy", "max=running"};
+  static const struct {
+    int first, count, score, window;
+  } STRONG[] = {{KEYS - 200, 1, 11, -1},
+                {KEYS - 1, 1, 11, -1},
+                {900, 1, 11, -1},
+                {KEYS - 512, 512, 11, -1},
+                {130, KEYS - 130, 11, 1970}};
+  if (!is_my_part(0)) return;
+  for (size_t i = 0; i < FT_COUNT(STRONG) + 2; i++) {
+    const size_t which = i % FT_COUNT(STRONG);
+    flasht_problem problem = e4m3_problem(80, KEYS, 64);
+    problem.schedule = SCHEDULES[i < FT_COUNT(STRONG) ? 0 : which + 1];
+    problem.window_left = STRONG[which].window;
+    workload work = make_workload(problem, i);
+    scale_values(&work, FT_Q, 0.5);
+    boost_key(&work, 0, 0);
+    set_values(&work, FT_V, EVERY, EVERY, 1);
+    for (int key = STRONG[which].first; key < STRONG[which].first + STRONG[which].count; key++) {
+      set_values(&work, FT_K, key, EVERY, 0), set_values(&work, FT_V, key, EVERY, 0);
+      // Some of the keys score higher still, which makes a frozen maximum move.
+      set_values(&work, FT_K, key, 0, STRONG[which].score - (STRONG[which].count > 1 && key % 300 != 0));
+    }
+    ft_error error;
+    accuracy found;
+    ASSERT_OK(run_workload(&work, &error));
+    check_accuracy(&work, 2e9, &found, &error);
+    if (!(found.rms_error <= 0.03)) FAIL("case %zu has an error of %g", i, found.rms_error);
+    free_workload(&work);
+  }
+}
+
+// A softcap, sinks and the LSE all need the scores as they were.
+TEST(the_quantizer_is_as_accurate_when_keys_share_an_offset) {
+  static const int32_t OFFSETS[] = {0, 1, 130, 384};
+  if (!is_my_part(3)) return;
+  for (int i = 0; i < 5; i++) {
+    flasht_problem problem = usual_problem(i == 4 ? 8 : 384, 384);
+    problem.quantize = 1;
+    problem.kv_heads = 1;
+    problem.softcap = i == 1 ? 50 : 0;
+    problem.sinks = i >= 2 ? ANY_VALUES : NULL;
+    problem.alibi_slopes = i == 2 ? ANY_VALUES : NULL;
+    problem.splits = i == 4 ? 2 : 0;
+    workload work = make_workload(i == 3 ? with_offsets(problem, 3, OFFSETS, OFFSETS) : problem, 0);
+    for (int64_t cell = 0; cell < (int64_t)work.elements[FT_K]; cell++)
+      write_number(&work, 0, work.host[FT_K], cell,
+                   read_number(&work, 0, work.host[FT_K], cell) + 14 * sin((double)(cell % 64)));
+    assert_true(rms_error_of(&work) <= 0.06);
+    free_workload(&work);
+  }
+}
+
+TEST(a_negative_descale_is_applied) {
+  if (!is_my_part(2)) return;
+  for (ft_tensor_id id = FT_Q; id <= FT_V; id++) {
+    flasht_problem problem = e4m3_problem(80, 300, 64);
+    problem.q_descale.data = problem.k_descale.data = problem.v_descale.data = ANY_VALUES;
+    workload work = make_workload(problem, 0);
+    work.descales[id][0] *= -1;
+    run_and_check(&work, "negative");
+    free_workload(&work);
+  }
+}
+
 // Were the sums left in the accumulators, these would be a tenth short at 16k keys, and over half at 128k.
 TEST(long_rows_stay_accurate_whatever_the_mean_of_v) {
   if (!is_my_part(1)) return;
@@ -125,7 +193,7 @@ TEST(v_is_transposed_ahead_where_enough_rows_share_it) {
     workload work = make_workload(problem, i);
     run_and_check(&work, "V transposed ahead");
     const size_t copy_bytes = (size_t)(2 * 3 * 384 * ft_divide_up(problem.value_dim, 128) * 128);
-    if (!problem.quantize) assert_int_equal(work.workspace_bytes, i % 2 ? 0 : copy_bytes);
+    if (!problem.quantize) assert_int_equal(work.workspace_bytes, i % 2 ? 0 : 256 + copy_bytes);
     free_workload(&work);
   }
 }
@@ -180,6 +248,9 @@ int main(int count, char **arguments) {
   start_kernel_tests(count, arguments);
   require_architecture(HOPPER, HOPPER);
   const struct CMUnitTest tests[] = {cmocka_unit_test(a_stale_maximum_does_not_saturate_the_weights),
+                                     cmocka_unit_test(small_weights_behind_strong_keys_are_kept),
+                                     cmocka_unit_test(the_quantizer_is_as_accurate_when_keys_share_an_offset),
+                                     cmocka_unit_test(a_negative_descale_is_applied),
                                      cmocka_unit_test(long_rows_stay_accurate_whatever_the_mean_of_v),
                                      cmocka_unit_test(a_late_large_score_rescales_what_was_banked),
                                      cmocka_unit_test(windowed_decoding_of_several_tokens_from_pages),

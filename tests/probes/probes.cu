@@ -64,7 +64,7 @@ KERNEL(128, 1) void probe_ordered_adds(ARGUMENT(Params) params) {
   const u64 count = params.workspace;
   if (warp == 0) global_store_word(count, 0), global_store_word(sum, 0), global_store_if(true, sums, {});
   cta_sync();
-  if (lane_index() == 0) global_await_count(count, 3 - warp);
+  if (lane_index() == 0) global_await_count(count, 3 - warp, count + 4, global_load_latest(count + 4));
   warp_sync();
   float amounts[4];
   UNROLL for (int i = 0; i < 4; i++) amounts[i] = int(scramble(4 * thread_index() + i)) * 0.37f;
@@ -73,15 +73,17 @@ KERNEL(128, 1) void probe_ordered_adds(ARGUMENT(Params) params) {
   if (lane_index() == 0) global_count_up(count);
 }
 
-// One warp may draw before the other has opened the counter.
+// The wait is for a count that never comes, and ends when another warp changes its guard.
 KERNEL(128, 1) void probe_draws(ARGUMENT(Params) params) {
-  constexpr u64 FIRST = 0x12345678ffffffffull;
-  const u64 counter = params.workspace + 4 * 256 * 20;
+  const u64 counter = params.workspace + 4 * 256 * 20, guard = counter + 8;
   Log log = {params};
-  if (thread_index() == 0) global_store_wide(counter, FIRST + 3);
+  if (thread_index() == 0) global_store_wide(counter, 0x12345678ffffffffull), global_store_wide(guard, 7);
   cta_sync();
-  if (thread_index() == 100) UNROLL for (int i = 0; i < 3; i++) log.word(global_draw(counter, FIRST, 3));
-  if (thread_index() == 32) global_store_wide(counter, FIRST);
+  if (thread_index() == 32) global_store_word(guard, 8);
+  if (thread_index() != 100) return;
+  global_await_count(guard + 4, 1, guard, 7);
+  log.word(global_load_latest(guard));
+  UNROLL for (int i = 0; i < 3; i++) log.word(global_fetch_add_wide(counter, 0x500000001ull) >> 32);
 }
 
 KERNEL(512, 1) void probe_registers(ARGUMENT(Params) params) {

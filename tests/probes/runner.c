@@ -49,7 +49,7 @@ bool run_probe(const char *entry, int threads, probe_result *result, ft_error *e
   assert_int_equal(gpu.cuMemcpyHtoD(work.problem.q.data, work.host[FT_Q], sizeof result->out), 0);
 
   work.kernels[FLASHT_FORWARD] = load_probe(device, entry, threads);
-  work.sm_count = 1;
+  work.device.sm_count = 1;
   const bool ok = launch_workload(&work, error) && await_gpu(error);
   if (ok) {
     assert_int_equal(gpu.cuMemcpyDtoH(result->log, work.workspace, sizeof result->log), 0);

@@ -78,11 +78,9 @@ def test_quantizing_does_not_serialize(program):
 
 @pytest.mark.parametrize("arch", [75, 80, 90])
 def test_the_other_kernels_compile(program, arch):
-    every = (
-        "--causal --window 9 --softcap 9 --alibi --sinks --ragged --mask --block-mask --bias-gradient --deterministic"
-    )
+    every = "--causal --window 9 --softcap 9 --alibi --sinks --ragged --mask --block-mask --bias"
     rest = (
-        ("--pass", "backward", "--dropout", "0.1")
+        ("--pass", "backward", "--dropout", "0.1", "--bias-gradient", "--deterministic")
         if arch % 20
         else ("--page-size", "16", "--shape", "decode", "--e4m3=kv")
     )

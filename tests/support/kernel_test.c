@@ -5,6 +5,7 @@
 
 #include "cli/gradient_reference.h"
 #include "generator/files.h"
+#include "tests/support/edges.h"
 
 static int part, parts = 1;
 
@@ -19,7 +20,9 @@ void start_kernel_tests(int count, char **arguments) {
   ft_error error;
   flasht_problem problem = usual_problem(1, 1);
   problem.dtype = FLASHT_FP16;
-  if (check_status(flasht_supported(&problem), &error) && open_gpu(FLASHT_AUTO, &error)) return;
+  if (check_status(flasht_supported(&problem), &error) && open_gpu(FLASHT_AUTO, &error) &&
+      place_buffers_at_edges(&error))
+    return;
   printf("%s: %s\n", on_emulator() ? "failed" : "skipped", error.message);
   exit(on_emulator() ? EXIT_FAILURE : EXIT_SKIPPED);
 }
@@ -101,7 +104,7 @@ void run_and_check_allowing(workload *work, const char *label, int *allowances) 
   accuracy found;
   const bool backward = work->problem.pass == FLASHT_BACKWARD;
   if (backward) thin_gradients(work, 4e9);
-  if (run_workload(work, &error) &&
+  if (run_workload(work, &error) && check_status(flasht_check(NULL), &error) &&
       (backward ? check_backward(work, allowances, &error) : check_accuracy(work, 2e9, &found, &error)))
     return;
   const flasht_problem *p = &work->problem;
@@ -110,6 +113,12 @@ void run_and_check_allowing(workload *work, const char *label, int *allowances) 
        ", splits %d, scale %g, schedule '%s'",
        label, error.message, ft_format_key(&key).text, p->causal, p->batch, p->heads, p->kv_heads, p->q_length,
        p->kv_length, p->splits, p->scale, p->schedule ? p->schedule : "");
+}
+
+unsigned take_mistakes(void) {
+  unsigned kinds = 0;
+  for (flasht_mistake mistake; flasht_check(&mistake) != FLASHT_OK;) kinds |= 1U << mistake.kind;
+  return kinds;
 }
 
 void run_with_bad_offsets(flasht_problem problem, size_t index) {
@@ -123,6 +132,7 @@ void run_with_bad_offsets(flasht_problem problem, size_t index) {
   memcpy(work.offsets[0], BAD[index / 2], sizeof GOOD);
   memcpy(work.offsets[1], BAD[(index + 1) / 2 % FT_COUNT(BAD)], sizeof GOOD);
   ASSERT_OK(run_workload(&work, &error));
+  assert_true(take_mistakes() & 1 << FLASHT_BAD_OFFSETS);
   free_workload(&work);
 }
 

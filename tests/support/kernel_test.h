@@ -41,6 +41,9 @@ void run_and_check(workload *work, const char *label);
 // Gradients that pass only the lenient check use up an allowance.
 void run_and_check_allowing(workload *work, const char *label, int *allowances);
 
+// Forgets what kernels have reported, and returns a bit for each kind.
+unsigned take_mistakes(void);
+
 // As a ragged batch of four. The emulator and memcheck see any access outside the tensors, and the emulator any hang.
 enum { BAD_OFFSET_CASES = 8 };
 void run_with_bad_offsets(flasht_problem problem, size_t index);

@@ -86,6 +86,12 @@ static int64_t draw_sequences(int64_t batch, int tile, int most_tiles, sequence_
   return lengths->offsets[batch] + PICK(int, 0, 0, 7);
 }
 
+static int64_t longest_slot(int64_t batch, const sequence_lengths *lengths, int64_t least) {
+  for (int64_t i = 0; i < batch; i++)
+    if (lengths->offsets[i + 1] - lengths->offsets[i] > least) least = lengths->offsets[i + 1] - lengths->offsets[i];
+  return least;
+}
+
 static void draw_feature_values(const kernel_choice *choice, flasht_problem *problem) {
   static const uint64_t ON_THE_DEVICE = 0xfedcba9876543210;
   if (problem->window_left >= 0) problem->window_left = draw_length(choice->block_n, 4);
@@ -116,10 +122,12 @@ static void draw_new_keys(flasht_problem *problem, cache_arrays *arrays) {
     problem->total_k = draw_sequences(problem->batch, 4, 2, &arrays->added);
     problem->cu_seqlens_k = arrays->added.offsets;
   }
+  problem->kv_length += problem->cu_seqlens_k ? longest_slot(problem->batch, &arrays->added, 0) : problem->new_length;
   if (below(2) || problem->q_dtype == FLASHT_E4M3) return;
   problem->rotary_cos = problem->rotary_sin = ANY_VALUES;
   problem->rotary_dim = 2 + 2 * (int64_t)below((int)problem->head_dim / 2);
   problem->rotary_seqlens = below(3) ? NULL : arrays->entries;
+  problem->rotary_length = problem->kv_length + MOST_SEQUENCES + ft_extent_of(problem, FT_Q).rows;
   problem->rotary_interleaved = below(2);
   problem->rotary_dtype = below(2) * FLASHT_FP32;
 }
@@ -162,6 +170,10 @@ workload draw_workload(const kernel_choice *choice) {
     problem.cu_seqlens_k = keys.offsets;
     problem.seqused_q = below(2) ? queries.used : NULL;
     problem.seqused_k = below(2) ? keys.used : NULL;
+    if (ft_has_masks(&problem) || problem.bias.data || ft_has_block_descales(&problem)) {
+      problem.q_length = longest_slot(problem.batch, &queries, problem.q_length);
+      problem.kv_length = longest_slot(problem.batch, &keys, problem.kv_length);
+    }
   }
   cache_arrays cache;
   if (choice->cache) draw_cache(choice, &problem, &cache);

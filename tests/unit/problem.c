@@ -14,7 +14,7 @@ static flasht_problem valid_problem(void) {
   problem.dtype = FLASHT_FP16;
   problem.batch = 2;
   problem.heads = 6;
-  problem.q_length = 100;
+  problem.q_length = problem.kv_length = 100;
   problem.head_dim = 64;
   return problem;
 }
@@ -29,6 +29,7 @@ static flasht_problem valid_problem(void) {
 TEST(defaults) {
   flasht_problem problem = valid_problem();
   problem.kv_heads = 2;
+  problem.kv_length = FLASHT_AUTO;
   problem.value_dim = 32;
   ASSERT_OK(ft_resolve_problem(&problem, &resolved, &error));
   assert_true(resolved.kv_length == 100 && resolved.scale == 0.125);
@@ -86,6 +87,10 @@ TEST(inconsistent_masks_and_caches) {
 #define APPENDING problem.cache_seqlens = any, problem.new_length = 1, problem.rotary_cos = problem.rotary_sin = any
   ASSERT_CHANGE_REFUSED((APPENDING, problem.rotary_dim = 7), FT_INVALID, "must be even");
   ASSERT_CHANGE_REFUSED((APPENDING, problem.rotary_dim = 66), FT_INVALID, "from 2 to 64");
+  ASSERT_CHANGE_REFUSED((APPENDING, problem.rotary_length = 99), FT_INVALID, "have 99 positions");
+  ASSERT_CHANGE_REFUSED((APPENDING, problem.new_length = 101), FT_INVALID, "101 new keys cannot fit the 100 slots");
+  ASSERT_CHANGE_REFUSED((problem.page_table = any, problem.kv_length = FLASHT_AUTO), FT_INVALID, "needs kv_length");
+  ASSERT_CHANGE_REFUSED((problem.cache_seqlens = any, problem.kv_length = FLASHT_AUTO), FT_INVALID, "needs kv_length");
 #define BACKWARD problem.pass = FLASHT_BACKWARD
   ASSERT_CHANGE_REFUSED((BACKWARD, problem.cache_seqlens = any), FT_UNSUPPORTED, "no backward pass");
   ASSERT_CHANGE_REFUSED((BACKWARD, problem.head_dim = 512), FT_UNSUPPORTED, "up to 256");
@@ -99,6 +104,7 @@ TEST(inconsistent_masks_and_caches) {
 }
 
 TEST(unusable_memory) {
+  ASSERT_CHANGE_REFUSED(problem.v = (flasht_tensor){.data = memory}, FT_INVALID, "v's strides are all 0");
   ASSERT_CHANGE_REFUSED(problem.k.data = memory + 2, FT_INVALID, "not aligned to 16");
   ASSERT_CHANGE_REFUSED(problem.lse = (void *)(memory + 2), FT_INVALID, "lse");
   ASSERT_CHANGE_REFUSED(problem.v.row_stride = 388, FT_INVALID, "v.row_stride is 388");

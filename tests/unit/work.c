@@ -35,7 +35,7 @@ static bool divide(flasht_problem given) {
 TEST(few_blocks_are_split_to_fill_the_gpu) {
   ASSERT_OK(divide(decoding(1, 131072)));
   assert_true(work.splits == 16 && work.grids[MAIN] == 128 && work.grids[MERGE] == 2);
-  assert_int_equal(work.workspace_bytes, 16 * 32 * (128 + 1) * 4);
+  assert_int_equal(work.workspace_bytes, 256 + 16 * 32 * (128 + 2) * 4);
   ASSERT_OK(divide(decoding(9, 8192)));
   assert_int_equal(work.splits, 7);  // 504 blocks, in four waves of 132
 }

@@ -12,6 +12,7 @@ struct Warp {
   DOutTile d_out;
   Fragment<KEY_COLUMNS> d_k[KEY_TILES] = {};
   Fragment<VALUE_COLUMNS> d_v[KEY_TILES] = {};
+  float gain = 1.f;
   WarpKeys keys[KEY_TILES];
   SumOperands p = {shared_base() + ${layout.at.weights}}, d_s = {gradient_buffer()};
 @if key.deterministic then
@@ -47,6 +48,8 @@ struct Warp {
 
   template <class Meanwhile> DEVICE void differentiate_block(const Visits &visits, Meanwhile meanwhile) {
     const Statistics mine = {statistics().address + statistic_offset(SHIFT, slice * WARP_ROWS)};
+    UNROLL for (auto &sums : d_k) change_gain(sums, gain, statistics().gain());
+    gain = statistics().gain();
     Scores weights[KEY_TILES], gradients[KEY_TILES];
     multiply_tiles(weights, KTile(), warp_key, q, slice);
     meanwhile();
@@ -57,7 +60,7 @@ struct Warp {
       const Square at = {params, visits.rows.down(slice * WARP_ROWS), keys[t]};
       Scores slopes;
       recompute_weights(at, normalizer, visits.is_partly_masked(), weights[t], slopes);
-      differentiate(at, deltas, weights[t], gradients[t], slopes, p.own[t], d_s.own[t]);
+      differentiate(at, deltas, gain, weights[t], gradients[t], slopes, p.own[t], d_s.own[t]);
       share_operands(d_s.buffer, warp_key + 16 * t, slice * WARP_ROWS, d_s.own[t]);
 @if layout.slices > 1 then
       share_operands(p.buffer, warp_key + 16 * t, slice * WARP_ROWS, p.own[t]);
@@ -100,7 +103,7 @@ struct Warp {
 @if key.deterministic then
       pass_turn();
       if (exists) held_turn = slot + TURNS + 4 * index;
-      if (exists && lane_index() == 0) global_await_count(held_turn, visits.turn(params));
+      if (exists && lane_index() == 0) await_turn(params, held_turn, visits.turn(params));
       warp_sync();
 @end
       UNROLL for (int four = 0; four < FOURS; four++) {
@@ -146,7 +149,7 @@ struct Warp {
       const int key = warp_key + 16 * t;
       const u32 staging = (slice == 0 ? d_s.buffer : p.buffer) + key * 128;
       store_gradient(key_rows(params, params.d_k, tile, key, slice * KEY_COLUMNS, HEAD_DIM, staging), d_k[t],
-                     params.gradient_scale);
+                     params.gradient_scale / gain);
       store_gradient(key_rows(params, params.d_v, tile, key, slice * VALUE_COLUMNS, VALUE_DIM, staging), d_v[t],
                      kept_weight(params));
     }
@@ -157,13 +160,13 @@ KERNEL(THREADS, ${schedule.ctas}) void ${symbol}(ARGUMENT(Params) params) {
 @if key.deterministic then
   // A CTA waits for those with earlier tiles. Taken from a counter, these are sure to be running.
   if (thread_index() == 0)
-    shared_store_word(shared_base() + ${layout.at.ticket}, global_fetch_add(params.workspace, 1));
+    shared_store_word(shared_base() + ${layout.at.ticket}, draw_tile(params, params.workspace));
   cta_sync();
   const u32 index = warp_uniform(shared_load_word(shared_base() + ${layout.at.ticket}));
 @else
   const u32 index = cta_index();
 @end
-@if key.ragged then
+@if key.ragged or key.deterministic then
   if (index >= warp_uniform(key_tile_count(params))) return;
 @end
   const KeyTile tile = key_tile_at(params, index);

@@ -1,6 +1,8 @@
 ${include("backward/preamble.cu")}
 constexpr int CONSUMER_WARPS = BLOCK_N / 16;
 
+${include("hopper/maps.cu")}
+
 ${include("hopper/rings.cu")}
 
 ${include("backward/hopper/products.cu")}

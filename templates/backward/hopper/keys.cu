@@ -14,6 +14,7 @@ struct KeyOwner {
   Keys<VRing, VALUE_DIM> v;
   GradientRing d_s;
   Fragment<HEAD_DIM> d_k;
+  float gain = 1.f;
 @end
 @if sweep.d_v then
   Fragment<VALUE_DIM> d_v;
@@ -70,9 +71,11 @@ struct KeyOwner {
     Scores weights, slopes, d_p;
     Operands held, unused, gradients;
     compute_weights(at, visits.is_partly_masked(), weights, slopes);
+    change_gain(d_k, gain, statistics_beside(q).gain());
+    gain = statistics_beside(q).gain();
     compute_d_p(at, weights, slopes, held, d_p);
     weights = widened(held);
-    differentiate(at, statistics_beside(q)[DELTA], weights, d_p, slopes, unused, gradients);
+    differentiate(at, statistics_beside(q)[DELTA], gain, weights, d_p, slopes, unused, gradients);
     pin(gradients.at);
 
     share_operands(d_s.tile(), warp_key, 0, gradients);
@@ -131,7 +134,8 @@ struct KeyOwner {
 @if sweep.d_k then
       d_s.await_free();  // results leave through the rows that this warp's next dS will take
       const u32 staging = d_s.tile() + warp_key * 128;
-      store_gradient(key_rows(params, params.d_k, tile, warp_key, 0, HEAD_DIM, staging), d_k, params.gradient_scale);
+      store_gradient(key_rows(params, params.d_k, tile, warp_key, 0, HEAD_DIM, staging), d_k,
+                     params.gradient_scale / gain);
 @else
       const u32 staging = shared_base() + ${sweep.at.gradients} + warp_key * 128;
 @end

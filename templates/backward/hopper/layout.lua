@@ -30,6 +30,7 @@ local SPARE_KEY_COLUMNS = 96 -- of K, which a sweep for dV alone has registers t
 
 ---@class HopperBackwardLayout: BackwardLayout
 ---@field sweeps Sweep[]
+---@field mapped string[] the tensors that have maps
 ---@field ticket_slots integer
 ---@field senders integer
 
@@ -101,7 +102,7 @@ end
 return function(key, schedule, chip)
   local layout = backward.begin(key, schedule, common.CHUNK_COLUMNS) --[[@as HopperBackwardLayout]]
   layout.overlap, layout.ticket_slots, layout.senders = true, TICKET_SLOTS, SENDERS
-  layout.first_stores = true
+  layout.first_stores, layout.mapped = true, { "q", "k", "v", "d_out" }
   local entry = keys.symbol(key)
   layout.sweeps = schedule.sweeps == 1
       and { { name = "for_all", title = "The sweep for dQ, dK and dV", entry = entry, d_k = true, d_v = true } }

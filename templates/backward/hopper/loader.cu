@@ -10,29 +10,27 @@ struct Loader {
 @end
 
   DEVICE void load_rows(Block rows) {
-    const Place place = query_place(params, rows);
+    const Run place = query_place(params, rows);
     const u32 statistics = statistics_beside(q).address, barrier = q.full();
-    q.load(params.q_map, place, 0, STATISTICS_BYTES);
+    q.load(q_map(params), place, 0, STATISTICS_BYTES);
     bulk_load(statistics, barrier, slot_of(params, rows), STATISTICS_BYTES);
-    d_out.load(params.d_out_map, place);
+    d_out.load(d_out_map(params), place);
   }
 
   DEVICE void begin_tile(KeyTile tile, Block rows) {
-    const Place keys = key_place(params, tile.sequence, tile.sequence.head, tile.first_key);
+    const Run keys = key_place(params, tile.sequence, tile.sequence.head, tile.first_key);
 @if sweep.kv_stages == 1 then
     // The buffers are busy until the tile before has ended. Meanwhile this one can get as far as L2.
-    UNROLL for (int column = 0; column < HEAD_DIM; column += 64)
-      tma_prefetch(params.k_map, column, keys.row, keys.head, keys.batch);
+    UNROLL for (int column = 0; column < HEAD_DIM; column += 64) prefetch_box(k_map(params), keys, BLOCK_N, column);
 @  if sweep.d_k then
-    UNROLL for (int column = 0; column < VALUE_DIM; column += 64)
-      tma_prefetch(params.v_map, column, keys.row, keys.head, keys.batch);
+    UNROLL for (int column = 0; column < VALUE_DIM; column += 64) prefetch_box(v_map(params), keys, BLOCK_N, column);
 @  end
 @end
     load_rows(rows);
 @if sweep.d_k then
-    v.load(params.v_map, keys);
+    v.load(v_map(params), keys);
 @end
-    k.load(params.k_map, keys);
+    k.load(k_map(params), keys);
   }
 };
 
@@ -40,7 +38,7 @@ DEVICE void load_tiles(const Params &params, u64 counter) {
   const bool leader = lane_index() == 0;
   Loader loader = {params};
   ROLLED for (TicketRing tickets;;) {
-    const u32 index = warp_uniform(leader ? global_fetch_add(counter, 1) : 0);
+    const u32 index = warp_uniform(leader ? draw_tile(params, counter) : 0);
     const KeyTile tile = index < key_tile_count(params) ? key_tile_at(params, index) : KeyTile{{}, -1};
     if (leader) tickets.post(tile);
     if (tile.first_key < 0) return;

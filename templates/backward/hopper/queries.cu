@@ -68,7 +68,7 @@ DEVICE void send_query_gradients(const Params &params, int sender) {
       if (baton.stage == sender && elect_one()) {
         const u64 slot = slot_of(params, visits.rows);
         const u32 turn = visits.turn(params);
-        if (turn > 0) global_await_count(slot + TURNS, ${key.deterministic and "turn" or 1});
+        if (turn > 0) await_turn(params, slot + TURNS, ${key.deterministic and "turn" or 1});
         baton.await_full();
         send_pieces(pieces, slot, turn == 0);
         mbarrier_arrive_if(true, next.full());

@@ -1,0 +1,13 @@
+// Kernels from packs of FlashT 0.1.0 address a ragged tensor or a cache from before its first row.
+#ifndef FLASHT_VERSION_1_H
+#define FLASHT_VERSION_1_H
+
+#include "runtime/params.h"
+
+bool ft_is_version_1(const ft_record *record);
+
+// Turns filled parameters into what such a kernel expects, with its maps. Refuses a call that could fault.
+bool ft_address_for_version_1(const flasht_problem *problem, const ft_record *record, ft_params *params,
+                              ft_error *error);
+
+#endif
