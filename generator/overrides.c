@@ -74,3 +74,10 @@ bool ft_pairs_within(const char *wanted, const char *first, const char *second) 
   }
   return true;
 }
+
+const char *ft_find_pair(const char *text, const char *name) {
+  const size_t length = strlen(name);
+  for (; *(text += strspn(text, " ")); text += strcspn(text, " "))
+    if (strncmp(text, name, length) == 0 && text[length] == '=') return text;
+  return NULL;
+}

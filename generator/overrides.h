@@ -18,4 +18,7 @@ bool ft_parse_overrides(const char *text, ft_overrides *overrides, ft_error *err
 // Whether each pair of `wanted` stands in `first` or in `second`.
 bool ft_pairs_within(const char *wanted, const char *first, const char *second);
 
+// The rest of `text` from the pair that has this name on, or NULL.
+const char *ft_find_pair(const char *text, const char *name);
+
 #endif

@@ -12,10 +12,8 @@ static ft_tuning in_force;
 static ft_error load_error;
 
 const char *ft_family_of(const ft_request *row) {
-  const char *text = row->overrides.text;
-  if (strstr(text, "family=") == text) return text;
-  const char *found = strstr(text, " family=");
-  return found ? found + 1 : "";
+  const char *found = ft_find_pair(row->overrides.text, "family");
+  return found ? found : "";
 }
 
 static int by_key_and_family(const void *first, const void *second) {

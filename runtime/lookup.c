@@ -42,6 +42,7 @@ typedef struct {
   ft_kernel *kernel;
   ft_overrides asked, overrides;  // they differ under FLASHT_PLAIN
   const char *templates;
+  bool withheld;  // as in ft_match
 } search;
 
 static bool take(const search *wanted, const ft_pack *pack, const ft_entry *entry, const char *source,
@@ -49,11 +50,12 @@ static bool take(const search *wanted, const ft_pack *pack, const ft_entry *entr
   return !wanted->device || ft_load_kernel(wanted->device, pack, entry, source, wanted->kernel, error);
 }
 
-static outcome find_stored(const search *wanted, const ft_key *key, ft_error *error) {
+static outcome find_stored(search *wanted, const ft_key *key, ft_error *error) {
   ft_match match;
   if (!ft_search_packs(ft_format_key(key).text, wanted->overrides.text, wanted->templates, &match, error))
     return FAILED;
   if (match.entry) return take(wanted, match.pack, match.entry, "pack", error) ? FOUND : FAILED;
+  wanted->withheld |= match.withheld;
 
   ft_pack cached;
   if (!ft_find_cached(key, wanted->overrides.text, &cached)) return MISSING;
@@ -88,9 +90,11 @@ static bool run_search(search *wanted, const ft_key *key, const char *schedule, 
   for (ft_key other = *key; result == MISSING && (other.shape = (other.shape + 1) % FT_SHAPE_COUNT) != key->shape;)
     result = find_stored(wanted, &other, error);
   if (result != MISSING) return result == FOUND;
-  return FT_FAIL(error, FT_NO_KERNEL, "no pack has the kernel '%s'%s%s%s, and %s", ft_format_key(key).text,
+  return FT_FAIL(error, FT_NO_KERNEL, "no pack has the kernel '%s'%s%s%s%s, and %s", ft_format_key(key).text,
                  *wanted->overrides.text ? " with " : "", wanted->overrides.text,
-                 wanted->templates ? " from the templates in FLASHT_TEMPLATES" : "", error->message);
+                 wanted->templates ? " from the templates in FLASHT_TEMPLATES" : "",
+                 wanted->withheld ? " (one has an inexact one, for calls that ask for its tensor_share)" : "",
+                 error->message);
 }
 
 static bool record(const ft_key *key, const search *wanted, ft_error *error) {

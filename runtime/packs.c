@@ -78,6 +78,19 @@ static bool may_stand_in(const ft_entry *entry, const char *overrides) {
          ft_pairs_within(overrides, entry->text[FT_OVERRIDES], entry->text[FT_SCHEDULE]);
 }
 
+// Judged by the schedule, which every pack stores: a tuning table can make a kernel inexact with no overrides.
+static bool is_inexact(const ft_entry *entry) {
+  const char *schedule = entry->text[FT_SCHEDULE];
+  return ft_find_pair(schedule, "tensor_share") && !ft_pairs_within("tensor_share=0", schedule, "");
+}
+
+// softmax=paper is exact on the hopper family, so it counts only where it means what it meant to the entry.
+static bool asks_for_inexact(const char *overrides, const ft_entry *entry) {
+  return ft_find_pair(overrides, "tensor_share") ||
+         (ft_pairs_within("softmax=paper", overrides, "") &&
+          (ft_find_pair(overrides, "family") || !ft_find_pair(entry->text[FT_OVERRIDES], "family")));
+}
+
 bool ft_search_packs(const char *key, const char *overrides, const char *templates, ft_match *match, ft_error *error) {
   *match = (ft_match){0};
   if (!add_environment_packs(error)) return false;
@@ -86,7 +99,12 @@ bool ft_search_packs(const char *key, const char *overrides, const char *templat
     for (; entry < at->pack.entries + at->pack.entry_count && strcmp(entry->text[FT_KEY], key) == 0; entry++) {
       if (templates && strcmp(entry->text[FT_TEMPLATES], templates) != 0) continue;
       const bool exact = strcmp(entry->text[FT_OVERRIDES], overrides) == 0;
-      if (exact || (!match->entry && may_stand_in(entry, overrides))) *match = (ft_match){&at->pack, entry};
+      if (!exact && (match->entry || !may_stand_in(entry, overrides))) continue;
+      if (is_inexact(entry) && !asks_for_inexact(overrides, entry)) {
+        match->withheld = true;
+        continue;
+      }
+      *match = (ft_match){.pack = &at->pack, .entry = entry};
       if (exact) return true;
     }
   }

@@ -7,6 +7,7 @@
 typedef struct {
   const ft_pack *pack;
   const ft_entry *entry;  // NULL if there is none
+  bool withheld;          // an inexact kernel would have served, had the call asked for one
 } ft_match;
 
 // `path` is a pack, or a directory of *.pack files.
@@ -16,6 +17,7 @@ bool ft_add_packs(const char *path, ft_error *error);
 bool ft_add_pack_bytes(ft_bytes file, ft_error *error);
 
 // Prefers a kernel built with just these overrides to one whose schedule happens to agree with them.
+// A kernel that is outside the accuracy rule serves only overrides that ask for that.
 // `templates` is a digest that it must have, or NULL for any. Fails only if FLASHT_PACKS names a bad pack.
 bool ft_search_packs(const char *key, const char *overrides, const char *templates, ft_match *match, ft_error *error);
 

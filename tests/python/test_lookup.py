@@ -100,6 +100,25 @@ def test_overrides_bypass_entries_that_disagree(emulated, pack):
     assert "set it to 0 or 1" in emulated.using(FLASHT_JIT="never")(*SMALL_RUN, status=1)
 
 
+@pytest.mark.parametrize(
+    ("arch", "made_by", "asking", "not_asking"),
+    [
+        (90, "--set family=ampere,softmax=paper", "family=ampere softmax=paper", "softmax=paper"),
+        (80, "--set softmax=paper", "softmax=paper", "max=surrogate"),
+        (80, "--tuning table.txt", "tensor_share=2", "family=ampere"),
+    ],
+)
+def test_an_inexact_kernel_serves_only_who_asks_for_it(emulated, arch, made_by, asking, not_asking):
+    row = "arch=sm_80 dtype=bf16 head_dim=16 shape=short ; family=ampere softmax=paper"
+    (emulated.directory / "table.txt").write_text(row)
+    emulated("pack", "--arch", arch, *f"--head-dim 16 --no-causal --shape short --no-plain {made_by} -o a.pack".split())
+    packed = emulated.using(FLASHT_PACKS="a.pack", FLASHT_EMULATOR_ARCH=arch)
+    for overrides in ("", not_asking):
+        assert "an inexact one" in packed.using(FLASHT_JIT=0)(*SMALL_RUN, "--set", overrides, status=1)
+    assert re.search(r"tensor_share=2 .*\nfrom +pack", packed.start(*SMALL_RUN, "--set", asking).communicate()[0])
+    assert origin(packed) == "jit"
+
+
 def test_bad_packs_are_errors_and_not_skipped(emulated, pack):
     whole = pack.read_bytes()
     for contents, message in (
