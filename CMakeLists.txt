@@ -33,8 +33,8 @@ add_library(flasht_core STATIC
   generator/error.c generator/files.c generator/hash.c generator/kernel_list.c generator/key.c generator/overrides.c
   generator/pack_read.c
   runtime/api.c runtime/device.c runtime/driver.c runtime/kernel.c runtime/launch.c runtime/lookup.c
-  runtime/mistakes.c runtime/packs.c runtime/params.c runtime/problem.c runtime/record.c runtime/settings.c
-  runtime/tensor_maps.c runtime/tensors.c runtime/version_1.c runtime/work.c)
+  runtime/mistakes.c runtime/packs.c runtime/params.c runtime/problem.c runtime/record.c runtime/recording.c
+  runtime/settings.c runtime/tensor_maps.c runtime/tensors.c runtime/version_1.c runtime/work.c)
 target_include_directories(flasht_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(flasht_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${ZSTD_INCLUDE_DIR})
 target_compile_definitions(flasht_core PUBLIC _GNU_SOURCE FLASHT_JIT=$<BOOL:${FLASHT_JIT}>)
@@ -63,6 +63,7 @@ if(FLASHT_JIT)
     set_property(SOURCE generator/nvrtc.c PROPERTY COMPILE_DEFINITIONS FLASHT_NVRTC_DIR="${FLASHT_NVRTC_DIR}")
   endif()
   set(generator_commands cli/compile_pool.c cli/emit.c cli/pack.c cli/requests.c cli/tune/candidates.c
+    cli/feasible.c cli/output.c cli/progress.c cli/tune/keys.c
     cli/tune/command.c cli/tune/contest.c cli/tune/problems.c cli/tune/supervise.c cli/tune/table.c cli/tune/trials.c)
 else()
   target_sources(flasht_core PRIVATE runtime/jit_absent.c)
@@ -84,6 +85,7 @@ add_library(flasht_check STATIC
 target_link_libraries(flasht_check PUBLIC flasht_core)
 
 add_executable(flasht_program
+  cli/child.c cli/option_rules.c cli/option_table.c cli/values.c
   cli/doctor.c cli/inspect.c cli/main.c cli/options.c cli/profile.c cli/run.c cli/setup.c ${generator_commands})
 set_target_properties(flasht_program PROPERTIES OUTPUT_NAME flasht)
 target_link_libraries(flasht_program PRIVATE flasht_check)

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -27,6 +28,7 @@ typedef struct {
 } worker;
 
 static _Noreturn void compile_in_child(ft_build *build, mailbox *result) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
   const bool ok = ft_compile_build(build, &result->error) &&
                   (build->cubin.size <= sizeof result->cubin || FT_FAIL(&result->error, FT_COMPILE, "it is too large"));
   if (ok) {

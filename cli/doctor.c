@@ -8,6 +8,7 @@
 #include "runtime/flasht.h"
 #include "runtime/jit.h"
 #include "runtime/packs.h"
+#include "runtime/recording.h"
 #include "runtime/settings.h"
 
 #if FLASHT_JIT
@@ -66,6 +67,13 @@ static bool report_packs(void) {
   ft_error error;
   if (!ft_list_packs(report_pack, &error)) return report_problem("packs", &error);
   if (!packs_seen) REPORT("packs", "%s", "none; to start without compiling, run `flasht pack` and set FLASHT_PACKS");
+  return true;
+}
+
+static bool report_recording(const char *path) {
+  ft_error error;
+  if (*path && !ft_can_record(path, &error)) return report_problem("recording", &error);
+  if (*path) REPORT("recording", "into %s, by FLASHT_RECORD", path);
   return true;
 }
 
@@ -138,8 +146,10 @@ bool command_doctor(const options *given, ft_error *error) {
   if (settings->plain) REPORT("schedules", "%s", "rolled back to the plain ones, by FLASHT_PLAIN");
   const bool has_gpu = report_driver_and_gpus();
   const bool packs_ok = report_packs();
+  const bool can_record = report_recording(settings->record);
   const bool can_compile = report_compiler(settings);
-  if (!has_gpu || !packs_ok) return FT_FAIL(error, FT_DRIVER, "attention cannot run here until the above is mended");
+  if (!has_gpu || !packs_ok || !can_record)
+    return FT_FAIL(error, FT_DRIVER, "attention cannot run here until the above is mended");
   if (!can_compile && !packs_seen) return FT_FAIL(error, FT_NO_KERNEL, "there is no pack, and no way to compile");
   printf("\nReady%s.\n", can_compile ? "" : " for the kernels in these packs");
   return true;

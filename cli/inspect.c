@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "cli/commands.h"
-#include "generator/pack.h"
+#include "runtime/packs.h"
 #include "runtime/record.h"
 
 static bool inspect_entry(const ft_pack *pack, const ft_entry *entry, ft_error *error) {
@@ -21,7 +21,7 @@ static bool inspect_entry(const ft_pack *pack, const ft_entry *entry, ft_error *
 bool command_inspect(const options *given, ft_error *error) {
   ft_pack pack;
   if (!given->file) return FT_FAIL(error, FT_INVALID, "inspect needs a pack: flasht inspect FILE");
-  if (!ft_read_pack(given->file, &pack, error)) return false;
+  if (!ft_read_named_pack(given->file, &pack, error)) return false;
   bool ok = true;
   for (uint32_t i = 0; ok && i < pack.entry_count; i++) ok = inspect_entry(&pack, &pack.entries[i], error);
   if (ok)

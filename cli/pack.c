@@ -4,6 +4,8 @@
 
 #include "cli/commands.h"
 #include "cli/compile_pool.h"
+#include "cli/output.h"
+#include "cli/progress.h"
 #include "cli/requests.h"
 
 typedef struct {
@@ -17,7 +19,8 @@ typedef struct {
 
 static bool add_plain_twins(ft_kernel_list *requests, ft_error *error) {
   for (size_t i = 0, count = requests->count; i < count; i++) {
-    const ft_request twin = {requests->at[i].key, {FT_PLAIN_OVERRIDES}, requests->at[i].line};
+    ft_request twin = requests->at[i];
+    twin.overrides = (ft_overrides){FT_PLAIN_OVERRIDES};
     if (twin.key.pass != FT_MERGE && !ft_add_request(requests, &twin, error)) return false;
   }
   sort_requests(requests);
@@ -26,7 +29,7 @@ static bool add_plain_twins(ft_kernel_list *requests, ft_error *error) {
 
 static bool begin_job(const options *given, pack_job *job, ft_error *error) {
   if (!gather_requests(given, &job->requests, error)) return false;
-  if (!given->no_plain && !given->plan && !add_plain_twins(&job->requests, error)) return false;
+  if (!given->no_plain && !add_plain_twins(&job->requests, error)) return false;
   job->count = job->requests.count;
   job->builds = calloc(job->count, sizeof *job->builds);
   job->distinct = calloc(job->count, sizeof(ft_build *));
@@ -36,31 +39,35 @@ static bool begin_job(const options *given, pack_job *job, ft_error *error) {
   return (job->builds && job->distinct && job->entries && job->cubins) || FT_OUT_OF_MEMORY(error);
 }
 
-static bool plan_all(const options *given, pack_job *job, ft_error *error) {
+static bool generate_all(pack_job *job, ft_error *error) {
+  progress stage = begin_progress("generated", job->count);
   for (size_t i = 0; i < job->count; i++) {
     ft_build *build = &job->builds[i];
     const ft_request *request = &job->requests.at[i];
-    if (!ft_begin_build(&request->key, request->overrides.text, build, error)) return blame_line(given, request, error);
+    if (!ft_begin_build(&request->key, request->overrides.text, build, error)) return blame_line(request, error);
     uint32_t twin = 0;
     while (twin < job->distinct_count && strcmp(job->distinct[twin]->source.text, build->source.text) != 0) twin++;
     if (twin == job->distinct_count) job->distinct[job->distinct_count++] = build;
     job->entries[i].cubin = twin;
+    report_progress(&stage, i + 1);
   }
   return true;
 }
 
-static bool print_plans(const pack_job *job, ft_error *error) {
-  for (size_t i = 0; i < job->count; i++) {
+static bool print_plans(const options *given, ft_error *error) {
+  ft_kernel_list requests = {0};
+  bool ok = gather_requests(given, &requests, error);
+  for (size_t i = 0; ok && i < requests.count; i++) {
     ft_rendering plan;
-    if (!ft_render(FT_RENDER_PLAN, &job->requests.at[i].key, job->requests.at[i].overrides.text, &plan, error))
-      return false;
-    printf("%s%s", i ? "\n" : "", plan.text);
+    ok = ft_render(FT_RENDER_PLAN, &requests.at[i].key, requests.at[i].overrides.text, &plan, error);
+    if (ok) printf("%s%s", i ? "\n" : "", plan.text);
     ft_free_rendering(&plan);
   }
-  return true;
+  free(requests.at);
+  return ok;
 }
 
-static bool write_pack(const char *path, pack_job *job, ft_error *error) {
+static bool write_pack(const char *name, const destination *to, pack_job *job, ft_error *error) {
   for (size_t i = 0; i < job->distinct_count; i++) job->cubins[i] = job->distinct[i]->cubin;
   for (size_t i = 0; i < job->count; i++) {
     const uint32_t cubin = job->entries[i].cubin;
@@ -70,22 +77,22 @@ static bool write_pack(const char *path, pack_job *job, ft_error *error) {
   ft_bytes file = {0};
   const bool ok =
       ft_encode_pack(job->entries, (uint32_t)job->count, job->cubins, (uint32_t)job->distinct_count, &file, error) &&
-      ft_write_file(path, file, error);
-  if (ok) printf("%s: %zu kernels (%zu distinct), %zu bytes\n", path, job->count, job->distinct_count, file.size);
+      write_destination(to, file, error);
+  if (ok)
+    fprintf(to->kind == TO_STANDARD_OUTPUT ? stderr : stdout, "%s: %zu kernels (%zu distinct), %zu bytes\n", name,
+            job->count, job->distinct_count, file.size);
   free(file.data);
   return ok;
 }
 
 bool command_pack(const options *given, ft_error *error) {
+  if (given->plan) return print_plans(given, error);
   pack_job job = {0};
-  bool ok = begin_job(given, &job, error) && plan_all(given, &job, error);
-  if (given->plan) {
-    ok = ok && print_plans(&job, error);
-  } else {
-    ok = ok && check_output(given->output, error) &&
-         compile_in_parallel(job.distinct, job.distinct_count, (size_t)given->jobs, NULL, error) &&
-         write_pack(given->output, &job, error);
-  }
+  destination to;
+  const bool ok = choose_destination(given, &to, error) && begin_job(given, &job, error) && ft_get_nvrtc(error) &&
+                  generate_all(&job, error) &&
+                  compile_in_parallel(job.distinct, job.distinct_count, (size_t)given->jobs, NULL, error) &&
+                  write_pack(given->output, &to, &job, error);
   for (size_t i = 0; job.builds && i < job.count; i++) ft_end_build(&job.builds[i]);
   free(job.requests.at);
   free(job.builds);

@@ -1,13 +1,10 @@
 #include "cli/requests.h"
 
-#include <errno.h>
-#include <libgen.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "cli/feasible.h"
 #include "generator/files.h"
 
 static int_list or_default(int_list list, int_list fallback) { return list.count ? list : fallback; }
@@ -51,15 +48,30 @@ static bool request_combinations(const options *given, ft_kernel_list *requests,
   return true;
 }
 
+static bool request_list(const options *given, const char *path, ft_kernel_list *requests, ft_error *error) {
+  ft_kernel_list lines = {0};
+  bool ok = ft_read_kernel_list(path, &lines, error);
+  if (ok && lines.count == 0 && given->list_count > 1) fprintf(stderr, "%s names no kernel\n", ft_input_name(path));
+  for (size_t i = 0; ok && i < lines.count; i++) {
+    ft_request request = lines.at[i];
+    const int_list archs = or_default(given->archs, (int_list){{request.key.arch}, 1});
+    for (int which = 0; ok && which < archs.count; which++) {
+      request.key.arch = archs.values[which];
+      ok = ft_add_request(requests, &request, error);
+    }
+  }
+  free(lines.at);
+  return ok;
+}
+
 static bool request_listed(const options *given, ft_kernel_list *requests, ft_error *error) {
-  for (int i = 0; i == 0 || i < given->archs.count; i++) {
-    const size_t first = requests->count;
-    if (!ft_read_kernel_list(given->list, requests, error)) return false;
-    for (size_t at = first; given->archs.count && at < requests->count; at++)
-      requests->at[at].key.arch = given->archs.values[i];
+  for (int i = 0; i < given->list_count; i++) {
+    if (!request_list(given, given->lists[i], requests, error)) return false;
+    sort_requests(requests);  // repeats must not count towards the limit
   }
   return requests->count > 0 ||
-         FT_FAIL(error, FT_INVALID, "%s names no kernel: run a workload with FLASHT_RECORD set to it", given->list);
+         FT_FAIL(error, FT_INVALID, "%s names no kernel: run a workload with FLASHT_RECORD set to a file",
+                 given->list_count > 1 ? "--list" : ft_input_name(given->lists[0]));
 }
 
 static int in_pack_order(const void *first, const void *second) {
@@ -78,20 +90,12 @@ void sort_requests(ft_kernel_list *requests) {
 }
 
 bool gather_requests(const options *given, ft_kernel_list *requests, ft_error *error) {
-  if (!(given->list ? request_listed : request_combinations)(given, requests, error)) return false;
+  if (!(given->list_count ? request_listed : request_combinations)(given, requests, error)) return false;
   sort_requests(requests);
-  return true;
+  if (!given->plan) fprintf(stderr, "planning %zu kernel%s\n", requests->count, requests->count == 1 ? "" : "s");
+  return keep_feasible(given, requests, error);
 }
 
-bool blame_line(const options *given, const ft_request *request, ft_error *error) {
-  return request->line && FT_FAIL(error, error->kind, "%s, line %d: %s", given->list, request->line, error->message);
-}
-
-bool check_output(const char *path, ft_error *error) {
-  if (!path || !*path) return FT_FAIL(error, FT_INVALID, "say where to write, with -o FILE");
-  if (ft_is_directory(path)) return FT_FAIL(error, FT_INVALID, "cannot write %s: it is a directory", path);
-  char copy[PATH_MAX];
-  snprintf(copy, sizeof copy, "%s", path);
-  return access(path, W_OK) == 0 || access(dirname(copy), W_OK) == 0 ||
-         FT_FAIL(error, FT_SYSTEM, "cannot write %s: %s", path, strerror(errno));
+bool blame_line(const ft_request *request, ft_error *error) {
+  return request->file && FT_FAIL(error, error->kind, "%s, line %d: %s", request->file, request->line, error->message);
 }

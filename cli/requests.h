@@ -1,20 +1,17 @@
-// The kernels that a command line names, by its options or by a list, for `pack` and `tune`.
+// The kernels that a command line names, by its options or by lists, for `pack` and `tune`.
 #ifndef FLASHT_REQUESTS_H
 #define FLASHT_REQUESTS_H
 
 #include "cli/options.h"
 #include "generator/kernel_list.h"
 
-// Gives at least one, sorted. Free `requests->at` whether or not this succeeds.
+// Gives at least one, sorted and feasible. Free `requests->at` whether or not this succeeds.
 bool gather_requests(const options *given, ft_kernel_list *requests, ft_error *error);
 
 // Also drops repeats, so that the order of the options or the lines leaves no trace.
 void sort_requests(ft_kernel_list *requests);
 
 // Adds the list's line to a failure, and returns false.
-bool blame_line(const options *given, const ft_request *request, ft_error *error);
-
-// Finding out after the compiling would waste it.
-bool check_output(const char *path, ft_error *error);
+bool blame_line(const ft_request *request, ft_error *error);
 
 #endif

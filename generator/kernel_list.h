@@ -12,7 +12,8 @@ enum { FT_LIST_MAX_BYTES = 16 << 20, FT_LIST_MAX_KERNELS = 1 << 16, FT_MARK_BYTE
 typedef struct {
   ft_key key;
   ft_overrides overrides;
-  int line;  // 0 if it is from no file
+  const char *file;  // borrowed; NULL if it is from none
+  int line;
 } ft_request;
 
 typedef struct {
@@ -31,8 +32,5 @@ bool ft_starts_with_mark(const char *text);
 
 // Past the line's ending, whichever kind it is.
 const char *ft_next_line(const char *text);
-
-// Appends a line, unless the file has that kernel already. Several processes may do so at once.
-bool ft_record_kernel(const char *path, const ft_key *key, const char *overrides, ft_error *error);
 
 #endif

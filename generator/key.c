@@ -16,7 +16,11 @@ static const char *const DTYPE_SPELLINGS[FT_DTYPE_COUNT][4] = {
 
 static const char *const SHAPE_NAMES[FT_SHAPE_COUNT] = {"long", "short", "decode"};
 
-static const char *const PASS_NAMES[FT_PASS_COUNT] = {"forward", "backward", "merge"};
+static const char *const PASS_SPELLINGS[FT_PASS_COUNT][3] = {
+    [FT_FORWARD] = {"forward", "fwd", "fw"},
+    [FT_BACKWARD] = {"backward", "bwd", "bw"},
+    [FT_MERGE] = {"merge"},
+};
 
 static const char *const FEATURE_NAMES[FT_FEATURE_COUNT] = {
     "window",        "chunk",   "softcap", "alibi",          "sinks",   "ragged",     "cache",
@@ -31,7 +35,7 @@ ft_key_text ft_format_key(const ft_key *key) {
   char *end = result.text;
   end += sprintf(end, "arch=sm_%d dtype=%s head_dim=%d", key->arch, ft_dtype_name(key->dtype), key->head_dim);
   if (key->value_dim != key->head_dim) end += sprintf(end, " value_dim=%d", key->value_dim);
-  if (key->pass != FT_FORWARD) end = stpcpy(stpcpy(end, " pass="), PASS_NAMES[key->pass]);
+  if (key->pass != FT_FORWARD) end = stpcpy(stpcpy(end, " pass="), PASS_SPELLINGS[key->pass][0]);
   if (key->causal) end = stpcpy(end, " causal=1");
   for (int i = 0; i < FT_FEATURE_COUNT; i++)
     if (key->features[i]) end += sprintf(end, " %s=1", FEATURE_NAMES[i]);
@@ -67,7 +71,9 @@ bool ft_parse_arch(const char *text, int *arch, ft_error *error) {
     number = number * 10 + (end[1] - '0');
     end += 2;
   }
-  if (!end || *after_prefix(end, "a") != '\0' || number < 20 || number > 999)
+  if (end && *end && strchr("aAfF", *end)) end++;
+  // A pack holds machine code alone, so TORCH_CUDA_ARCH_LIST's +PTX adds nothing.
+  if (!end || *after_prefix(end, "+ptx") != '\0' || number < 20 || number > 999)
     return FT_FAIL(error, FT_INVALID, "'%s' is not an architecture: write it as sm_90, 90 or 9.0", text);
   *arch = (int)number;
   return true;
@@ -82,7 +88,8 @@ bool ft_parse_dtype(const char *text, int *dtype, ft_error *error) {
 
 bool ft_parse_pass(const char *text, int *pass, ft_error *error) {
   for (*pass = 0; *pass < FT_PASS_COUNT; ++*pass)
-    if (strcasecmp(text, PASS_NAMES[*pass]) == 0) return true;
+    for (size_t i = 0; i < FT_COUNT(PASS_SPELLINGS[0]) && PASS_SPELLINGS[*pass][i]; i++)
+      if (strcasecmp(text, PASS_SPELLINGS[*pass][i]) == 0) return true;
   return FT_FAIL(error, FT_INVALID, "'%s' is not a pass: use forward, backward or merge", text);
 }
 

@@ -1,4 +1,4 @@
-// Schedule overrides, as text. Only the templates know what the names and values mean.
+// Schedule overrides, as text. The templates give the names and values their meaning.
 #ifndef FLASHT_OVERRIDES_H
 #define FLASHT_OVERRIDES_H
 
@@ -12,7 +12,7 @@ typedef struct {
 // What FLASHT_PLAIN asks for, and packs carry beside each kernel.
 #define FT_PLAIN_OVERRIDES "start=plain"
 
-// Pairs are separated by commas or white space, and the last value of a name wins. `text` may be NULL.
+// Pairs are separated by commas, semicolons or white space, and a name has one value. `text` may be NULL.
 bool ft_parse_overrides(const char *text, ft_overrides *overrides, ft_error *error);
 
 // Whether each pair of `wanted` stands in `first` or in `second`.
@@ -20,5 +20,8 @@ bool ft_pairs_within(const char *wanted, const char *first, const char *second);
 
 // The rest of `text` from the pair that has this name on, or NULL.
 const char *ft_find_pair(const char *text, const char *name);
+
+// Whether a whole schedule is outside the accuracy rule. A pack-only build has no templates to ask.
+bool ft_is_inexact(const char *schedule);
 
 #endif

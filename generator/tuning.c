@@ -46,9 +46,9 @@ bool ft_parse_tuning(const char *name, const char *text, size_t size, ft_kernel_
 
 static bool load_file(const char *path, ft_tuning_table *table, ft_error *error) {
   ft_bytes file = {0};
-  table->name = strdup(path);
-  const bool ok = (table->name || FT_OUT_OF_MEMORY(error)) && ft_read_file(path, FT_LIST_MAX_BYTES, &file, error) &&
-                  ft_parse_tuning(path, file.data, file.size, &table->rows, error);
+  table->name = strdup(ft_input_name(path));
+  const bool ok = (table->name || FT_OUT_OF_MEMORY(error)) && ft_read_input(path, FT_LIST_MAX_BYTES, &file, error) &&
+                  ft_parse_tuning(table->name, file.data, file.size, &table->rows, error);
   free(file.data);
   return ok || FT_FAIL(error, FT_INVALID, "the tuning table (FLASHT_TUNING): %s", error->message);
 }

@@ -6,31 +6,33 @@
 #include <string.h>
 
 #include "generator/hash.h"
-#include "generator/kernel_list.h"
+#include "generator/overrides.h"
 #include "runtime/jit.h"
 #include "runtime/packs.h"
+#include "runtime/recording.h"
 #include "runtime/settings.h"
 
 typedef struct loaded {
-  const struct loaded *next;
+  struct loaded *next;
   int device;
   ft_key key;
   ft_kernel kernel;
-  char schedule[];  // as the caller spelled it, so that a warm call parses nothing
+  atomic_bool recorded;  // until it is, each call tries again, and fails if it cannot
+  char schedule[];       // as the caller spelled it, so that a warm call parses nothing
 } loaded;
 
 // Readers take no lock, so a thread that compiles never holds up warm calls.
-static _Atomic(const loaded *) buckets[256];
+static _Atomic(loaded *) buckets[256];
 static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
 
-static _Atomic(const loaded *) *bucket_of(const ft_key *key, const char *schedule) {
+static _Atomic(loaded *) *bucket_of(const ft_key *key, const char *schedule) {
   return &buckets[ft_hash(key, sizeof *key, ft_hash_text(schedule, 0)) % FT_COUNT(buckets)];
 }
 
-static const ft_kernel *find_in_memory(int device, const ft_key *key, const char *schedule) {
-  for (const loaded *at = *bucket_of(key, schedule); at; at = at->next)
+static loaded *find_in_memory(int device, const ft_key *key, const char *schedule) {
+  for (loaded *at = *bucket_of(key, schedule); at; at = at->next)
     if (at->device == device && memcmp(&at->key, key, sizeof *key) == 0 && strcmp(at->schedule, schedule) == 0)
-      return &at->kernel;
+      return at;
   return NULL;
 }
 
@@ -40,7 +42,7 @@ typedef enum { FOUND, MISSING, FAILED } outcome;
 typedef struct {
   const ft_device *device;
   ft_kernel *kernel;
-  ft_overrides asked, overrides;  // they differ under FLASHT_PLAIN
+  ft_overrides overrides;
   const char *templates;
   bool withheld;  // as in ft_match
 } search;
@@ -77,10 +79,10 @@ static bool compile(const search *wanted, const ft_key *key, ft_error *error) {
 
 static bool run_search(search *wanted, const ft_key *key, const char *schedule, ft_error *error) {
   const ft_settings *settings = ft_get_settings(error);
-  if (!settings || !ft_parse_overrides(schedule, &wanted->asked, error) ||
+  if (!settings || !ft_parse_overrides(schedule, &wanted->overrides, error) ||
       !ft_edited_templates(&wanted->templates, error))
     return false;
-  wanted->overrides = settings->plain && key->pass != FT_MERGE ? (ft_overrides){FT_PLAIN_OVERRIDES} : wanted->asked;
+  if (settings->plain && key->pass != FT_MERGE) wanted->overrides = (ft_overrides){FT_PLAIN_OVERRIDES};
   outcome result = find_stored(wanted, key, error);
   if (result != MISSING) return result == FOUND;
   if (compile(wanted, key, error)) return true;
@@ -97,13 +99,16 @@ static bool run_search(search *wanted, const ft_key *key, const char *schedule, 
                  error->message);
 }
 
-static bool record(const ft_key *key, const search *wanted, ft_error *error) {
+static bool record(loaded *used, ft_error *error) {
   const char *path = ft_get_settings(error)->record;
-  return !*path || key->instrument || ft_record_kernel(path, key, wanted->asked.text, error) ||
-         FT_FAIL(error, error->kind, "FLASHT_RECORD: %s", error->message);
+  ft_overrides asked;
+  used->recorded =
+      used->recorded || !*path || used->key.instrument ||
+      (ft_parse_overrides(used->schedule, &asked, error) && ft_record_kernel(path, &used->key, asked.text, error));
+  return used->recorded || FT_FAIL(error, error->kind, "FLASHT_RECORD: %s", error->message);
 }
 
-static const ft_kernel *load(const ft_device *device, const ft_key *key, const char *schedule, ft_error *error) {
+static loaded *load(const ft_device *device, const ft_key *key, const char *schedule, ft_error *error) {
   const size_t schedule_bytes = strlen(schedule) + 1;
   loaded *fresh = calloc(1, sizeof *fresh + schedule_bytes);
   search wanted = {.device = device, .kernel = fresh ? &fresh->kernel : NULL};
@@ -113,24 +118,25 @@ static const ft_kernel *load(const ft_device *device, const ft_key *key, const c
   }
   ft_log(FT_LOG_LOADS, "%s [%s] on GPU %d from %s", fresh->kernel.key, fresh->kernel.schedule, device->ordinal,
          fresh->kernel.origin);
-  _Atomic(const loaded *) *bucket = bucket_of(key, schedule);
+  _Atomic(loaded *) *bucket = bucket_of(key, schedule);
   fresh->next = *bucket;
   fresh->device = device->ordinal;
   fresh->key = *key;
   memcpy(fresh->schedule, schedule, schedule_bytes);
   *bucket = fresh;
-  return record(key, &wanted, error) ? &fresh->kernel : NULL;
+  return fresh;
 }
 
 const ft_kernel *ft_find_kernel(const ft_device *device, const ft_key *key, const char *schedule, ft_error *error) {
   if (!schedule) schedule = "";
-  const ft_kernel *kernel = find_in_memory(device->ordinal, key, schedule);
-  if (kernel) return kernel;
+  loaded *found = find_in_memory(device->ordinal, key, schedule);
+  if (found && found->recorded) return &found->kernel;
   pthread_mutex_lock(&loading);
-  kernel = find_in_memory(device->ordinal, key, schedule);
-  if (!kernel) kernel = load(device, key, schedule, error);
+  found = find_in_memory(device->ordinal, key, schedule);
+  if (!found) found = load(device, key, schedule, error);
+  const bool ok = found && record(found, error);
   pthread_mutex_unlock(&loading);
-  return kernel;
+  return ok ? &found->kernel : NULL;
 }
 
 bool ft_kernel_is_available(const ft_key *key, const char *schedule, ft_error *error) {

@@ -28,19 +28,23 @@ static bool append(ft_pack *pack, ft_error *error) {
   return true;
 }
 
-static bool add_file(const char *path, ft_error *error) {
-  ft_pack pack;
-  return ft_read_pack(path, &pack, error) && append(&pack, error);
+bool ft_read_named_pack(const char *path, ft_pack *pack, ft_error *error) {
+  ft_bytes file;
+  if (!ft_read_input(path, FT_PACK_MAX_BYTES, &file, error))
+    return FT_FAIL(error, FT_PACK, "%s; check the path, or make the pack with `flasht pack`", error->message);
+  return ft_open_pack(file, ft_input_name(path), pack, error);
 }
 
 static bool add_if_pack(const char *path, void *count, ft_error *error) {
   if (!ft_ends_with(path, ".pack")) return true;
   ++*(int *)count;
-  return add_file(path, error);
+  ft_pack pack;
+  return ft_read_pack(path, &pack, error) && append(&pack, error);
 }
 
 static bool add_path(const char *path, ft_error *error) {
-  if (!ft_is_directory(path)) return add_file(path, error);
+  ft_pack pack;
+  if (!ft_is_directory(path)) return ft_read_named_pack(path, &pack, error) && append(&pack, error);
   int count = 0;
   return ft_list_directory(path, add_if_pack, &count, error) &&
          (count > 0 || FT_FAIL(error, FT_PACK, "%s has no *.pack file: name the pack itself", path));
@@ -78,12 +82,6 @@ static bool may_stand_in(const ft_entry *entry, const char *overrides) {
          ft_pairs_within(overrides, entry->text[FT_OVERRIDES], entry->text[FT_SCHEDULE]);
 }
 
-// Judged by the schedule, which every pack stores: a tuning table can make a kernel inexact with no overrides.
-static bool is_inexact(const ft_entry *entry) {
-  const char *schedule = entry->text[FT_SCHEDULE];
-  return ft_find_pair(schedule, "tensor_share") && !ft_pairs_within("tensor_share=0", schedule, "");
-}
-
 // softmax=paper is exact on the hopper family, so it counts only where it means what it meant to the entry.
 static bool asks_for_inexact(const char *overrides, const ft_entry *entry) {
   return ft_find_pair(overrides, "tensor_share") ||
@@ -100,7 +98,8 @@ bool ft_search_packs(const char *key, const char *overrides, const char *templat
       if (templates && strcmp(entry->text[FT_TEMPLATES], templates) != 0) continue;
       const bool exact = strcmp(entry->text[FT_OVERRIDES], overrides) == 0;
       if (!exact && (match->entry || !may_stand_in(entry, overrides))) continue;
-      if (is_inexact(entry) && !asks_for_inexact(overrides, entry)) {
+      // By its schedule, since a tuning table can make a kernel inexact with no overrides.
+      if (ft_is_inexact(entry->text[FT_SCHEDULE]) && !asks_for_inexact(overrides, entry)) {
         match->withheld = true;
         continue;
       }

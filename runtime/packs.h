@@ -10,6 +10,9 @@ typedef struct {
   bool withheld;          // an inexact kernel would have served, had the call asked for one
 } ft_match;
 
+// As ft_read_pack, for a path that a user gave, which may be a pipe.
+bool ft_read_named_pack(const char *path, ft_pack *pack, ft_error *error);
+
 // `path` is a pack, or a directory of *.pack files.
 bool ft_add_packs(const char *path, ft_error *error);
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "generator/files.h"
 
@@ -29,6 +30,16 @@ static void find_cache_directory(char path[PATH_MAX]) {
   if (length >= PATH_MAX) path[0] = '\0';
 }
 
+// From the root, so that a workload which changes its directory still writes one list.
+static void find_record(char path[PATH_MAX]) {
+  const char *chosen = ft_environment("FLASHT_RECORD");
+  if (!chosen) return;
+  char here[PATH_MAX];
+  const bool relative = chosen[0] != '/' && getcwd(here, sizeof here);
+  if (snprintf(path, PATH_MAX, "%s%s%s", relative ? here : "", relative ? "/" : "", chosen) >= PATH_MAX)
+    ft_set_error(&settings_error, FT_INVALID, "FLASHT_RECORD: the path is over %d bytes", PATH_MAX - 1);
+}
+
 static bool read_switch(const char *name, bool fallback) {
   const char *text = ft_environment(name);
   if (text && !is_one_of(text, ON) && !is_one_of(text, OFF))
@@ -41,8 +52,7 @@ static void read_settings(void) {
   settings.plain = read_switch("FLASHT_PLAIN", false);
   const char *log = ft_environment("FLASHT_LOG");
   if (log && !is_one_of(log, OFF)) settings.log = strcmp(log, "2") == 0 ? FT_LOG_CALLS : FT_LOG_LOADS;
-  const char *record = ft_environment("FLASHT_RECORD");
-  snprintf(settings.record, sizeof settings.record, "%s", record ? record : "");
+  find_record(settings.record);
   find_cache_directory(settings.cache_directory);
 }
 

@@ -107,7 +107,7 @@ set_tests_properties(gpu.primitives PROPERTIES FIXTURES_REQUIRED probes_record)
 set(python_environment FLASHT_TEST_BUILD=${PROJECT_BINARY_DIR} FLASHT_LIBRARY=$<TARGET_FILE:flasht>
   PYTHONPATH=${PROJECT_SOURCE_DIR}/python)
 set(pytest ${Python3_EXECUTABLE} -m pytest -q -p no:cacheprovider)
-foreach(name program lookup kernel_list tune tuning_table generated docs install machine_code)
+foreach(name program options files lookup kernel_list tune tuning_table generated docs install machine_code)
   flasht_test(python.${name} COMMAND ${pytest} tests/python/test_${name}.py LABELS python ENVIRONMENT ${python_environment})
 endforeach()
 set_tests_properties(python.machine_code PROPERTIES COST 100)  # the longest starts first

@@ -4,8 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/gpu.h"
-#include "cli/requests.h"
-#include "cli/setup.h"
+#include "cli/output.h"
 #include "cli/tune/job.h"
 #include "generator/render.h"
 
@@ -17,7 +16,7 @@ static bool measure(const tune_job *job, bool *done, ft_error *error) {
   if (*done) {
     const char *schedule = job->contenders[winner]->text[FT_SCHEDULE];
     fprintf(stderr, "  chose %s\n  %s\n", schedule, game->summary);
-    ok = put_row(job->given->output, &job->request->key, schedule, game->summary, error);
+    ok = put_row(job->table, &job->request->key, schedule, game->summary, error);
   }
   free(game);
   return ok;
@@ -31,46 +30,14 @@ static bool tune_key(tune_job job, bool *done, ft_error *error) {
   return ok;
 }
 
-static bool print_candidates(const ft_request *request, ft_error *error) {
+static bool print_candidates(const options *given, const ft_request *request, ft_error *error) {
   ft_rendering list;
   if (!ft_render(FT_RENDER_CANDIDATES, &request->key, request->overrides.text, &list, error)) return false;
-  printf("%s\n%s\n", ft_format_key(&request->key).text, list.text);
+  const char *end = list.text;
+  for (int64_t i = 0; *end && i < given->candidates; i++) end = ft_next_line(end);
+  printf("%s\n%.*s\n", ft_format_key(&request->key).text, (int)(end - list.text), list.text);
   ft_free_rendering(&list);
   return true;
-}
-
-// Finding out after an hour's work would waste it.
-static bool check_request(const tune_job *job, const ft_request *request, ft_error *error) {
-  const options timed = timed_options(job->given, &request->key);
-  flasht_problem problem;
-  if (job->gpu.arch && job->gpu.arch != request->key.arch)
-    return FT_FAIL(error, FT_UNSUPPORTED, "'%s' is not for this GPU: use --arch sm_%d, or --compile-only",
-                   ft_format_key(&request->key).text, job->gpu.arch);
-  return ft_check_plan(&request->key, request->overrides.text, error) &&
-         problem_from_options(&timed, &problem, error) &&
-         ((problem.batch > 0 && problem.heads > 0 && problem.q_length > 0 && problem.kv_length > 0) ||
-          FT_FAIL(error, FT_INVALID, "an empty problem cannot be timed"));
-}
-
-// Lengths on the command line settle the shape class. A merge has no schedule.
-static bool gather_keys(const tune_job *job, ft_kernel_list *requests, ft_error *error) {
-  options asked = *job->given;
-  if (job->gpu.arch && !asked.archs.count && !asked.list) asked.archs = (int_list){{job->gpu.arch}, 1};
-  if (!asked.shapes.count && (asked.q_length != FLASHT_AUTO || asked.kv_length != FLASHT_AUTO)) {
-    const ft_key key = first_key(&asked);
-    const options timed = timed_options(&asked, &key);
-    const flasht_problem sizes = {.q_length = timed.q_length, .kv_length = timed.kv_length};
-    asked.shapes = (int_list){{(int)ft_shape_of(&sizes)}, 1};
-  }
-  if (!gather_requests(&asked, requests, error)) return false;
-  size_t kept = 0;
-  for (size_t i = 0; i < requests->count; i++) {
-    if (requests->at[i].key.pass == FT_MERGE) continue;
-    if (!check_request(job, &requests->at[i], error)) return blame_line(&asked, &requests->at[i], error);
-    requests->at[kept++] = requests->at[i];
-  }
-  requests->count = kept;
-  return kept > 0 || FT_FAIL(error, FT_INVALID, "a merge has no schedule to tune");
 }
 
 static bool tune_keys(tune_job job, const ft_kernel_list *requests, ft_error *error) {
@@ -92,21 +59,39 @@ static bool tune_keys(tune_job job, const ft_kernel_list *requests, ft_error *er
   return true;
 }
 
+static bool choose_table(const options *given, destination *table, ft_error *error) {
+  if (!choose_destination(given, table, error)) return false;
+  if (table->kind != TO_FILE)
+    return FT_FAIL(error, FT_INVALID,
+                   "cannot write %s: tune adds to a table row by row, so -o must name a regular file", given->output);
+  return check_table(table->path, error);
+}
+
+static bool open_work_directory(const tune_job *job, ft_error *error) {
+  if (!ft_make_directories(job->directory, error)) return false;
+  if (ft_is_directory(job->table)) return FT_FAIL(error, FT_INVALID, "--work needs another place than -o");
+  return ft_can_create_beside(path_in_work(job, 0, "").text) || ft_fail_with_errno(error, "write in", job->directory);
+}
+
 bool command_tune(const options *given, ft_error *error) {
-  char directory[PATH_MAX] = "";
-  if (given->work) snprintf(directory, sizeof directory, "%s", given->work);
-  else if (given->output) snprintf(directory, sizeof directory, "%s.work", given->output);
-  tune_job job = {.given = given, .directory = directory, .deadline = seconds_now() + given->budget};
   const bool measures = !given->plan && !given->compile_only;
   if (!given->plan && !given->output && (measures || !given->work))
     return FT_FAIL(error, FT_INVALID, "tune needs -o FILE, the table to write or add to");
-  if (measures && !(check_output(given->output, error) && check_table(given->output, error))) return false;
+  // On the machine that only compiles, -o still names the work directory, and so it too must be fit for a table.
+  destination table = {0};
+  if ((measures || (!given->plan && !given->work)) && !choose_table(given, &table, error)) return false;
+  char beside_table[PATH_MAX + 8];
+  snprintf(beside_table, sizeof beside_table, "%s.work", given->output ? given->output : "");
+  tune_job job = {.given = given,
+                  .table = table.path,
+                  .directory = given->work ? given->work : beside_table,
+                  .deadline = seconds_now() + given->budget};
   if (measures && !identify_gpu(&job.gpu, error))
     return FT_FAIL(error, error->kind, "%s; to measure on another machine, use --compile-only", error->message);
   ft_kernel_list requests = {0};
   bool ok = gather_keys(&job, &requests, error);
-  for (size_t i = 0; ok && given->plan && i < requests.count; i++) ok = print_candidates(&requests.at[i], error);
-  if (!given->plan) ok = ok && ft_make_directories(directory, error) && tune_keys(job, &requests, error);
+  for (size_t i = 0; ok && given->plan && i < requests.count; i++) ok = print_candidates(given, &requests.at[i], error);
+  if (!given->plan) ok = ok && open_work_directory(&job, error) && tune_keys(job, &requests, error);
   free(requests.at);
   return ok;
 }

@@ -4,6 +4,7 @@
 
 #include <limits.h>
 
+#include "cli/child.h"
 #include "cli/options.h"
 #include "cli/tune/contest.h"
 #include "generator/kernel_list.h"
@@ -14,14 +15,9 @@ typedef struct {
 } work_path;
 
 typedef struct {
-  char name[128];
-  int arch;
-} gpu_identity;
-
-typedef struct {
   const options *given;
   const ft_request *request;
-  const char *directory;
+  const char *table, *directory;
   double deadline;  // by seconds_now
   gpu_identity gpu;
   uint64_t digest;  // of all that the candidates depend on
@@ -31,17 +27,18 @@ typedef struct {
   const ft_entry *forward;  // makes the inputs of a backward pass
 } tune_job;
 
+// keys.c. Gives at least one. Free `requests->at` whether or not this succeeds.
+bool gather_keys(const tune_job *job, ft_kernel_list *requests, ft_error *error);
+
 // candidates.c. Opens the job's pack, and first compiles it if need be. It stays empty if the time runs out.
 bool open_candidates(tune_job *job, ft_error *error);
 contender_role role_of(const ft_entry *entry);
 work_path path_in_work(const tune_job *job, uint64_t digest, const char *extension);
 
-// supervise.c. The driver is only ever started in child processes: it survives neither a fork nor a fault.
-bool identify_gpu(gpu_identity *identity, ft_error *error);
-// Leaves `game` with no winner if the time runs out.
+// supervise.c. Leaves `game` with no winner if the time runs out.
 bool hold_contest(const tune_job *job, contest *game, ft_error *error);
 
-// trials.c, in such a child. A failure while game->running names a contender is that contender's.
+// trials.c, in a child process. A failure while game->running names a contender is that contender's.
 bool run_trials(const tune_job *job, contest *game, ft_error *error);
 void drop_contender(const tune_job *job, contest *game, int which, const char *reason);
 

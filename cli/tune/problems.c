@@ -54,7 +54,7 @@ options timed_options(const options *given, const ft_key *key) {
   result.dtypes = (int_list){{key->dtype}, 1};
   result.head_dims = (int_list){{key->head_dim}, 1};
   result.value_dims = (int_list){{key->value_dim}, 1};
-  result.masks = (int_list){{key->causal && given->window[1] < 0}, 1};
+  result.masks = (int_list){{key->causal && (given->window[1] < 0 || given->top_left)}, 1};
   turn_features_on(key, &result);
   choose_sizes(key, &result);
   return result;

@@ -1,61 +1,15 @@
 // Runs the trials in a child process, and starts another when a kernel faults or hangs.
-#include <errno.h>
 #include <signal.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli/gpu.h"
 #include "cli/tune/job.h"
 #include "generator/hash.h"
-#include "runtime/flasht.h"
 
 enum { POLL_MICROSECONDS = 5000 };
-
-static void *shared_memory(size_t size, ft_error *error) {
-  void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (memory != MAP_FAILED) return memory;
-  ft_set_error(error, FT_SYSTEM, "out of host memory");
-  return NULL;
-}
-
-// `report` is shared, and holds what to say if the child dies without a word.
-static pid_t start_child(ft_error *report) {
-  ft_set_error(report, FT_SYSTEM, "the process that uses the GPU was killed");
-  signal(SIGCHLD, SIG_DFL);
-  fflush(NULL);
-  const pid_t child = fork();
-  if (child == 0) prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (child < 0) ft_set_error(report, FT_SYSTEM, "cannot start a process: %s", strerror(errno));
-  return child;
-}
-
-static bool read_identity(gpu_identity *identity, ft_error *error) {
-  const ft_device *device = ft_choose_device(FLASHT_AUTO, NULL, error);
-  if (!device) return false;
-  identity->arch = device->arch;
-  return ft_check_cuda(ft_cuda.cuDeviceGetName(identity->name, sizeof identity->name - 1, device->ordinal),
-                       "name the GPU", error);
-}
-
-bool identify_gpu(gpu_identity *identity, ft_error *error) {
-  struct {
-    gpu_identity identity;
-    ft_error error;
-  } *shared = shared_memory(sizeof *shared, error);
-  if (!shared) return false;
-  const pid_t child = start_child(&shared->error);
-  if (child == 0) _exit(!read_identity(&shared->identity, &shared->error));
-  int status = 1;
-  if (child > 0) waitpid(child, &status, 0);
-  *identity = shared->identity;
-  *error = shared->error;
-  munmap(shared, sizeof *shared);
-  return status == 0;
-}
 
 // Whether it ended well. If not, game->error says why.
 static bool watch(pid_t child, contest *game, double patience) {
@@ -85,13 +39,14 @@ static bool supervise(const tune_job *job, const char *path, contest *game, ft_e
   return true;
 }
 
-// Results hold for one kind of GPU and one problem.
+// Results hold for one kind of GPU, one problem and one idea of a hang.
 static uint64_t results_digest(const tune_job *job) {
   const options timed = timed_options(job->given, &job->request->key);
   const int64_t sizes[] = {timed.batch,     timed.heads,     timed.kv_heads, timed.q_length,  timed.kv_length,
-                           timed.window[0], timed.window[1], timed.chunk,    timed.page_size, timed.splits};
+                           timed.window[0], timed.window[1], timed.chunk,    timed.page_size, timed.top_left};
+  const double values[] = {timed.softcap, timed.dropout, timed.timeout};
   const uint64_t of_pack = ft_hash(job->pack.file.data, FT_PACK_HEADER_BYTES, job->digest);
-  return ft_hash(sizes, sizeof sizes, ft_hash_text(job->gpu.name, of_pack));
+  return ft_hash(sizes, sizeof sizes, ft_hash(values, sizeof values, ft_hash_text(job->gpu.name, of_pack)));
 }
 
 bool hold_contest(const tune_job *job, contest *game, ft_error *error) {

@@ -1,8 +1,11 @@
 """From a recorded list of kernels to a pack."""
 
+import sys
+from dataclasses import replace
+
 import pytest
 
-from support import ROOT, SMALL_RUN
+from support import BUILD, ROOT, SMALL_RUN
 
 LINE = "arch=sm_90 dtype=bf16 head_dim=16"
 
@@ -31,6 +34,40 @@ def test_a_recorded_workload_runs_with_no_compiler(emulated):
     assert "FLASHT_RECORD: cannot write" in emulated.using(FLASHT_RECORD="no/such/list")(*SMALL_RUN, status=1)
 
 
+CALLS_BEFORE_AND_AFTER_MKDIR = """
+import os, flasht, torch
+x = torch.ones(1, 70, 1, 16).bfloat16()
+for call in range(4):
+    if call == 3:
+        os.mkdir("later")
+        os.chdir("/")
+    try:
+        print(flasht.attention(x, x, x).max().item())
+    except Exception as error:
+        print(error)
+"""
+
+
+def test_every_call_fails_alike_until_it_is_recorded(emulated, tmp_path):
+    recording = emulated.using(FLASHT_RECORD="later/list.txt")
+    assert "PROBLEM: cannot write" in recording("doctor", status=1)
+    python = replace(recording, path=sys.executable).using(
+        FLASHT_HOST_TENSORS=1, FLASHT_LIBRARY=BUILD / "libflasht.so", PYTHONPATH=ROOT / "python"
+    )
+    refusal = f"FLASHT_RECORD: cannot write {tmp_path}/later/list.txt: No such file or directory"
+    assert python("-c", CALLS_BEFORE_AND_AFTER_MKDIR).splitlines()[-4:] == [refusal] * 3 + ["1.0"]
+    assert (tmp_path / "later/list.txt").read_text() == f"{LINE} shape=short\n"
+
+
+def test_recording_spoils_no_pack_and_no_table(emulated, tmp_path):
+    for name in ("version-1.pack", "version-1.tuning.txt"):
+        whole = (ROOT / "tests/packs" / name).read_bytes()
+        (tmp_path / name).write_bytes(whole)
+        recording = emulated.using(FLASHT_RECORD=name, FLASHT_TUNING=name if "tuning" in name else "")
+        assert "record into another file" in recording(*SMALL_RUN, status=1)
+        assert (tmp_path / name).read_bytes() == whole
+
+
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_it_takes_what_editors_and_people_write(program, end):
     lines = [
@@ -38,10 +75,28 @@ def test_it_takes_what_editors_and_people_write(program, end):
         "",
         f"  {LINE}  # why",
         "\t",
+        ";",
         "HEAD-DIM = 16, Arch=9.0 dtype=bfloat16 causal=no ;",
         f"\ufeff{LINE} paged=true",
     ]
     assert planned_keys(program, end.join(lines)) == [LINE, f"{LINE} cache=1 paged=1"]
+
+
+def test_several_lists_add_up(program):
+    (program.directory / "other.txt").write_text(f"{LINE}\n{LINE} causal=1")
+    assert planned_keys(program, f"{LINE} sinks=1\n{LINE}", "--list", "other.txt") == [
+        LINE,
+        f"{LINE} causal=1",
+        f"{LINE} sinks=1",
+    ]
+    (program.directory / "other.txt").write_text(f"\n{LINE} ; max=fastest")
+    assert "other.txt, line 2: " in program("pack", "--list", "other.txt", "--list", "list.txt", "--plan", status=1)
+
+
+def test_a_line_is_left_out_only_where_another_architecture_takes_it(program):
+    half = LINE.replace("bf16", "fp16")
+    assert planned_keys(program, f"{LINE}\n{half}", "--arch", "75,90") == [half.replace("90", "75"), LINE, half]
+    assert "line 1: sm_75 has no bf16" in program("pack", "--list", "list.txt", "--arch", "75", "--plan", status=1)
 
 
 def test_it_moves_to_other_architectures(program):
@@ -55,6 +110,8 @@ def test_it_moves_to_other_architectures(program):
         (f"{LINE} max=lazy", "go after a ';'"),
         (f"{LINE} window=1024", "neither 0 nor 1"),
         (f"{LINE} causal", "name=value"),
+        (f"{LINE} {LINE.replace('dim=16', 'dim=32')}", "head_dim is given as both 16 and 32"),
+        (LINE.replace(" ", "\u00a0"), "no-break space"),
         (f"{LINE} ; max=fastest", "one of running"),
         (f"{LINE} value_dim=12", "multiple of 8"),
     ],

@@ -87,8 +87,8 @@ def test_the_cache_outlives_its_compiler_but_not_a_change_of_it(emulated, tmp_pa
 def test_a_locked_down_host_needs_only_the_pack(emulated, pack):
     locked = emulated.using(FLASHT_PACKS=f":{pack.parent}:", FLASHT_NVRTC="/missing.so")
     before = sorted(emulated.directory.rglob("*"))
-    for length in ("1", "70", "5k"):  # other shape classes fall back to the one that it has
-        assert origin(locked, "--seqlen", "70" if length == "5k" else length, "--kv-seqlen", length) == "pack"
+    for rows, keys in ((1, 1), (70, 70), (70, "5k")):  # other shape classes fall back to the one that it has
+        assert "from      pack" in locked(*SMALL_RUN[:-1], rows, "--kv-seqlen", keys)
     assert sorted(emulated.directory.rglob("*")) == before
 
 

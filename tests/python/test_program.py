@@ -100,7 +100,8 @@ def test_profile_reports_cycles_and_the_interval(emulated):
 
 
 def test_run_checks_and_times(emulated):
-    output = emulated(*SMALL_RUN, "--causal=top-left", "--heads", "4", "--kv-heads", "2", "--kv-seqlen", "1k")
+    sizes = ("--batch", 1, "--seqlen", 70, "--kv-seqlen", "1k", "--heads", 4, "--kv-heads", 2)
+    output = emulated("run", "--head-dim", 16, *sizes, "--causal=top-left")
     assert "TFLOP/s" in output
     assert "correct, against float64 on 280 of 280 rows" in output
 
@@ -109,12 +110,12 @@ def test_run_checks_and_times(emulated):
     "options",
     [
         "--batch 2 --ragged --page-size 3 --rotary --causal --splits 2",
-        "--cache --mask --block-mask --bias=fp32 --kv-seqlen 300",
-        "--pass backward --dropout 0.1 --bias-gradient --deterministic --sinks",
+        "--batch 1 --cache --mask --block-mask --bias=fp32 --kv-seqlen 300",
+        "--batch 1 --pass backward --dropout 0.1 --bias-gradient --deterministic --sinks",
     ],
 )
 def test_run_takes_every_feature(emulated, options):
-    assert "correct" in emulated(*SMALL_RUN, *options.split())
+    assert "correct" in emulated(*f"run --head-dim 16 --heads 1 --seqlen 70 {options}".split())
 
 
 @pytest.mark.parametrize(

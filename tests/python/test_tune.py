@@ -84,12 +84,20 @@ def test_every_feature_has_a_problem_to_be_timed_on(program):
     keys = [
         f"{KEY} causal=1 window=1 chunk=1 softcap=1 alibi=1 sinks=1 ragged=1 dropout=1 mask=1 block_mask=1 bias=1",
         f"{KEY} pass=backward bias_gradient=1 deterministic=1",
-        f"{KEY} paged=1 e4m3_kv=1 block_descales=1 shape=decode",
+        "arch=sm_90 dtype=bf16 head_dim=16 paged=1 e4m3_kv=1 block_descales=1 shape=decode",
         f"{KEY} quantize=1",
-        f"{KEY} head_dim=576 value_dim=512 shape=decode",
+        "arch=sm_90 dtype=bf16 head_dim=576 value_dim=512 shape=decode",
     ]
     (program.directory / "list.txt").write_text("\n".join(keys))
     assert program("tune", "--list", "list.txt", "--plan").count("\nplain family=hopper") == len(keys)
+
+
+def test_a_recorded_call_s_overrides_do_not_take_the_row_of_the_default_call(program):
+    overrides = ("max=lazy", "", "family=ampere", "family=ampere softmax=paper")
+    (program.directory / "list.txt").write_text("\n".join(f"{KEY} ; {text}" for text in overrides))
+    output = program("tune", "--list", "list.txt", "--plan")
+    assert re.findall("^left out .* ; (.*)'", output, re.MULTILINE) == ["family=ampere softmax=paper", "max=lazy"]
+    assert re.findall(r"^derived family=(\w+) .* max=frozen", output, re.MULTILINE) == ["hopper", "ampere"]
 
 
 def test_mistakes_are_refused_before_any_work(emulated):
@@ -103,6 +111,7 @@ def test_mistakes_are_refused_before_any_work(emulated):
         ("-o t.txt --head-dim 0 --seqlen 1k", 1, "multiple of 8"),
         ("-o t.txt --seqlen 0", 1, "empty problem"),
         ("-o t.txt --pass merge", 1, "no schedule to tune"),
+        ("-o t.txt --set family=ampere,softmax=paper", 1, "inexact"),
         ("-o t.txt --budget soon", 2, "not a time"),
         ("-o t.txt --candidates 2", 2, "at least 3"),
     ):

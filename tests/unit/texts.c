@@ -6,9 +6,10 @@
 static ft_error error;
 
 TEST(spellings_that_people_type) {
-  static const char *const HOPPER[] = {"sm_90", "sm_90a", "SM_90A", "sm90", "90", "90a", "9.0", "9.0a", "compute_90"};
-  static const char *const NOT_ARCHS[] = {
-      "", "sm_", "9", "9.", "9.00", "sm_90b", "-90", "hopper", "99999999999999999999"};
+  static const char *const HOPPER[] = {"sm_90", "sm_90a", "SM_90A",     "sm90",    "90",      "90a",
+                                       "9.0",   "9.0a",   "compute_90", "9.0+PTX", "9.0a+ptx"};
+  static const char *const NOT_ARCHS[] = {"",       "sm_",  "9",   "9.",     "9.00",
+                                          "sm_90b", "9.0+", "-90", "hopper", "99999999999999999999"};
   static const char *const FP16[] = {"fp16", "FP16", "float16", "half", "Half", "f16", "torch.float16"};
   int value = 0;
   for (size_t i = 0; i < FT_COUNT(HOPPER); i++) assert_true(ft_parse_arch(HOPPER[i], &value, &error) && value == 90);
@@ -40,12 +41,15 @@ TEST(keys_leave_out_defaults) {
 TEST(overrides_are_normalized) {
   static const char *const MALFORMED[] = {"max", "=3", "max=", "a=b=c", "max= stages=2", "a=1,,b"};
   ft_overrides result;
-  ASSERT_OK(ft_parse_overrides(" Stages = 3,MAX=Lazy\r\n q-stages=1, stages=2,", &result, &error));
-  assert_string_equal(result.text, "max=lazy q_stages=1 stages=2");
+  ASSERT_OK(ft_parse_overrides(" Stages = 3,MAX=Lazy\r\n q-stages=1; stages=3,", &result, &error));
+  assert_string_equal(result.text, "max=lazy q_stages=1 stages=3");
   ASSERT_OK(ft_parse_overrides(NULL, &result, &error));
   assert_string_equal(result.text, "");
   for (size_t i = 0; i < FT_COUNT(MALFORMED); i++)
     ASSERT_REFUSED(ft_parse_overrides(MALFORMED[i], &result, &error), FT_INVALID, "name=value");
+  ASSERT_REFUSED(ft_parse_overrides("stages=3 Stages=2", &result, &error), FT_INVALID, "both 3 and 2");
+  ASSERT_REFUSED(ft_parse_overrides("bank_keys=1,024", &result, &error), FT_INVALID, "no comma");
+  ASSERT_REFUSED(ft_parse_overrides("max=lazy\xc2\xa0", &result, &error), FT_INVALID, "0xc2 after 'max=lazy'");
   char endless[2000] = "";
   memset(endless, 'a', sizeof endless - 1);
   ASSERT_REFUSED(ft_parse_overrides(endless, &result, &error), FT_INVALID, "over 1023");
@@ -55,6 +59,8 @@ TEST(overrides_match_whole_pairs) {
   assert_true(ft_pairs_within("", "", ""));
   assert_true(ft_pairs_within("a=1 b=2", "b=2", "c=3 a=1"));
   assert_false(ft_pairs_within("stages=1", "q_stages=1", "stages=16"));
+  assert_string_equal(ft_find_pair("q_stages=1 stages=2 z=3", "stages"), "stages=2 z=3");
+  assert_null(ft_find_pair("q_stages=1 stages_left=2", "stages"));
 }
 
 TEST(a_record_is_read) {
