@@ -11,6 +11,7 @@
 #include "runtime/packs.h"
 #include "runtime/recording.h"
 #include "runtime/settings.h"
+#include "runtime/version_1.h"
 
 typedef struct loaded {
   struct loaded *next;
@@ -45,6 +46,7 @@ typedef struct {
   ft_overrides overrides;
   const char *templates;
   bool withheld;  // as in ft_match
+  bool is_last_resort;
 } search;
 
 static bool take(const search *wanted, const ft_pack *pack, const ft_entry *entry, const char *source,
@@ -54,7 +56,9 @@ static bool take(const search *wanted, const ft_pack *pack, const ft_entry *entr
 
 static outcome find_stored(search *wanted, const ft_key *key, ft_error *error) {
   ft_match match;
-  if (!ft_search_packs(ft_format_key(key).text, wanted->overrides.text, wanted->templates, &match, error))
+  const bool skips_version_1 = ft_is_faulty_in_version_1(key) && !wanted->is_last_resort;
+  if (!ft_search_packs(ft_format_key(key).text, wanted->overrides.text, wanted->templates, skips_version_1, &match,
+                       error))
     return FAILED;
   if (match.entry) return take(wanted, match.pack, match.entry, "pack", error) ? FOUND : FAILED;
   wanted->withheld |= match.withheld;
@@ -77,6 +81,15 @@ static bool compile(const search *wanted, const ft_key *key, ft_error *error) {
   return ok;
 }
 
+// The shape class is only a preference.
+static outcome find_in_any_class(search *wanted, const ft_key *key, ft_error *error) {
+  outcome result = MISSING;
+  ft_key other = *key;
+  for (int i = 0; result == MISSING && i < FT_SHAPE_COUNT; i++, other.shape = (other.shape + 1) % FT_SHAPE_COUNT)
+    result = find_stored(wanted, &other, error);
+  return result;
+}
+
 static bool run_search(search *wanted, const ft_key *key, const char *schedule, ft_error *error) {
   const ft_settings *settings = ft_get_settings(error);
   if (!settings || !ft_parse_overrides(schedule, &wanted->overrides, error) ||
@@ -86,12 +99,11 @@ static bool run_search(search *wanted, const ft_key *key, const char *schedule, 
   outcome result = find_stored(wanted, key, error);
   if (result != MISSING) return result == FOUND;
   if (compile(wanted, key, error)) return true;
-  if (error->kind != FT_NO_KERNEL) return false;
-
-  // The shape class is only a preference.
-  for (ft_key other = *key; result == MISSING && (other.shape = (other.shape + 1) % FT_SHAPE_COUNT) != key->shape;)
-    result = find_stored(wanted, &other, error);
-  if (result != MISSING) return result == FOUND;
+  const bool lacks_a_compiler = error->kind == FT_NO_KERNEL;
+  if (lacks_a_compiler) result = find_in_any_class(wanted, key, error);
+  wanted->is_last_resort = true;
+  if (result == MISSING) result = (lacks_a_compiler ? find_in_any_class : find_stored)(wanted, key, error);
+  if (result != MISSING || !lacks_a_compiler) return result == FOUND;
   return FT_FAIL(error, FT_NO_KERNEL, "no pack has the kernel '%s'%s%s%s%s, and %s", ft_format_key(key).text,
                  *wanted->overrides.text ? " with " : "", wanted->overrides.text,
                  wanted->templates ? " from the templates in FLASHT_TEMPLATES" : "",

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "generator/overrides.h"
+#include "runtime/version_1.h"
 
 // Packs are only ever appended, so readers need no lock.
 typedef struct node {
@@ -89,13 +90,21 @@ static bool asks_for_inexact(const char *overrides, const ft_entry *entry) {
           (ft_find_pair(overrides, "family") || !ft_find_pair(entry->text[FT_OVERRIDES], "family")));
 }
 
-bool ft_search_packs(const char *key, const char *overrides, const char *templates, ft_match *match, ft_error *error) {
+static bool is_version_1(const ft_entry *entry) {
+  ft_record record;
+  ft_error unreadable;  // which loading it will report
+  return ft_parse_record(entry->text[FT_RECORD], &record, &unreadable) && ft_is_version_1(&record);
+}
+
+bool ft_search_packs(const char *key, const char *overrides, const char *templates, bool skips_version_1,
+                     ft_match *match, ft_error *error) {
   *match = (ft_match){0};
   if (!add_environment_packs(error)) return false;
   for (const node *at = first; at; at = at->next) {
     const ft_entry *entry = at->pack.entries + ft_seek_key(&at->pack, key);
     for (; entry < at->pack.entries + at->pack.entry_count && strcmp(entry->text[FT_KEY], key) == 0; entry++) {
       if (templates && strcmp(entry->text[FT_TEMPLATES], templates) != 0) continue;
+      if (skips_version_1 && is_version_1(entry)) continue;
       const bool exact = strcmp(entry->text[FT_OVERRIDES], overrides) == 0;
       if (!exact && (match->entry || !may_stand_in(entry, overrides))) continue;
       // By its schedule, since a tuning table can make a kernel inexact with no overrides.

@@ -22,7 +22,8 @@ bool ft_add_pack_bytes(ft_bytes file, ft_error *error);
 // Prefers a kernel built with just these overrides to one whose schedule happens to agree with them.
 // A kernel that is outside the accuracy rule serves only overrides that ask for that.
 // `templates` is a digest that it must have, or NULL for any. Fails only if FLASHT_PACKS names a bad pack.
-bool ft_search_packs(const char *key, const char *overrides, const char *templates, ft_match *match, ft_error *error);
+bool ft_search_packs(const char *key, const char *overrides, const char *templates, bool skips_version_1,
+                     ft_match *match, ft_error *error);
 
 // Calls `visit` for each pack, in search order.
 bool ft_list_packs(void (*visit)(const ft_pack *pack), ft_error *error);

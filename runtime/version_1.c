@@ -7,6 +7,12 @@ enum { VERSION_1_PARAMS_BYTES = 2176 };
 
 bool ft_is_version_1(const ft_record *record) { return record->params_bytes <= VERSION_1_PARAMS_BYTES; }
 
+bool ft_is_faulty_in_version_1(const ft_key *key) {
+  return key->features[FT_RAGGED] || key->features[FT_CACHE] || key->features[FT_ALL_E4M3] ||
+         (key->features[FT_BIASED] && key->shape == FT_SHAPE_DECODE) ||
+         (key->pass == FT_BACKWARD && key->dtype == FT_FP16);
+}
+
 // Entry e is the rows that end e steps into the tensor: a box of a cache's, or as many as a ragged tensor has.
 static bool encode_from_before(ft_mapping mapping, ft_steps steps, ft_tensor_id id, ft_params *params,
                                ft_tensor_map *map, ft_error *error) {

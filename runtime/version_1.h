@@ -2,9 +2,13 @@
 #ifndef FLASHT_VERSION_1_H
 #define FLASHT_VERSION_1_H
 
+#include "generator/key.h"
 #include "runtime/params.h"
 
 bool ft_is_version_1(const ft_record *record);
+
+// Whether that release's kernel for the key has a fault that later ones lack. It then serves only as a last resort.
+bool ft_is_faulty_in_version_1(const ft_key *key);
 
 // Turns filled parameters into what such a kernel expects, with its maps. Refuses a call that could fault.
 bool ft_address_for_version_1(const flasht_problem *problem, const ft_record *record, ft_params *params,

@@ -147,6 +147,13 @@ def test_packs_of_every_format_version_open(program):
     assert "2 kernels (2 distinct)" in program("inspect", ROOT / "tests/packs/version-1.pack")
 
 
+def test_a_released_kernel_with_a_known_fault_is_the_last_resort(emulated):
+    old = emulated.using(FLASHT_PACKS=ROOT / "tests/packs/version-1-sequences.pack")
+    ragged = ("--head-dim", "64", "--ragged", "--causal")
+    assert "version-1-sequences.pack" in old.using(FLASHT_JIT=0).refuses("run", *ragged)  # the emulator runs no cubin
+    assert origin(old, *ragged) == "jit"
+
+
 def test_pack_and_run_agree_on_the_features(emulated):
     features = ("--window", "20, 3", "--chunk", "32", "--softcap", "30", "--alibi", "--sinks", "--ragged")
     assert "3 kernels" in emulated("pack", "--head-dim", "16", *features, "--no-plain", "-o", "a.pack")
