@@ -19,7 +19,7 @@
 extern "C" {
 #endif
 
-#define FLASHT_VERSION "0.1.0"
+#define FLASHT_VERSION "0.2.0"
 
 #if defined(__GNUC__)
 #define FLASHT_API __attribute__((visibility("default")))
