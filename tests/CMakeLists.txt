@@ -111,11 +111,11 @@ foreach(name program options files lookup kernel_list tune tuning_table generate
   flasht_test(python.${name} COMMAND ${pytest} tests/python/test_${name}.py LABELS python ENVIRONMENT ${python_environment})
 endforeach()
 set_tests_properties(python.machine_code PROPERTIES COST 100)  # the longest starts first
-foreach(name attention cache e4m3 training compile interfaces transformers)
+foreach(name attention cache mistakes e4m3 training compile interfaces transformers)
   flasht_test(emulated.python.${name} COMMAND ${pytest} tests/python/test_${name}.py
     LABELS python emulated ENVIRONMENT ${python_environment} ${emulated_environment} FLASHT_HOST_TENSORS=1)
 endforeach()
-foreach(name attention cache e4m3 training compile interfaces transformers gpu)
+foreach(name attention cache mistakes e4m3 training compile interfaces transformers gpu released_kernels)
   flasht_test(gpu.python.${name} COMMAND ${pytest} tests/python/test_${name}.py
     LABELS python gpu ENVIRONMENT ${python_environment} ${gpu_environment} FLASHT_TEST_GPU=1)
 endforeach()

@@ -94,7 +94,11 @@ MUTATIONS = {
     "v-descale-ignored-between-blocks": ("common/descales.cu", "output.at[i] *= ratio;", "output.at[i] *= 1.f;"),
     "gathered-queries-not-awaited": ("hopper/producers.cu", "await_copies();", ""),
     "gathered-queries-overwritten": ("hopper/producers.cu", "q.await_free();", ""),
-    "shared-workspace-unnoticed": ("common/mistakes.cu", "const bool owns = !params.call ||", "const bool owns = true ||"),
+    "shared-workspace-unnoticed": (
+        "common/mistakes.cu",
+        "const bool owns = !params.call ||",
+        "const bool owns = true ||",
+    ),
 }
 
 

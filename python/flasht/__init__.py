@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from flasht._library import FlashTError, InvalidError, UnsupportedError, add_pack, version
+from flasht._library import FlashTError, InvalidError, UnsupportedError, add_pack, check, version
 
 if TYPE_CHECKING:
     from flasht._aliases import install_as_flash_attn
@@ -21,6 +21,7 @@ __all__ = [
     "add_pack",
     "attention",
     "cached_attention",
+    "check",
     "install_as_flash_attn",
     "merge",
     "register_with_pytorch",

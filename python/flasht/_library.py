@@ -133,6 +133,7 @@ def _load() -> ctypes.CDLL:
     library.flasht_forward.argtypes = (c_void_p, c_void_p, c_size_t, c_void_p)
     library.flasht_backward.argtypes = library.flasht_forward.argtypes
     library.flasht_merge.argtypes = (POINTER(Problem), POINTER(c_void_p), POINTER(c_void_p), c_size_t, c_void_p)
+    library.flasht_check.argtypes = (c_void_p,)
     library.flasht_add_pack.argtypes = (c_char_p,)
     library.flasht_last_error.restype = c_char_p
     library.flasht_version.restype = c_char_p
@@ -176,6 +177,18 @@ def forward(problem: "ctypes.Array[c_uint64]", workspace: int, size: int, stream
 def merge(problem: Problem, outs: Sequence[int], lses: Sequence[int], stream: int) -> None:
     addresses = c_void_p * len(outs)
     _check(_library.flasht_merge(problem, addresses(*outs), addresses(*lses), len(outs), stream))
+
+
+def check() -> None:
+    """Raises InvalidError if kernels have found mistakes in lengths, offsets, indices or pages since the last check.
+
+    Those sequences gave NaN. It never waits for the GPU, so it knows only of the calls that have finished.
+    """
+    causes = []
+    while _library.flasht_check(None):
+        causes.append(_library.flasht_last_error().decode())
+    if causes:
+        raise InvalidError("\n".join(causes))
 
 
 def add_pack(path: str | os.PathLike[str]) -> None:

@@ -73,7 +73,7 @@ function backward.launch_record(layout, key, schedule, add_main)
   local per_slot = ("grid=per_slot threads=%d shared=%d"):format(2 * schedule.block_m, schedule.block_m * ROW_BYTES)
   record:add("slots bytes=%d", layout.slot.bytes)
   if layout.checked then
-    record:helper("flasht_check", "per_sm")
+    record:helper("flasht_check_sequences", "per_sm")
   end
   record:launch("entry=flasht_prepare %s", per_slot)
   if layout.listed then

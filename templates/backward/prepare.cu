@@ -91,7 +91,8 @@ DEVICE float choose_gain(const Params &params, RowPair d_out, const float (&delt
   float square = 0.f;  // the largest is on the diagonal
   UNROLL for (float dot : dots.at) square = fmaxf(square, dot);
   const float length = fast_exp2(fast_log2(square) / 2)${key.dropout and " * params.dropout_gain" or ""};
-  const float bound = cta_max<SLOT_THREADS / 32>(length * LONGEST_VALUE / 2 + fmaxf(fabsf(deltas[0]), fabsf(deltas[1])));
+  const float delta = fmaxf(fabsf(deltas[0]), fabsf(deltas[1]));
+  const float bound = cta_max<SLOT_THREADS / 32>(length * LONGEST_VALUE / 2 + delta);
   return bits_to_float(float_to_bits(fmaxf(fminf(65000.f / bound, 1.f), 0x1p-40f)) & 0x7f800000);
 }
 

@@ -102,7 +102,9 @@ struct Statistics {
 
   DEVICE StoredValues operator[](Statistic which) const { return {address + statistic_offset(which, 0)}; }
 
-  DEVICE float gain() const { return ${layout.has_gains and "bits_to_float(shared_load_word(address + GAIN))" or "1.f"}; }
+  DEVICE float gain() const {
+    return ${layout.has_gains and "bits_to_float(shared_load_word(address + GAIN))" or "1.f"};
+  }
 
   DEVICE bool has_tops() const {
     u32 bits = 0;

@@ -93,7 +93,8 @@ DEVICE void turn_query(const Params &params, u64 token, int head) {
 KERNEL(${layout.helper_threads}, 1) void flasht_append(ARGUMENT(Params) params) {
   take_turn_in_stream(params);
   constexpr u32 WARPS = ${layout.helper_threads // 32};
-  const bool ascend = !params.kv_offsets || count_ascending<32 * WARPS>(params.kv_offsets, params.batch) == params.batch;
+  const bool ascend =
+      !params.kv_offsets || count_ascending<32 * WARPS>(params.kv_offsets, params.batch) == params.batch;
   const u64 keys = u64(params.kv_offsets ? 1 : params.batch) * params.new_length * params.kv_heads;
   const u64 queries =
       params.rotary_dim ? ${key.ragged and "1ull" or "u64(params.batch)"} * params.q_length * params.heads : 0;

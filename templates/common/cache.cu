@@ -49,7 +49,9 @@ DEVICE void find_in_cache(const Params &params, Spans spans, Block &block) {
 DEVICE int key_start(const Params &, Sequence, int row);
 
 // Engines free the pages before this key, which no row sees.
-DEVICE int first_key_seen(const Params &params, Block block) { return key_start(params, sequence_of(params, block), 0); }
+DEVICE int first_key_seen(const Params &params, Block block) {
+  return key_start(params, sequence_of(params, block), 0);
+}
 @else
 DEVICE int first_key_seen(const Params &, Block) { return 0; }
 @end

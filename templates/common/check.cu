@@ -83,7 +83,7 @@ DEVICE void check_pages(const Params &params, int batch) {
 }
 @end
 
-KERNEL(CHECKERS, 1) void flasht_check(ARGUMENT(Params) params) {
+KERNEL(CHECKERS, 1) void flasht_check_sequences(ARGUMENT(Params) params) {
   take_turn_in_stream(params);
 @if key.paged then
   // The last CTAs go first, since CTA 0 has the counting to do.

@@ -25,7 +25,7 @@ common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 ---@field masks string[] the functions that give the explicit masks, the coarser first
 ---@field modified boolean scores pass through modifiers
 ---@field bounded boolean a mask, a bias or descales limit how long a sequence can be
----@field checked boolean flasht_check runs first
+---@field checked boolean flasht_check_sequences runs first
 ---@field trusts_workspace boolean the results depend on what the workspace holds
 ---@field block_groups string[][] Block's fields, by purpose
 ---@field block_fields string[]

@@ -59,7 +59,8 @@ DEVICE void merge_columns(const Params &params, u64 row, int column) {
     }
   }
   float inverse = sum == 0.f ? 0.f : fast_reciprocal(sum);
-  float lse = sum == 0.f ? -infinity() : fmaf(merged.top, scale_of(params), (merged.log2_sum + fast_log2(sum)) / LOG2_E);
+  float lse = fmaf(merged.top, scale_of(params), (merged.log2_sum + fast_log2(sum)) / LOG2_E);
+  if (sum == 0.f) lse = -infinity();
 @if layout.offsets_lse then
   if (sum != 0.f) lse += load_float(params.score_offsets, row);
 @end

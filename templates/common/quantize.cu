@@ -37,7 +37,7 @@ template <int COLUMNS> struct Rows {
   DEVICE float dot(int half, const Rows &center) const {
     float sum = 0.f;
     UNROLL for (int i = 0; i < 4 * STEPS; i++)
-      sum = fmaf(unpack_pair<FORMAT>(pairs[half][i / 2], i % 2), unpack_pair<FORMAT>(center.pairs[0][i / 2], i % 2), sum);
+      sum += unpack_pair<FORMAT>(pairs[half][i / 2], i % 2) * unpack_pair<FORMAT>(center.pairs[0][i / 2], i % 2);
     sum += shuffle_xor(sum, 1);
     return sum + shuffle_xor(sum, 2);
   }
@@ -97,7 +97,8 @@ struct Source { int batch, head, start, row, length; };
 enum Role { QUERIES, KEYS, VALUES };
 
 template <int COLUMNS, Role ROLE>
-DEVICE void quantize(const Params &params, const Tensor &from, const Tensor &to, const Tensor &descales, Source source) {
+DEVICE void quantize(const Params &params, const Tensor &from, const Tensor &to, const Tensor &descales,
+                     Source source) {
   if (source.row >= source.length) return;
   const Place place = {${key.ragged and 0 or "source.batch"}, source.head, source.start + source.row};
   const int first = thread_index() / 32 * 16, left = source.length - source.row - first;
@@ -110,8 +111,10 @@ DEVICE void quantize(const Params &params, const Tensor &from, const Tensor &to,
   UNROLL for (int half = 0; ROLE == QUERIES && half < 2; half++) {
     const u64 head = place.batch * params.heads + place.head, row = place.row + first + lane_row(half);
 @-- A softcap needs the score as it was. Otherwise the LSE takes it, scaled.
-    const float offset = rows.dot(half, center)${key.softcap and "" or layout.modified and " * params.bias_gain" or " * params.scale"};
-    if (lane_column() == 0 && lane_row(half) < left) store_float(params.score_offsets, head * params.q_length + row, offset);
+@local scale = key.softcap and "1.f" or layout.modified and "params.bias_gain" or "params.scale"
+    const float offset = rows.dot(half, center) * ${scale};
+    if (lane_column() == 0 && lane_row(half) < left)
+      store_float(params.score_offsets, head * params.q_length + row, offset);
   }
   if constexpr (ROLE == VALUES) rows.keep();
   else rows.rotate();

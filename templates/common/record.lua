@@ -51,7 +51,7 @@ function Record:map(tensor, rows)
   return self:add("map tensor=%s columns=64 rows=%d swizzle=128", tensor, rows)
 end
 
----What flasht_check finds follows the first 32 bytes.
+---What flasht_check_sequences finds follows the first 32 bytes.
 ---@param key Key
 ---@param bytes integer
 ---@param rule "fixed"|"if_queued"
@@ -92,7 +92,7 @@ end
 ---@return string[]
 function Record:finish_forward(key, schedule, layout, grid)
   if layout.checked then
-    self:helper("flasht_check", "per_sm when=writing")
+    self:helper("flasht_check_sequences", "per_sm when=writing")
   end
   if key.cache then
     self:helper("flasht_append", "per_sm when=appending")

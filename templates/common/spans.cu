@@ -21,7 +21,7 @@ DEVICE Span span_of(u64 offsets, u64 used, u32 sequence, u32 total, int longest,
   return {min(max(int(start), 0), int(total)), int(length)};
 }
 
-// A sequence that flasht_check has counted blocks for is SOUND, and the producers have no registers to check it again.
+// A ragged sequence that has blocks is known to be SOUND, which saves the producers registers.
 template <bool SOUND = false> DEVICE Spans spans_of(const Params &params, u32 sequence) {
   Spans spans = {{0, params.q_length}, {0, params.new_length}, NO_MISTAKE};
 @if key.ragged then
@@ -58,7 +58,8 @@ template <u32 THREADS> DEVICE u32 count_ascending(u64 offsets, u32 batch) {
 }
 @if layout.checked then
 
-// flasht_check leaves these in the workspace. Sequences after falling offsets may overlap others, so they do not count.
+// flasht_check_sequences leaves these in the workspace.
+// The sequences before any whose offsets fall. Those after may overlap others, so they take no part.
 DEVICE u64 ordered_sequences(const Params &params) { return params.workspace + 32; }
 // The blocks of one head that come before each sequence, and then their total.
 DEVICE u64 blocks_before(const Params &params, u64 sequence) { return params.workspace + 36 + 4 * sequence; }

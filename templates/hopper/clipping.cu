@@ -19,7 +19,8 @@ struct ClippedMap {
     if (whole.batch >= 0) return copy(boxes, 0, whole);
     ROLLED for (int down = 0; down < size;) {
       const bool eight = down + 8 <= (down < count ? count : size);
-      copy(eight ? strips.eight_rows : strips.one_row, down, {first.batch, first.head, down < count ? first.row + down : -8});
+      const int row = down < count ? first.row + down : -8;
+      copy(eight ? strips.eight_rows : strips.one_row, down, {first.batch, first.head, row});
       down += eight ? 8 : 1;
     }
   }

@@ -1,3 +1,4 @@
+@local tma_load = key.cache and layout.packed and "tma_load_once" or "tma_load"
 // One party's position in a ring. Each stage has a barrier for "full" and one for "free".
 template <int STAGES, u32 BARRIERS> struct Ring {
   static constexpr u32 SIZE = STAGES;
@@ -46,8 +47,8 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   // Maps count columns of two bytes.
   DEVICE void send_boxes(const TensorMap &map, Place from, int down, int column) const {
     UNROLL for (int box = 0; box < BOXES; box++)
-      tma_load${key.cache and layout.packed and "_once" or ""}(tile() + box * SPREAD * CHUNK_GAP + down * 128, landed(), map,
-          column / SPREAD + 64 * box, from.row, from.head, from.batch);
+      ${tma_load}(tile() + box * SPREAD * CHUNK_GAP + down * 128, landed(), map, column / SPREAD + 64 * box,
+               from.row, from.head, from.batch);
   }
   DEVICE void send(const TensorMap &map, Run from, int column) const { send_boxes(map, from, 0, column); }
 @if key.ragged or key.cache then

@@ -25,6 +25,10 @@ struct Writer {
     const auto store = [&](const TensorMap &map, int down, Place at) {
       tma_store(map, piece(first_column) + down * 128, first_column_of(rows) + first_column, at.row, at.head, at.batch);
     };
-    if (elect_one()) ${key.ragged and "out_map(params).cover(to, min(to.left, 16), 16, store)" or "store(out_map(params), 0, to)"};
+@if key.ragged then
+    if (elect_one()) out_map(params).cover(to, min(to.left, 16), 16, store);
+@else
+    if (elect_one()) store(out_map(params), 0, to);
+@end
   }
 };

@@ -189,7 +189,8 @@ TEST(any_strides_of_d_out) {
   problem.d_out.batch_stride = problem.d_out.head_stride = 0;
   check_problem(problem, "broadcast");
   problem.d_out.row_stride = 0;
-  check_problem(problem, "one row for all");
+  problem.d_out.head_stride = 64;
+  check_problem(problem, "one row for each head");
 }
 
 // Each launch on the emulator runs in another order.
@@ -207,9 +208,10 @@ TEST(deterministic_mode_repeats) {
   for (int i = 0; i < repeats; i++) {
     ASSERT_OK(run_workload(&work, &error));
     // The workspace holds dQ before its rounding, which would hide most differences.
-    void *sums = test_malloc(work.workspace_bytes);
+    enum { STAMPED_BYTES = 16 };  // which differ from call to call
+    char *sums = test_malloc(work.workspace_bytes);
     assert_int_equal(gpu.cuMemcpyDtoH(sums, work.workspace, work.workspace_bytes), 0);
-    uint64_t digest = ft_hash(sums, work.workspace_bytes, 0);
+    uint64_t digest = ft_hash(sums + STAMPED_BYTES, work.workspace_bytes - STAMPED_BYTES, 0);
     test_free(sums);
     for (ft_tensor_id id = FT_D_Q; id <= FT_D_V; id++) digest = ft_hash(work.host[id], 2 * work.elements[id], digest);
     if (i == 0) first = digest;

@@ -1,5 +1,6 @@
 """What only hardware can show: streams, graphs, large sizes, and the error beside FlashAttention-2's."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import flasht
-from accuracy import assert_accurate, normal, unfused
+from accuracy import assert_accurate, integers, normal, unfused
 from support import ROOT
 
 
@@ -24,6 +25,19 @@ def test_a_graph_replays_with_new_inputs_and_may_compile_while_capturing():
         graph.replay()
         assert_accurate(first, None, q, k, v, causal=True)
         assert torch.equal(second, flasht.attention(first, k, v, causal=True))
+
+
+def test_a_graph_reports_the_mistakes_of_each_replay():
+    (q, new), cache = normal(2, 2, 1, 2, 64), normal(4, 16, 2, 64)
+    lengths, table, graph = integers(5, 20), integers([0, 1], [2, 3]), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = flasht.cached_attention(q, cache, cache.clone(), lengths, k=new, v=new, page_table=table)
+    for page in (3, 4, 3):
+        table[1, 1] = page
+        graph.replay()
+        assert out.isnan().flatten(1).any(1).tolist() == [False, page == 4]
+        with pytest.raises(flasht.InvalidError, match="sequence 1") if page == 4 else contextlib.nullcontext():
+            flasht.check()
 
 
 def test_repeated_calls_give_their_workspace_back():

@@ -171,3 +171,12 @@ def test_doctor_says_what_to_do(emulated):
     assert "no kernels for sm_70" in emulated.using(FLASHT_EMULATOR_ARCH=70)("doctor", status=1)
     assert "runs the ampere family" in emulated.using(FLASHT_EMULATOR_ARCH=100)("doctor")
     assert "writable directory" in emulated.using(FLASHT_CACHE_DIR="/dev/null/cache")("doctor")
+
+
+def test_ctas_share_the_blocks_out_by_themselves_if_their_counter_is_spoiled(emulated, templates):
+    deck = templates / "hopper/deck.cu"
+    opening = "global_store_wide(params.workspace, params.call)"
+    assert opening in deck.read_text()
+    deck.write_text(deck.read_text().replace(opening, "global_store_wide(params.workspace, params.call + 1)"))
+    many_blocks = ("--head-dim", "16", "--batch", "7", "--heads", "1", "--seqlen", "70", "--set", "deal=dynamic")
+    assert "correct" in emulated.using(FLASHT_TEMPLATES=templates)("run", *many_blocks)
