@@ -81,7 +81,8 @@ def _require_shape(name: str, array: Array, *shapes: tuple[int, ...]) -> None:
 def check_rows(arrays: Arrays) -> None:
     """That q, k, v and any new keys fit together."""
     q, k, v = arrays["q"], arrays["k"], arrays["v"]
-    ragged, cached = "cu_seqlens_q" in arrays, not CACHE.isdisjoint(arrays)
+    # Compilers trace this and `longest`, and PyTorch 2.6 to 2.8 fail at the methods of a frozenset.
+    ragged, cached = "cu_seqlens_q" in arrays, any([name in CACHE for name in arrays])
     _require_axes("q", q, ragged)
     _require_axes("k", k, ragged and not cached)
     _require_axes("v", v, ragged and not cached)
@@ -114,7 +115,7 @@ def longest(arrays: Arrays, axis: int, hint: int, cell: int, total: int, batch: 
     for name in ("q_descale",) if axis == 2 else ("k_descale", "v_descale"):
         if name in arrays and len(arrays[name].shape) == 3:
             return arrays[name].shape[1] * _library.DESCALE_ROWS
-    if not SCORES.isdisjoint(arrays) or any(len(arrays[name].shape) == 3 for name in DESCALES.intersection(arrays)):
+    if any([name in SCORES or (name in DESCALES and len(array.shape) == 3) for name, array in arrays.items()]):
         return hint if hint >= 0 else total
     return hint if hint >= 0 else total // max(batch, 1)
 
