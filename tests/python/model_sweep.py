@@ -27,9 +27,11 @@ LAYOUTS = ("plain", "padded", "packed", "continued")
 # A lost mask gives 0.06 or more. Where eager attention in fp16 is itself further off than this, nothing can be told.
 ROUNDING, NOISIEST = 0.005, 0.015
 DRAWS = 6
-# These pool the rows of left padding into real tokens. Eager attention lets such a row, which has no key, see all keys,
-# future ones too. FlashT gives it 0, as sdpa does.
-READ_THEIR_PADDING = ("blt",)
+# Where eager attention itself sees future tokens, transformers' sdpa is the reference.
+EAGER_SEES_THE_FUTURE = {
+    "blt": ("padded",),  # a row of left padding has no key, so it sees all, and real tokens pool it
+    "moshi": ("plain", "packed", "continued"),  # transformers 5.17 builds it no causal mask unless there is padding
+}
 
 RIGHT, OWN_CODE, WRONG, NOT_BUILT = "right", "right without FlashT", "WRONG", "not built"
 
@@ -130,9 +132,9 @@ def _check(task, kind, seed):
     for layout in LAYOUTS if task == "causal" else LAYOUTS[:3]:
         # Eager attention keeps documents apart only without a cache.
         keywords = {"use_cache": False} if layout == "packed" and task == "causal" else {}
-        if layout == "padded" and kind in READ_THEIR_PADDING:
+        if layout in EAGER_SEES_THE_FUTURE.get(kind, ()):
             sdpa_models = [loaded(eager_models[0], "sdpa", dtype) for dtype in (torch.float32, torch.float16)]
-            results["padded (beside sdpa)"] = _compare(model, sdpa_models, layout, keywords)
+            results[f"{layout} (beside sdpa)"] = _compare(model, sdpa_models, layout, keywords)
         else:
             results[layout] = _compare(model, eager_models, layout, keywords)
     details = ", ".join(f"{layout} {note}" for layout, (_, note) in results.items())

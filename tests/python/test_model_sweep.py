@@ -17,6 +17,7 @@ ALWAYS = {
     ("causal", "llama4_text"): RIGHT,  # counts chunks from each document's start
     ("causal", "deepseek_v32"): RIGHT,  # selects keys
     ("causal", "deepseek_v4"): RIGHT,  # adds columns of minus infinity
+    ("causal", "doge"): RIGHT,  # makes a mask of its own
     ("causal", "bigbird_pegasus"): RIGHT,  # its causal layers do not say that they are
     ("causal", "minimax_m3_vl_text"): OWN_CODE,  # withholds its mask from other implementations
     ("causal", "bloom"): OWN_CODE,

@@ -151,6 +151,11 @@ def test_layers_that_keep_only_the_last_queries(layout, kept):
         assert_close(ours(TOKENS, logits_to_keep=kept, **keywords).logits, exact[:, -kept:], GEMMA4_ROUNDING)
 
 
+def test_a_causal_mask_holds_in_layers_that_do_not_call_themselves_causal():
+    eager, ours = models("gemma", use_bidirectional_attention=True)
+    assert_close(ours(TOKENS).logits, eager(TOKENS).logits)
+
+
 def test_prompt_lookup():
     options = dict(max_new_tokens=6, do_sample=False, output_logits=True, return_dict_in_generate=True)
     exact, found = (

@@ -44,6 +44,7 @@ HYBRID = dict(layer_types=["linear_attention", "full_attention"], num_hidden_lay
 SPECIAL = {
     "bamba": dict(attn_layer_indices=[1]),
     "blt": dict(encoder_hash_byte_group_vocab=64, num_hidden_layers=2),
+    "codegen": dict(n_head=4),
     "cohere_compass_text": dict(rope_parameters={"full_attention": ROPE | dict(mrope_section=[6, 5, 5])}),
     "dbrx": dict(
         attn_config=dict(kv_n_heads=1, rope_theta=10000.0, clip_qkv=8.0),

@@ -15,7 +15,10 @@ from flasht import UnsupportedError
 from flasht._transformers import bytecode
 
 # Inputs of the loss, the cache and other kinds of layer, and those that tokenizers add for any model.
-_FOR_OTHERS = ("num_items_in_batch", "shift_labels", "cache_position", "seq_idx", "token_type_ids", "use_cache")
+_FOR_OTHERS = (
+    *("num_items_in_batch", "shift_labels", "cache_position", "use_cache", "seq_idx"),
+    *("token_type_ids", "mm_token_type_ids"),
+)
 _REMEDY = 'use attn_implementation="eager"'
 
 

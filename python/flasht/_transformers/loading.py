@@ -50,7 +50,7 @@ def _choose(model: PreTrainedModel, get_implementation: Callable[..., str]) -> s
     found = survey(frozenset(map(type, sharers)), type(config))
     # A built model hands its choice down to its other parts, which may well call FlashT.
     if found.needs_builtin_name or (found.has_own_attention and not found.calls_interface and parts == sharers):
-        default = get_implementation(model, None, is_init_check=True)
+        default = "eager" if found.needs_builtin_name else get_implementation(model, None, is_init_check=True)
         warnings.warn(
             f"FlashT cannot replace the attention code of model type {config.model_type or type(model).__name__!r}, "
             f"which runs as it does with attn_implementation={default!r}",
@@ -63,7 +63,7 @@ def _choose(model: PreTrainedModel, get_implementation: Callable[..., str]) -> s
         for part in sharers:
             _watch_calls(part, _begin_call_of_flasht)
     # Either flag promises that layers state is_causal truly, so that a plain causal mask need not be built.
-    if (model._supports_sdpa or model._supports_flash_attn) and not found.has_own_attention:
+    if (model._supports_sdpa or model._supports_flash_attn) and not (found.has_own_attention or found.rewrites_mask):
         return NAME
     _make_parts_additive(config)
     return ADDITIVE

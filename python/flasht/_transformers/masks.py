@@ -45,6 +45,9 @@ def end_call() -> None:
 
 
 def boolean_mask(*arguments: Any, **keywords: Any) -> Tensor | None:
+    # Such a model's layers do not say that they are causal, even when it asks for a causal mask.
+    if getattr(keywords.get("config"), "use_bidirectional_attention", None) is True:
+        keywords["allow_is_causal_skip"] = False
     mask = sdpa_mask(*arguments, **keywords)
     if mask is not None:
         sequences.share_between_layers(mask)

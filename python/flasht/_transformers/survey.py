@@ -18,6 +18,7 @@ _SOFTMAXES = {"softmax", "Softmax", "scaled_dot_product_attention"}
 class Survey(NamedTuple):
     calls_interface: bool  # some layer calls the registered attention function
     has_own_attention: bool  # some layer does the work itself
+    rewrites_mask: bool  # a calling layer makes its own mask from the one that it gets
     needs_builtin_name: bool  # its code works only under transformers' own implementations
 
 
@@ -75,4 +76,5 @@ def survey(models: frozenset[type], config_type: type) -> Survey:
     if callers:  # then such a class may only wrap a caller, or be linear attention, which takes another mask
         others = [owner for owner in others if any(_SOFTMAXES & bytecode.names(method) for method in code[owner])]
     needs_builtin_name = any(_needs_builtin_name(function) for functions in code.values() for function in functions)
-    return Survey(bool(callers), bool(others), needs_builtin_name)
+    rewrites_mask = any("mask" in name for owner in callers if _is_layer(owner) for name in vars(owner))
+    return Survey(bool(callers), bool(others), rewrites_mask, needs_builtin_name)
