@@ -1,13 +1,13 @@
 """The native API."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from flasht import _dlpack
 from flasht._library import InvalidError
 from flasht._options import (
     ALIGNMENTS,
+    TENSOR,
     Causal,
     Options,
     Schedule,
@@ -15,6 +15,7 @@ from flasht._options import (
     length_hint,
     out_dtype_code,
     pair,
+    real,
     schedule_text,
     sides,
     whole,
@@ -28,13 +29,8 @@ if TYPE_CHECKING:
 Array = TypeVar("Array")  # torch.Tensor, or a DLPack array's type
 Descales = tuple[Array | None, Array | None, Array | None]
 
-_TENSOR: tuple[type, ...] = ()
-if find_spec("torch"):
-    import torch
-
+if TENSOR:
     from flasht import _torch
-
-    _TENSOR = (torch.Tensor,)
 
 _WINDOW, _BLOCK = "(left, right), with -1 for an unbounded side", "(rows, keys)"
 
@@ -45,7 +41,7 @@ _USUAL_OPTIONS = {causal: Options(causal) for causal in ALIGNMENTS.values()}
 
 
 def _attend(arrays: dict[str, Any], options: Options, cached: bool, return_lse: bool) -> Any:
-    attend = _torch.attend if isinstance(arrays["q"], _TENSOR) else _dlpack.attend
+    attend = _torch.attend if isinstance(arrays["q"], TENSOR) else _dlpack.attend
     results: Sequence[Any] = attend(arrays, options, cached, return_lse)
     return (results[0], results[1]) if return_lse else results[0]
 
@@ -152,15 +148,15 @@ def attention(
     """
     arrays = {"q": q, "k": k, "v": v}
     if not (alibi_slopes is sinks is bias is mask is block_mask is None):
-        arrays |= _given(alibi_slopes=alibi_slopes, sinks=sinks, bias=bias, mask=mask, block_mask=block_mask)
+        arrays.update(_given(alibi_slopes=alibi_slopes, sinks=sinks, bias=bias, mask=mask, block_mask=block_mask))
     if descales is not None:
-        arrays |= _descales(descales)
+        arrays.update(_descales(descales))
     if cu_seqlens is not None:
         offsets, used = pair("cu_seqlens", cu_seqlens), pair("seqused", seqused)
-        arrays |= _given(cu_seqlens_q=offsets[0], cu_seqlens_k=offsets[1], seqused_q=used[0], seqused_k=used[1])
+        arrays.update(_given(cu_seqlens_q=offsets[0], cu_seqlens_k=offsets[1], seqused_q=used[0], seqused_k=used[1]))
     elif seqused is not None:
         raise InvalidError("seqused needs a ragged batch: pass cu_seqlens too")
-    common = alignment(causal), None if scale is None else float(scale)
+    common = alignment(causal), None if scale is None else real("scale", scale)
     rare = (window, chunk, softcap, dropout, block_mask_size, splits, deterministic, quantize)
     if max_seqlen is None and schedule is backward_schedule is out_dtype is None and rare == _USUAL:
         return _attend(arrays, _USUAL_OPTIONS[common[0]] if scale is None else Options(*common), False, return_lse)
@@ -169,8 +165,8 @@ def attention(
         *common,
         *sides("window", window, _WINDOW),
         whole("chunk", chunk),
-        float(softcap),
-        float(dropout),
+        real("softcap", softcap),
+        real("dropout", dropout),
         length_hint(longest_q),
         length_hint(longest_kv),
         *sides("block_mask_size", block_mask_size, _BLOCK),
@@ -266,23 +262,27 @@ def cached_attention(
     """
     if cache_seqlens is None:
         raise TypeError("cache_seqlens is None: give each sequence's length, or use `attention`")
-    arrays = {"new_k": k, "new_v": v, "cache_seqlens": cache_seqlens}
-    arrays |= {"page_table": page_table, "cache_batch_idx": cache_batch_idx, "cache_leftpad": cache_leftpad}
-    arrays |= {"alibi_slopes": alibi_slopes, "sinks": sinks, "bias": bias, "mask": mask, "block_mask": block_mask}
-    arrays["cu_seqlens_q"], new_offsets = pair("cu_seqlens", cu_seqlens)
-    arrays["cu_seqlens_k"] = None if k is None else new_offsets
+    arrays = {"q": q, "k": k_cache, "v": v_cache, "cache_seqlens": cache_seqlens}
+    arrays.update(
+        _given(new_k=k, new_v=v, page_table=page_table, cache_batch_idx=cache_batch_idx, cache_leftpad=cache_leftpad)
+    )
+    if not (alibi_slopes is sinks is bias is mask is block_mask is None):
+        arrays.update(_given(alibi_slopes=alibi_slopes, sinks=sinks, bias=bias, mask=mask, block_mask=block_mask))
+    if cu_seqlens is not None:
+        offsets, new_offsets = pair("cu_seqlens", cu_seqlens)
+        arrays.update(_given(cu_seqlens_q=offsets, cu_seqlens_k=None if k is None else new_offsets))
     if descales is not None:
-        arrays |= _descales(descales)
+        arrays.update(_descales(descales))
     if rotary is not None:
         if not isinstance(rotary, (tuple, list)) or len(rotary) != 2:
             raise TypeError("rotary must be the pair (cos, sin)")
-        arrays |= {"rotary_cos": rotary[0], "rotary_sin": rotary[1], "rotary_seqlens": rotary_seqlens}
+        arrays.update(_given(rotary_cos=rotary[0], rotary_sin=rotary[1], rotary_seqlens=rotary_seqlens))
     options = Options(
         alignment(causal),
-        None if scale is None else float(scale),
+        None if scale is None else real("scale", scale),
         *sides("window", window, _WINDOW),
         whole("chunk", chunk),
-        float(softcap),
+        real("softcap", softcap),
         0.0,
         length_hint(max_seqlen),
         -1,
@@ -293,4 +293,4 @@ def cached_attention(
         schedule_text(schedule),
         out_dtype=out_dtype_code(out_dtype),
     )
-    return _attend({"q": q, "k": k_cache, "v": v_cache} | _given(**arrays), options, True, return_lse)
+    return _attend(arrays, options, True, return_lse)

@@ -38,7 +38,8 @@ def stream_finder(tensor: Tensor) -> Callable[[], int]:
 
 def has_readable_rows(tensor: Tensor) -> bool:
     *outer, inner = tensor.stride()
-    if inner != 1 or tensor.data_ptr() % 16:
+    address = tensor.data_ptr()  # autograd may pass a gradient of zeros that has none
+    if inner != 1 or not address or address % 16 or tensor.is_neg():
         return False
     piece = 16 // tensor.element_size()
     if not (outer[0] | outer[1] | outer[-1]) % piece:
@@ -46,12 +47,41 @@ def has_readable_rows(tensor: Tensor) -> bool:
     return all(stride % piece == 0 or size == 1 for stride, size in zip(outer, tensor.shape, strict=False))
 
 
+def unexpanded(scores: Tensor, axes: int) -> Tensor:
+    """Keeps one entry of each of the first axes along which it only repeats."""
+    for axis in range(axes):
+        if scores.stride(axis) == 0 and scores.shape[axis] > 1:
+            scores = scores.narrow(axis, 0, 1)
+    return scores
+
+
+def _readable_scores(scores: Tensor, dtype: torch.dtype) -> Tensor:
+    """Copies no element twice, unless it repeats along the keys, which the kernels do not broadcast."""
+    keys_are_adjacent = scores.dim() == 0 or scores.stride(-1) == 1 or scores.shape[-1] == 1
+    if keys_are_adjacent and scores.dtype == dtype and not scores.is_neg():
+        return scores
+    stored = unexpanded(scores, scores.dim() - 1)
+    span = 1 + sum((size - 1) * stride for size, stride in zip(stored.shape, stored.stride(), strict=True))
+    if keys_are_adjacent and 0 < span < stored.numel():  # its rows overlap, as those of a relative bias may
+        return _readable_scores(scores.as_strided((span,), (1,)), dtype).as_strided(scores.shape, scores.stride())
+    return stored.new_empty(stored.shape, dtype=dtype).copy_(stored).expand(scores.shape)
+
+
+def with_readable_scores(inputs: Tensors) -> Tensors:
+    for name in _problem.SCORES.intersection(inputs):
+        dtype = inputs[name].dtype
+        if name == "bias" and (dtype != inputs["q"].dtype or dtype == torch.float8_e4m3fn):
+            dtype = torch.float32
+        inputs = inputs | {name: _readable_scores(inputs[name], dtype)}
+    return inputs
+
+
 def readable(name: str, tensor: Tensor) -> Tensor:
-    """The tensor itself if the kernels can read it in place, or else a dense copy."""
+    """The tensor itself if the kernels can read it in place, or else a dense copy. Scores must be readable already."""
     if name in _problem.ROWS:
         return tensor if has_readable_rows(tensor) else tensor.clone(memory_format=torch.contiguous_format)
-    strided = name in _problem.DESCALES or (name in _problem.SCORES and tensor.stride(-1) == 1)
-    return tensor if strided else tensor.contiguous()
+    tensor = tensor.resolve_neg()
+    return tensor if name in _problem.DESCALES or name in _problem.SCORES else tensor.contiguous()
 
 
 class Launch(NamedTuple):
@@ -105,6 +135,7 @@ def new_gradients(inputs: Tensors, of_bias: bool) -> Tensors:
 
 
 def backward(inputs: Tensors, options: Options, of_bias: bool) -> Tensors:
+    inputs = with_readable_scores(inputs)
     gradients = new_gradients(inputs, of_bias)
     results = {name: tensor for name, tensor in gradients.items() if name in _problem.ROWS or tensor.numel()}
     if torch.are_deterministic_algorithms_enabled():

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from flasht import _launch, _library, _ops, _problem
+from flasht import _derivatives, _launch, _library, _ops, _problem
 from flasht._library import InvalidError
 
 
 def _merge(outs: list[Tensor], lses: list[Tensor]) -> tuple[Tensor, Tensor]:
     def dense(tensor: Tensor) -> Tensor:
-        in_place = tensor.is_contiguous() and tensor.data_ptr() % 16 == 0
+        in_place = tensor.is_contiguous() and tensor.data_ptr() % 16 == 0 and not tensor.is_neg()
         return tensor if in_place else tensor.clone(memory_format=torch.contiguous_format)
 
     outs, lses = [dense(out) for out in outs], [dense(lse) for lse in lses]
@@ -46,9 +46,11 @@ def _gradients(ctx: Any, d_out: Tensor, d_lse: Tensor) -> tuple[list[Tensor], li
     return d_outs, [share * (dot - mean + d_lse) for share, dot in zip(shares, dots, strict=True)]
 
 
-merge_op = torch.library.custom_op("flasht::merge", _merge, mutates_args=())
+_SCHEMA = "(Tensor[] outs, Tensor[] lses) -> (Tensor, Tensor)"
+merge_op = torch.library.custom_op("flasht::merge", _merge, mutates_args=(), schema=_SCHEMA)
 merge_op.register_fake(_fake_merge)
 merge_op.register_autograd(_gradients, setup_context=_save)
+_derivatives.guard_against_tangents(merge_op)
 
 
 def _check(outs: list[Tensor], lses: list[Tensor]) -> None:

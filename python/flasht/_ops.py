@@ -1,13 +1,17 @@
 """The custom ops and their gradients. Plain eager calls go round the dispatcher, which costs more than they do."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
+from torch.autograd.graph import increment_version
 from torch.compiler import is_compiling
 
-from flasht import _launch, _replay
+from flasht import _derivatives, _launch, _replay
+from flasht._convert import PLAIN_TYPES
 from flasht._launch import Tensors
 from flasht._library import UnsupportedError
 from flasht._options import Options
@@ -73,26 +77,47 @@ appending_op = _define("appending_attention", CACHED, _TWO, mutated=("k", "v"))(
 backward_op.register_fake(_fake_backward)
 for _op in (attention_op, cached_op, appending_op):
     _op.register_fake(_fake_forward)
-
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+for _op in (attention_op, backward_op, cached_op, appending_op):
+    _derivatives.guard_against_tangents(_op)
 
 # Where a release lacks these private names, every call takes the dispatcher.
 _dispatch_modes: Callable[[], int] = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
 _transforms_are_active: Callable[[], bool] = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
-_tracing_state = torch._C._get_tracing_state
+_is_tracing: Callable[[], bool] = torch._C._is_tracing
 
 
 def _is_watched() -> bool:
-    return bool(is_compiling() or _dispatch_modes() or _transforms_are_active() or _tracing_state())
+    return (
+        is_compiling()
+        or _dispatch_modes() > 0
+        or _transforms_are_active()
+        or _is_tracing()
+        or forward_ad._current_level >= 0
+    )
 
 
 def is_plain(*tensors: Tensor) -> bool:
     """Whether nothing is watching that needs to see an op."""
-    return not _is_watched() and all([type(tensor) in _PLAIN_TYPES and not tensor.is_meta for tensor in tensors])
+    return not _is_watched() and all([type(tensor) in PLAIN_TYPES and not tensor.is_meta for tensor in tensors])
 
 
 def is_tracked(*tensors: Tensor) -> bool:
     return torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors])
+
+
+def _obstacle_to_gradients(tensors: Tensors, options: Options, cached: bool) -> str:
+    if options.quantize or tensors["k"].dtype == torch.float8_e4m3fn:
+        return "attention in e4m3 has no gradient: call it under torch.no_grad()"
+    if cached:
+        return "attention over a KV cache has no gradient: call it under torch.no_grad()"
+    if "alibi_slopes" in tensors and tensors["alibi_slopes"].requires_grad:
+        return "alibi_slopes get no gradient: detach them, or pass the whole bias as `bias`"
+    return ""
+
+
+def require_gradients(tensors: Tensors, options: Options, cached: bool) -> None:
+    if obstacle := _obstacle_to_gradients(tensors, options, cached):
+        raise UnsupportedError(obstacle)
 
 
 def _differentiate(
@@ -103,7 +128,7 @@ def _differentiate(
     if d_lse is not None:
         tensors["d_lse"] = d_lse
     of_bias = wanted.get("bias", False)
-    if is_plain(saved["q"], tensors["d_out"]) and not torch.is_grad_enabled():
+    if is_plain(*tensors.values()) and not torch.is_grad_enabled():
         found = _launch.backward(tensors, options, of_bias).values()
     else:
         found = backward_op(*flatten(BACKWARD, tensors, options), of_bias)
@@ -118,6 +143,7 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
 
 def _gradients(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tuple[Tensor | None, ...]:
     saved = {name: x for name, x in zip(BACKWARD, ctx.saved_tensors, strict=False) if x is not None}
+    require_gradients(saved, ctx.options, False)  # an exported graph calls the op with no check before it
     found = _differentiate(saved, ctx.options, d_out, d_lse, dict(zip(FORWARD, ctx.needs_input_grad, strict=False)))
     return tuple(found.get(name) for name in (*FORWARD, *Options._fields))
 
@@ -126,7 +152,10 @@ attention_op.register_autograd(_gradients, setup_context=_save)
 
 
 class _EagerAttention(torch.autograd.Function):
-    """Takes only the tensors that are given, since autograd's cost grows with each argument and result."""
+    """Takes only the tensors that are given, since autograd's cost grows with each argument and result.
+
+    `call` lives as long as the graph, so it must hold no tensor: checkpointing frees only those that are saved.
+    """
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Callable[..., Any], tuple[str, ...], Options, bool], *inputs: Tensor) -> Any:
@@ -150,41 +179,51 @@ class _EagerAttention(torch.autograd.Function):
 _apply_eagerly: Callable[..., Sequence[Tensor]] = super(torch.autograd.Function, _EagerAttention).apply
 
 
-def _obstacle_to_gradients(tensors: Tensors, options: Options, cached: bool) -> str:
-    if options.quantize or tensors["k"].dtype == torch.float8_e4m3fn:
-        return "in e4m3"
-    return "over a KV cache" if cached else ""
+def _mark_cache_changed(tensors: Tensors) -> None:
+    """So that autograd refuses a backward pass that needs the old contents."""
+    for cache in tensors["k"], tensors["v"]:
+        if not cache.is_inference():  # which has no version
+            increment_version(cache)
 
 
 def repeat(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> Sequence[Tensor] | None:
     """The results, if this is a plain call like an earlier one that was checked and needed no converting."""
-    if _is_watched():
+    if (
+        _is_watched() or tensors["q"].is_meta
+    ):  # any other tensor on another device makes the call unlike the earlier one
         return None
     inputs, tracked = tuple(tensors.values()), False
     for tensor in inputs:
-        if type(tensor) not in _PLAIN_TYPES or tensor.is_meta:
+        if type(tensor) not in PLAIN_TYPES:
             return None
         tracked = tracked or tensor.requires_grad
     if not (tracked and torch.is_grad_enabled()):
         call = _replay.find(tensors, options, with_lse)
+        if cached and call and "new_k" in tensors:
+            _mark_cache_changed(tensors)
         return call.run(inputs) if call else None
-    if "alibi_slopes" in tensors or _obstacle_to_gradients(tensors, options, cached):
+    if _obstacle_to_gradients(tensors, options, cached):
         return None
     call = _replay.find(tensors, options, True)
     return _apply_eagerly((call.run, tuple(tensors), options, with_lse), *inputs) if call else None
 
 
+def _run_by_name(names: Sequence[str], options: Options, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    return _replay.forward(dict(zip(names, inputs, strict=True)), options, True)
+
+
 def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> Sequence[Tensor]:
     """Returns out, and then the LSE if it is wanted."""
     tracked = is_tracked(*tensors.values())
-    if tracked and (obstacle := _obstacle_to_gradients(tensors, options, cached)):
-        raise UnsupportedError(f"attention {obstacle} has no gradient: call it under torch.no_grad()")
     plain = is_plain(*tensors.values())
     if plain and not tracked:
-        return _replay.forward(tensors, options, with_lse)
+        results = _replay.forward(tensors, options, with_lse)
+        if "new_k" in tensors:
+            _mark_cache_changed(tensors)
+        return results
     if cached:
         return tuple((appending_op if "new_k" in tensors else cached_op)(*flatten(CACHED, tensors, options)))
     if plain:
-        call = (lambda _: _replay.forward(tensors, options, True), tuple(tensors), options, with_lse)
-        return _apply_eagerly(call, *tensors.values())
+        names = tuple(tensors)
+        return _apply_eagerly((partial(_run_by_name, names, options), names, options, with_lse), *tensors.values())
     return attention_op(*flatten(FORWARD, tensors, options))

@@ -12,9 +12,13 @@ Causal = bool | Literal["bottom_right", "top_left"]
 Schedule = str | Mapping[str, str | int] | None
 
 _INTEGERS: tuple[type, ...] = (int,)
+TENSOR: tuple[type, ...] = ()
 if find_spec("torch"):
     import torch
 
+    from flasht._derivatives import require_constant
+
+    TENSOR = (torch.Tensor,)
     _INTEGERS += (torch.SymInt,)  # converting one would fix an exported graph's length
 
 ALIGNMENTS: dict[object, int] = {
@@ -49,6 +53,8 @@ class Options(NamedTuple):
 
 
 def alignment(causal: Causal) -> int:
+    if causal is True or causal is False:
+        return ALIGNMENTS[causal]
     found = ALIGNMENTS.get(causal.lower().replace("-", "_") if isinstance(causal, str) else causal)
     if found is None:
         raise InvalidError(f"causal is {causal!r}: it must be False, True, 'bottom_right' or 'top_left'")
@@ -72,6 +78,14 @@ def whole(name: str, size: Any) -> int:
         raise TypeError(f"{name} takes whole numbers, not {size!r}") from None
 
 
+def real(name: str, number: Any) -> float:
+    if type(number) is float:
+        return number
+    if isinstance(number, TENSOR):
+        require_constant(name, cast(Any, number))
+    return float(number)
+
+
 def sides(name: str, value: object, form: str) -> tuple[int, int]:
     if not isinstance(value, (tuple, list)) or len(value) != 2:
         raise InvalidError(f"{name} is {value!r}: it must be {form}")
@@ -89,8 +103,8 @@ def pair(name: str, value: Any) -> tuple[Any, Any]:
 
 def length_hint(length: object) -> int:
     """A tensor counts as none: reading it would wait for the GPU."""
-    # In this order, since the compiler cannot look up attributes of a symbolic integer.
-    is_array = not isinstance(length, _INTEGERS) and hasattr(length, "__dlpack__")
+    # In this order, since the compiler cannot look up attributes of a symbolic integer, nor always of a tensor.
+    is_array = not isinstance(length, _INTEGERS) and (isinstance(length, TENSOR) or hasattr(length, "__dlpack__"))
     return -1 if length is None or is_array else whole("max_seqlen", length)
 
 

@@ -15,6 +15,7 @@ from flasht._options import Options
 
 _MOST_REMEMBERED = 1024
 _Words = ctypes.c_uint64 * (ctypes.sizeof(Problem) // 8)
+_copy_as_words = _Words.from_buffer_copy
 
 # These take half as long as the public ways to allocate, on the current device. A release may lack them.
 try:
@@ -35,7 +36,7 @@ class Call:
         self._direct_device = q.get_device() if q.is_cuda and _current_device else None
 
     def _problem_for(self, tensors: tuple[Tensor, ...]) -> "ctypes.Array[ctypes.c_uint64]":
-        problem = _Words.from_buffer_copy(self._problem)
+        problem = _copy_as_words(self._problem)
         for place, tensor in zip(self._places, tensors):  # noqa: B905
             problem[place] = tensor.data_ptr()
         return problem
@@ -66,16 +67,20 @@ def _signature(inputs: Tensors, options: Options, with_lse: bool) -> Hashable:
     """Everything that the checks and the problem depend on."""
     parts: list[Hashable] = [options, with_lse]
     for name, x in inputs.items():
-        parts += name, x.shape, x.stride(), x.dtype, x.get_device(), x.data_ptr() % 16
+        parts += name, x.shape, x.stride(), x.dtype, x.get_device(), x.data_ptr() % 16, x.is_neg()
     return tuple(parts)
 
 
 def find(inputs: Tensors, options: Options, with_lse: bool) -> Call | None:
-    return _calls.get(_signature(inputs, options, with_lse))
+    try:
+        return _calls.get(_signature(inputs, options, with_lse))
+    except RuntimeError:  # a sparse or nested tensor, which the checks will name
+        return None
 
 
 def forward(inputs: Tensors, options: Options, with_lse: bool) -> tuple[Tensor, ...]:
     """Takes inputs that have been checked and converted."""
+    inputs = _launch.with_readable_scores(inputs)
     if call := find(inputs, options, with_lse):
         return call.run(tuple(inputs.values()))
     results = _launch.new_results(inputs, options, with_lse)

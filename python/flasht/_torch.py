@@ -1,31 +1,18 @@
 """Brings PyTorch tensors to the dtypes and shapes that the kernels take, by ops that autograd and compilers follow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 from torch.nn.functional import pad
 
-from flasht import _ops, _problem
+from flasht import _derivatives, _dropout, _ops, _problem
+from flasht._convert import converted, require_tensors
 from flasht._launch import Tensors
-from flasht._library import InvalidError, UnsupportedError
+from flasht._library import InvalidError
 from flasht._options import Options
-
-
-def _converted(name: str, tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    if name in _problem.INTEGERS:
-        if tensor.is_floating_point():
-            raise InvalidError(f"{name} is {tensor.dtype}: it must hold integers")
-        return tensor.to(torch.int32)
-    if name in ("mask", "block_mask"):
-        if tensor.is_floating_point():
-            raise InvalidError(f"{name} is {tensor.dtype}: it must be boolean; pass numbers to add as `bias`")
-        return tensor.to(torch.bool)
-    if not tensor.is_floating_point():
-        raise InvalidError(f"{name} is {tensor.dtype}: it must be floating point")
-    if name == "alibi_slopes" and tensor.requires_grad and torch.is_grad_enabled():
-        raise UnsupportedError("alibi_slopes get no gradient: detach them, or pass the whole bias as `bias`")
-    return tensor if tensor.dtype == dtype and name in ("bias", "rotary_cos", "rotary_sin") else tensor.float()
 
 
 def _key_count(tensors: Tensors, options: Options) -> int:
@@ -50,28 +37,32 @@ def _spread_over_keys(tensors: Tensors, options: Options) -> None:
 def _padded(rows: Tensor, step: int) -> Tensor:
     if rows.dtype == torch.float8_e4m3fn:  # which PyTorch cannot pad
         return _padded(rows.view(torch.uint8), step).view(rows.dtype)
-    return pad(rows, (0, -rows.shape[-1] % step))
+    columns = rows.shape[-1]
+    return pad(rows, (0, (columns + step - 1) // step * step - columns))  # PyTorch 2.4 cannot trace -columns % step
 
 
 def _attend_padded(tensors: Tensors, options: Options, cached: bool, with_lse: bool, step: int) -> Sequence[Tensor]:
+    if not is_compiling() and _derivatives.in_forward_mode():  # the op will not see those of what is padded as bytes
+        _derivatives.refuse_tangents({name: x for name, x in tensors.items() if x.dtype == torch.float8_e4m3fn})
     padded = {name: _padded(x, step) if name in _problem.ROWS else x for name, x in tensors.items()}
     if options.scale is None:
-        options = options._replace(scale=max(tensors["q"].shape[-1], 1) ** -0.5)
+        # Older compilers trace neither Options._replace nor a power of a symbolic size, which `range` makes a constant.
+        rest: list[Any]
+        causal, _, *rest = options
+        options = Options(causal, max(len(range(tensors["q"].shape[-1])), 1) ** -0.5, *rest)
     out, *lse = _ops.attend(padded, options, cached, with_lse)
     for name in ("k", "v") if "new_k" in tensors else ():
         tensors[name].copy_(padded[name][..., : tensors[name].shape[-1]])
     return out[..., : tensors["v"].shape[-1]], *lse
 
 
-def _require_tensors(arrays: Mapping[str, object]) -> None:
-    for name, value in arrays.items():
-        if not isinstance(value, Tensor):
-            raise TypeError(f"{name} is a {type(value).__name__}, not a torch.Tensor")
-
-
 def _autocast(tensors: Tensors, cached: bool) -> Tensors:
-    _require_tensors(tensors)
+    require_tensors(tensors)
     dtype = tensors["k"].dtype
+    if "new_k" in tensors and tensors["v"].dtype != dtype:  # the new values would go into a converted copy
+        raise InvalidError(
+            f"k_cache is {dtype} and v_cache is {tensors['v'].dtype}: to be appended to, they must match"
+        )
     if not cached or dtype == torch.float8_e4m3fn:
         dtype = torch.get_autocast_dtype(tensors["q"].device.type)
     kept = (dtype, torch.float8_e4m3fn)
@@ -83,15 +74,16 @@ def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> 
         tensors = _autocast(tensors, cached)
     if results := _ops.repeat(tensors, options, cached, with_lse):
         return results
-    _require_tensors(tensors)
+    require_tensors(tensors)
     _problem.check_rows(tensors)
+    if _ops.is_tracked(*tensors.values()):  # before any padding, which takes e4m3 out of autograd's sight
+        _ops.require_gradients(tensors, options, cached)
     q = tensors["q"]
     if len(tensors) > 3:
-        tensors = {name: x if name in _problem.ROWS else _converted(name, x, q.dtype) for name, x in tensors.items()}
+        tensors = {name: x if name in _problem.ROWS else converted(name, x, q.dtype) for name, x in tensors.items()}
         _spread_over_keys(tensors, options)
     if options.dropout > 0:
-        # Drawn on the device, so that graph replays differ and checkpointing repeats it.
-        tensors["dropout_seed_pointer"] = torch.randint(2**62, (1,), device=q.device)
+        tensors["dropout_seed_pointer"] = _dropout.new_seed(q.device)
     step = 16 if options.quantize or tensors["k"].dtype == torch.float8_e4m3fn else 8
     if q.shape[-1] % step or tensors["v"].shape[-1] % step:
         return _attend_padded(tensors, options, cached, with_lse, step)

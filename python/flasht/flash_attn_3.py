@@ -1,19 +1,21 @@
 """FlashAttention-3's interface.
 
-`qv` is refused. `pack_gqa`, `sm_margin` and `scheduler_metadata` are tuning hints, and are ignored. So are the
-descales of inputs that are not FP8, as they are there.
+`qv` is refused. `pack_gqa`, `sm_margin` and `scheduler_metadata` are tuning hints that change no result.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from flasht._attention import attention, cached_attention
+from flasht._convert import as_int32, converted, require_tensors
 from flasht._library import InvalidError, UnsupportedError
-from flasht.flash_attn.flash_attn_interface import cache_arguments
+from flasht.flash_attn.flash_attn_interface import cache_arguments, forward_only
 
 Result = Tensor | tuple[Tensor, Tensor]
+Descales = tuple[Tensor | None, Tensor | None, Tensor | None]
 
 
 def _options(
@@ -23,21 +25,57 @@ def _options(
         raise UnsupportedError("qv is not supported: join it to q, and v to k, along the last axis")
     return {
         "window": window,
-        "chunk": chunk or 0,
+        "chunk": 0 if chunk is None else chunk,
         "softcap": softcap,
         "splits": max(splits, 0),
         "return_lse": return_lse,
     }
 
 
-def _descales(q: Tensor, k: Tensor, *given: Tensor | None) -> dict[str, Any]:
+def _for_each_head(descale: Tensor, heads: int) -> Tensor:
     """There q's descales are for each KV head too."""
-    of_q, of_k, of_v = (
-        x if rows.dtype == torch.float8_e4m3fn else None for x, rows in zip(given, (q, k, k), strict=True)
-    )
-    if of_q is not None and of_q.dim() == 2 and 1 < of_q.shape[1] < q.shape[-2]:
-        of_q = of_q.repeat_interleave(q.shape[-2] // of_q.shape[1], 1)
-    return {"descales": (of_q, of_k, of_v)}
+    grouped = descale.dim() in (1, 2) and 1 < descale.shape[-1] < heads
+    return descale.repeat_interleave(heads // descale.shape[-1], -1) if grouped else descale
+
+
+def _row_factors(name: str, descale: Tensor, q: Tensor, k: Tensor, offsets: Tensor | None) -> Tensor:
+    """A descale, as float32 numbers that broadcast to q and to the output."""
+    require_tensors({name: descale})
+    batch, heads, kv_heads = q.shape[0] if offsets is None else offsets.shape[0] - 1, q.shape[-2], k.shape[-2]
+    entries, columns = (1, 1, *descale.shape)[-2:]
+    fits = columns == 1 or columns == kv_heads or (name == "q_descale" and columns == heads)
+    if descale.dim() > 2 or not fits or (entries != 1 and entries != batch):
+        raise InvalidError(f"{name} is {tuple(descale.shape)}: it must broadcast to {(batch, kv_heads)}")
+    factors = _for_each_head(converted(name, descale, q.dtype).reshape(entries, columns), heads)[..., None]
+    if offsets is None:
+        return factors[:, None]
+    rows = torch.arange(q.shape[0], dtype=torch.int32, device=q.device)
+    starts = as_int32("cu_seqlens_q", offsets)[1:-1].contiguous()
+    return factors if entries == 1 else factors[torch.searchsorted(starts, rows, right=True)]
+
+
+def _descaled(
+    attend: Callable[..., Any], q: Tensor, k: Tensor, v: Tensor, descales: Descales, options: dict[str, Any]
+) -> Any:
+    """The kernels descale only e4m3. Of the others, k's goes into q and v's into the output, so no cache is copied."""
+    of_q, of_k, of_v = descales
+    if of_q is None and of_k is None and of_v is None:
+        return attend(q, k, v, **options)
+    if q.dtype == torch.float8_e4m3fn:
+        of_q = None if of_q is None else _for_each_head(of_q, q.shape[-2])
+        return attend(q, k, v, descales=(of_q, of_k, of_v), **options)
+    if k.dtype == torch.float8_e4m3fn:
+        options, of_k, of_v = {**options, "descales": (None, of_k, of_v)}, None, None
+    offsets, scaled = options.get("cu_seqlens", (None, None))[0], q
+    for name, descale in (("q_descale", of_q), ("k_descale", of_k)):
+        scaled = scaled if descale is None else scaled * _row_factors(name, descale, q, k, offsets)
+    of_out = None if of_v is None else _row_factors("v_descale", of_v, q, k, offsets)
+    result = attend(scaled.to(q.dtype), k, v, **options)
+    if of_out is None:
+        return result
+    out = result if isinstance(result, Tensor) else result[0]
+    out = (out * of_out).to(out.dtype)
+    return out if isinstance(result, Tensor) else (out, result[1])
 
 
 def _as_ragged(name: str, offsets: Tensor | None, *tensors: Tensor) -> tuple[Tensor, ...]:
@@ -73,8 +111,8 @@ def flash_attn_func(
 ) -> Result:
     """Attention on [batch, length, heads, dim]."""
     options = _options(qv, window_size, attention_chunk, softcap, num_splits, return_attn_probs)
-    options |= _descales(q, k, q_descale, k_descale, v_descale)
-    return attention(q, k, v, causal, softmax_scale, deterministic=deterministic, **options)
+    options.update({"causal": causal, "scale": softmax_scale, "deterministic": deterministic})
+    return _descaled(attention, q, k, v, (q_descale, k_descale, v_descale), options)
 
 
 def flash_attn_qkvpacked_func(
@@ -95,13 +133,15 @@ def flash_attn_qkvpacked_func(
     """qkv is [batch, length, 3, heads, dim], or [batch, length, num_heads_q + 2 kv_heads, dim]."""
     if qkv.dim() == 5:
         q, k, v = qkv.unbind(2)
+        if num_heads_q is not None and num_heads_q != q.shape[2]:
+            raise InvalidError(f"num_heads_q is {num_heads_q}, and qkv {tuple(qkv.shape)} has {q.shape[2]} heads")
     elif num_heads_q is None:
         raise InvalidError(f"qkv is {tuple(qkv.shape)}: give it an axis of 3, or pass num_heads_q")
     else:
         q, (k, v) = qkv[:, :, :num_heads_q], qkv[:, :, num_heads_q:].chunk(2, 2)
     options = _options(None, window_size, attention_chunk, softcap, 1, return_attn_probs)
-    options |= _descales(q, k, q_descale, k_descale, v_descale)
-    return attention(q, k, v, causal, softmax_scale, deterministic=deterministic, **options)
+    options.update({"causal": causal, "scale": softmax_scale, "deterministic": deterministic})
+    return _descaled(attention, q, k, v, (q_descale, k_descale, v_descale), options)
 
 
 def flash_attn_varlen_func(
@@ -135,10 +175,10 @@ def flash_attn_varlen_func(
     longest_q = q.shape[1] if cu_seqlens_q is None else max_seqlen_q
     longest_k = k.shape[1] if cu_seqlens_k is None else max_seqlen_k
     options = _options(qv, window_size, attention_chunk, softcap, num_splits, return_attn_probs)
-    options |= _descales(q, k, q_descale, k_descale, v_descale)
-    options |= {"cu_seqlens": (q_offsets, k_offsets), "seqused": (seqused_q, seqused_k)}
-    options |= {"max_seqlen": (longest_q, longest_k), "deterministic": deterministic}
-    result: Result = attention(q_rows, k_rows, v_rows, causal, softmax_scale, **options)
+    options.update({"causal": causal, "scale": softmax_scale})
+    options.update({"cu_seqlens": (q_offsets, k_offsets), "seqused": (seqused_q, seqused_k)})
+    options.update({"max_seqlen": (longest_q, longest_k), "deterministic": deterministic})
+    result: Result = _descaled(attention, q_rows, k_rows, v_rows, (q_descale, k_descale, v_descale), options)
     if cu_seqlens_q is not None:
         return result
     if isinstance(result, Tensor):
@@ -178,23 +218,25 @@ def flash_attn_with_kvcache(
     sm_margin: int = 0,
     return_softmax_lse: bool = False,
 ) -> Result:
-    """Appends k and v to the cache, and attends to it. The result has no gradient."""
+    """Appends k and v to the cache, and attends to it. A backward pass through it is refused."""
     batch = q.shape[0] if cu_seqlens_q is None else cu_seqlens_q.shape[0] - 1
     options = _options(qv, window_size, attention_chunk, softcap, num_splits, return_softmax_lse)
-    options |= _descales(q, k_cache, q_descale, k_descale, v_descale)
-    options |= cache_arguments(q, k_cache, batch, cache_seqlens, k, page_table, cache_batch_idx)
-    options |= {"k": k, "v": v, "cache_leftpad": cache_leftpad, "causal": causal, "scale": softmax_scale}
-    options |= {"cu_seqlens": (cu_seqlens_q, cu_seqlens_k_new), "max_seqlen": max_seqlen_q}
-    options |= {"rotary": None if rotary_cos is None and rotary_sin is None else (rotary_cos, rotary_sin)}
-    options |= {"rotary_interleaved": rotary_interleaved, "rotary_seqlens": rotary_seqlens}
-    with torch.no_grad():
-        return cached_attention(q, k_cache, v_cache, **options)
+    options.update(cache_arguments(q, k_cache, batch, cache_seqlens, k, page_table, cache_batch_idx))
+    options.update({"k": k, "v": v, "cache_leftpad": cache_leftpad, "causal": causal, "scale": softmax_scale})
+    options.update({"cu_seqlens": (cu_seqlens_q, cu_seqlens_k_new), "max_seqlen": max_seqlen_q})
+    options.update({"rotary": None if rotary_cos is None and rotary_sin is None else (rotary_cos, rotary_sin)})
+    options.update({"rotary_interleaved": rotary_interleaved, "rotary_seqlens": rotary_seqlens})
+    descales = q_descale, k_descale, v_descale
+    floats = q, k_cache, v_cache, k, v, rotary_cos, rotary_sin, softmax_scale, softcap, *descales
+    return forward_only(lambda: _descaled(cached_attention, q, k_cache, v_cache, descales, options), *floats)
 
 
 def flash_attn_combine(
     out_partial: Tensor, lse_partial: Tensor, out: Tensor | None = None, out_dtype: torch.dtype | None = None
 ) -> tuple[Tensor, Tensor]:
     """Joins float32 parts, [parts, batch, length, heads, dim], by LSEs that lack the last axis."""
+    if out is not None and out_dtype is not None and out_dtype != out.dtype:
+        raise InvalidError(f"out_dtype is {out_dtype}, and out is {out.dtype}: they must match")
     lse, keyless = lse_partial.logsumexp(0), (lse_partial == -torch.inf)[..., None]
     joined = torch.where(keyless, 0, (lse_partial - lse).exp()[..., None] * out_partial).sum(0)
     return joined.to(out_dtype or out_partial.dtype) if out is None else out.copy_(joined), lse

@@ -2,12 +2,15 @@
 
 import pytest
 import torch
+from torch.nn.attention.bias import causal_lower_right
 from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.checkpoint import checkpoint
 
 import flasht
 from accuracy import DEVICE, coins, integers, normal
 from flasht import flash_attn, flash_attn_3
 
+BACKEND = "aot_eager" if DEVICE == "cpu" else "inductor"
 REPEATABLE = dict(deterministic=True)
 CALLS = {}
 
@@ -63,6 +66,11 @@ def longest_length(n):
 
 
 @call
+def ragged_mask_by_row(n):
+    return flasht.attention, ragged(n), dict(cu_seqlens=tuple(lengths(n)[:2]), mask=coins(n, 1)) | REPEATABLE
+
+
+@call
 def schedule(n):
     return flasht.attention, [x.detach() for x in dense(n)], dict(schedule={"max": "lazy"})
 
@@ -94,6 +102,12 @@ def merging(n):
 def pytorch_s_function(n):
     arguments = [normal(3, 4, n, 64), normal(3, 2, n + 9, 64), normal(3, 2, n + 9, 64), coins(n, n + 9)]
     return flasht.scaled_dot_product_attention, arguments, dict(scale=0.2, enable_gqa=True)
+
+
+@call
+def pytorch_s_function_with_five_axes(n):
+    arguments = [*normal(3, 2, 3, 4, n, 64).unbind(), normal(2, 1, 1, 1, n, dtype=torch.float16)]
+    return flasht.scaled_dot_product_attention, arguments, {}
 
 
 @call
@@ -131,6 +145,13 @@ def version_2_cache(n):
 
 
 @call
+def version_2_rows_of_a_table(n):
+    pages = [normal(n // 10, 16, 2, 64) for _ in "kv"]
+    options = dict(block_table=integers([3, 1], [0, 2]).long(), cache_batch_idx=integers(1, 0).long())
+    return flash_attn.flash_attn_with_kvcache, [normal(2, 1, 4, 64), *pages], options
+
+
+@call
 def version_3(n):
     return flash_attn_3.flash_attn_func, dense(n), dict(attention_chunk=n - 30, return_attn_probs=True) | REPEATABLE
 
@@ -138,6 +159,12 @@ def version_3(n):
 @call
 def version_3_ragged(n):
     return flash_attn_3.flash_attn_varlen_func, ragged(n) + lengths(n), REPEATABLE
+
+
+@call
+def version_3_descales(n):
+    descales = {f"{name}_descale": normal(2, 2).float().exp2() for name in "qkv"}
+    return flash_attn_3.flash_attn_varlen_func, [x.detach() for x in ragged(n)] + lengths(n), descales
 
 
 @call
@@ -168,11 +195,10 @@ def results_of(function, arguments, options):
 @pytest.mark.parametrize("make", CALLS.values(), ids=CALLS)
 def test_one_graph_serves_every_length(make):
     torch.compiler.reset()
-    backend = "aot_eager" if DEVICE == "cpu" else "inductor"
-    compiled = torch.compile(make(70)[0], fullgraph=True, dynamic=True, backend=backend)
-    for length, stance in ((70, "default"), (101, "fail_on_recompile")):
+    compiled = torch.compile(make(70)[0], fullgraph=True, dynamic=True, backend=BACKEND)
+    for length in (70, 101):
         function, *given = make(length)
-        with torch.compiler.set_stance(stance):
+        with torch._dynamo.config.patch(error_on_recompile=length != 70):
             found = results_of(compiled, *given)
         torch.testing.assert_close(found, results_of(function, *given), rtol=0, atol=0)
 
@@ -186,6 +212,37 @@ def test_a_compiled_step_appends_to_the_cache():
     assert torch.equal(torch.compile(step, fullgraph=True, backend="aot_eager")(*arguments), step(*copies))
     torch.testing.assert_close(arguments, copies, rtol=0, atol=0)
     assert torch.equal(arguments[1][1, 20], arguments[4][1, 0])
+
+
+@pytest.mark.parametrize("checkpointed", [False, True])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, dict(activation_memory_budget=0.5), dict(activation_memory_budget=0.0), dict(aggressive_recomputation=True)],
+    ids=str,
+)
+def test_compiled_gradients_drop_what_the_forward_pass_dropped(settings, checkpointed):
+    def layers(q, k, v):
+        return torch.cat([flasht.attention(q, k, v, dropout=0.5) for _ in range(2)])
+
+    # With the identity as V and as dO, the output is the weights and dV is their transpose.
+    (q, k), v = normal(2, 1, 64, 1, 64), torch.eye(64, device=DEVICE).bfloat16()[None, :, None].requires_grad_()
+    torch.compiler.reset()
+    function = (lambda *inputs: checkpoint(layers, *inputs, use_reentrant=False)) if checkpointed else layers
+    with torch._functorch.config.patch(settings):
+        backend = "aot_eager_decomp_partition" if DEVICE == "cpu" else BACKEND  # which obeys the settings
+        compiled = torch.compile(function, fullgraph=True, backend=backend)
+        earlier, out = compiled(q, k, v), compiled(q, k, v)
+        (d_v,) = torch.autograd.grad(out, v, v.detach().expand_as(out))
+    torch.testing.assert_close(d_v[0, :, 0].T, out[:, :, 0].sum(0), atol=0.01, rtol=0.02)
+    assert not torch.equal(out[0], out[1])
+    assert not torch.equal(out, earlier)
+
+
+def test_a_compiled_call_takes_pytorch_s_causal_mask():
+    arguments = normal(1, 2, 4, 64), *normal(2, 1, 2, 16, 64), causal_lower_right(4, 16)
+    torch.compiler.reset()
+    compiled = torch.compile(flasht.scaled_dot_product_attention, backend=BACKEND)
+    assert torch.equal(compiled(*arguments), flasht.scaled_dot_product_attention(*arguments))
 
 
 def test_an_exported_graph_serves_every_length():

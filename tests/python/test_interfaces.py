@@ -4,6 +4,7 @@ import inspect
 import re
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -117,6 +118,45 @@ def test_missing_offsets_are_named():
         flash_attn_3.flash_attn_varlen_func(q, k[:1], k[:1], None, None, 70, 70)
 
 
+@pytest.mark.parametrize("form", ["dense", "packed", "ragged", "cache", "ragged on a cache", "e4m3 cache"])
+def test_the_third_version_descales_16_bit_inputs(form):
+    q, (k, v) = normal(2, 70, 4, 64), normal(2, 2, 70, 2, 64).to(torch.float8_e4m3fn).bfloat16()
+    of_q, of_k, of_v = 2.0 ** torch.randint(-2, 2, (3, 2, 2), device=DEVICE)  # powers of two add no rounding
+    offsets, descales = integers(0, 70, 140), dict(q_descale=of_q, k_descale=of_k, v_descale=of_v)
+    flat, narrow = [x.flatten(0, 1) for x in (q, k, v)], [x.to(torch.float8_e4m3fn) for x in (k, v)]
+    out = {
+        "dense": partial(flash_attn_3.flash_attn_func, q, k, v),
+        "packed": partial(flash_attn_3.flash_attn_qkvpacked_func, torch.cat((q, k, v), 2), num_heads_q=4),
+        "ragged": partial(flash_attn_3.flash_attn_varlen_func, *flat, offsets, offsets, 70, 70),
+        "cache": partial(flash_attn_3.flash_attn_with_kvcache, q, k, v),
+        "ragged on a cache": partial(flash_attn_3.flash_attn_with_kvcache, flat[0], k, v, cu_seqlens_q=offsets),
+        "e4m3 cache": partial(flash_attn_3.flash_attn_with_kvcache, q, *narrow),
+    }[form](**descales)
+    pairs = (q, of_q.repeat_interleave(2, 1)), (k, of_k), (v, of_v)
+    assert_accurate(out.view(q.shape), None, *((x * descale[:, None, :, None]).bfloat16() for x, descale in pairs))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: flash_attn_3.flash_attn_func(x, x, x, v_descale=normal(3, 2)), r"v_descale is \(3, 2\)"),
+        (lambda x: flash_attn_3.flash_attn_func(x, x, x, q_descale=integers(1)), "must be floating point"),
+        (lambda x: flash_attn_3.flash_attn_qkvpacked_func(torch.stack([x] * 3, 2), num_heads_q=1), "has 2 heads"),
+        (lambda x: flash_attn_3.flash_attn_combine(x[None], x[None, ..., 0], x, torch.float16), "out_dtype is"),
+        (lambda x: flash_attn.flash_attn_with_kvcache(x, x, x, cache_seqlens=9), "cache's 8 slots"),
+        (lambda x: flash_attn.flash_attn_with_kvcache(x, x, x, cache_seqlens=-1), "cache_seqlens is -1"),
+        (lambda x: flash_attn.flash_attn_with_kvcache(x, x, x, cache_seqlens=2**32), "cache's 8 slots"),
+        (lambda x: flash_attn.flash_attn_with_kvcache(x, x, x, x, x, cache_seqlens=1), "with 8 new keys"),
+        (lambda x: flash_attn.flash_attn_with_kvcache(x, x, x, x, x, normal(8, 8), cache_seqlens=0), "rotary"),
+        (lambda x: apply_rotary_emb(x, *normal(2, 20, 8), seqlen_offsets=-1), "from -1 on"),
+        (lambda x: apply_rotary_emb(x, *normal(2, 20, 8), seqlen_offsets=13), "20 positions"),
+    ],
+)
+def test_an_argument_that_cannot_be_honoured_is_refused(call, message):
+    with pytest.raises(flasht.InvalidError, match=message):
+        call(normal(2, 8, 2, 64))
+
+
 def test_combining_float32_parts():
     q, k, v = normal(3, 1, 70, 2, 64)
     outs, lses = zip(
@@ -193,13 +233,20 @@ assert importlib.util.find_spec("flash_attn") and importlib.metadata.version("fl
 def test_pytorch_s_arguments(q_shape, kv_shape, make_options):
     q, k, v, options = normal(*q_shape, 64), normal(*kv_shape, 64), normal(*kv_shape, 64), make_options()
     wide = {name: x.double() if torch.is_tensor(x) and x.is_floating_point() else x for name, x in options.items()}
-    exact = scaled_dot_product_attention(q.double(), k.double(), v.double(), **wide)
+    groups = q.shape[-3] // k.shape[-3] if wide.pop("enable_gqa", False) else 0  # PyTorch 2.4 lacks the keyword
+    exact = scaled_dot_product_attention(
+        q.double(), *(x.double().repeat_interleave(groups, -3) if groups else x.double() for x in (k, v)), **wide
+    )
     torch.testing.assert_close(
         flasht.scaled_dot_product_attention(q, k, v, **options).double(), exact, atol=0.02, rtol=0.01
     )
 
 
 def test_behind_pytorch_s_own_op():
+    if not hasattr(torch.nn.attention, "register_flash_attention_impl"):
+        with pytest.raises(flasht.UnsupportedError, match="upgrade it"):
+            flasht.register_with_pytorch()
+        pytest.skip(f"PyTorch {torch.__version__} takes no other flash attention")
     name = flasht.register_with_pytorch()
     assert name in torch.nn.attention.list_flash_attention_impls()
     leaves = [normal(1, 70, 2, 64).requires_grad_() for _ in "qkv"]

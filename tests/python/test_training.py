@@ -89,6 +89,16 @@ def test_autocast():
     assert torch.equal(out, flasht.attention(*(x.bfloat16() for x in leaves), causal=True))
 
 
+def test_autocast_appends_to_the_cache_itself():
+    (q, k, v), (k_cache, v_cache) = normal(3, 1, 1, 2, 64, dtype=torch.float32), normal(2, 1, 8, 2, 64)
+    with torch.autocast(DEVICE, torch.float16):
+        flasht.cached_attention(q, k_cache, v_cache, integers(3), k=k, v=v)
+        for caches in ((k_cache, v_cache.float()), (k_cache, v_cache.half()), (k_cache.float(), v_cache)):
+            with pytest.raises(flasht.InvalidError, match=r"k_cache is torch.*and v_cache is torch"):
+                flasht.cached_attention(q, *caches, integers(3), k=k, v=v)
+    assert torch.equal(v_cache[:, 3:4], v.bfloat16())
+
+
 def test_what_has_no_gradient_says_so():
     x = normal(1, 4, 1, 512).requires_grad_()
     with pytest.raises(flasht.UnsupportedError, match="up to 256"):

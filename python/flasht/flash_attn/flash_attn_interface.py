@@ -1,12 +1,16 @@
 """FlashAttention-2's seven functions. With return_attn_probs they give (out, lse, None)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from flasht._attention import attention, cached_attention
+from flasht._convert import as_int32
+from flasht._derivatives import with_failing_backward
 from flasht._library import InvalidError, UnsupportedError
+from flasht._options import whole
 
 Result = Tensor | tuple[Tensor, Tensor, None]
 
@@ -18,6 +22,19 @@ def _marked(lse: Tensor) -> Tensor:
 
 def _finish(result: Any, with_lse: bool) -> Any:
     return (result[0], _marked(result[1]), None) if with_lse else result
+
+
+def _rows_of(table: Tensor, rows: Tensor) -> Tensor:
+    """An index out of range gives pages out of range, where indexing would count from the end or stop the GPU."""
+    table, rows = as_int32("page_table", table), as_int32("cache_batch_idx", rows)
+    inside = rows.clamp(0, table.shape[0] - 1)
+    return torch.where((inside == rows)[..., None], table[inside], -1)
+
+
+def _require_room(length: int, new_k: Tensor | None, capacity: int) -> None:
+    new = new_k.shape[1] if new_k is not None and new_k.dim() == 4 else 0
+    if not 0 <= length <= capacity - new:
+        raise InvalidError(f"cache_seqlens is {length}: with {new} new keys, it must fit the cache's {capacity} slots")
 
 
 def cache_arguments(
@@ -32,12 +49,26 @@ def cache_arguments(
     if lengths is None and new_k is not None:
         raise InvalidError("new keys need cache_seqlens, which says where they go")
     if table is not None and rows is not None:
-        table, rows = table[rows], None
-    if lengths is None:
-        lengths = k_cache.shape[1] * (1 if table is None else table.shape[1])
+        table, rows = _rows_of(table, rows), None
     if not isinstance(lengths, Tensor):
-        lengths = q.new_full((batch,), lengths, dtype=torch.int32)
+        capacity = k_cache.shape[1] * (1 if table is None else table.shape[1])
+        length = capacity if lengths is None else whole("cache_seqlens", lengths)
+        if not torch.compiler.is_compiling():  # there it would narrow the lengths that a graph serves
+            _require_room(length, new_k, capacity)
+        lengths = q.new_full((batch,), length, dtype=torch.int32)
     return {"cache_seqlens": lengths, "page_table": table, "cache_batch_idx": rows}
+
+
+def forward_only(attend: Callable[[], Any], *arguments: object) -> Any:
+    """The originals' cache functions run with autograd on, so here it is the backward pass that is refused."""
+    tracked = torch.is_grad_enabled() and [x for x in arguments if isinstance(x, Tensor) and x.requires_grad]
+    if not tracked:
+        return attend()
+    with torch.no_grad():
+        result = attend()
+    if isinstance(result, Tensor):
+        return with_failing_backward(result, tracked)
+    return tuple(with_failing_backward(part, tracked) for part in result)
 
 
 def flash_attn_func(
@@ -55,7 +86,7 @@ def flash_attn_func(
 ) -> Result:
     """Attention on [batch, length, heads, dim]."""
     options: dict[str, Any] = {"window": window_size, "softcap": softcap, "alibi_slopes": alibi_slopes}
-    options |= {"dropout": dropout_p, "deterministic": deterministic, "return_lse": return_attn_probs}
+    options.update({"dropout": dropout_p, "deterministic": deterministic, "return_lse": return_attn_probs})
     return _finish(attention(q, k, v, causal, softmax_scale, **options), return_attn_probs)
 
 
@@ -114,14 +145,14 @@ def flash_attn_varlen_func(
 ) -> Result:
     """Attention on [total, heads, dim]. With a block table, k and v are pages, and there is no gradient."""
     options: dict[str, Any] = {"window": window_size, "softcap": softcap, "alibi_slopes": alibi_slopes}
-    options |= {"causal": causal, "scale": softmax_scale, "return_lse": return_attn_probs}
+    options.update({"causal": causal, "scale": softmax_scale, "return_lse": return_attn_probs})
     if block_table is None:
-        options |= {"cu_seqlens": (cu_seqlens_q, cu_seqlens_k), "max_seqlen": (max_seqlen_q, max_seqlen_k)}
+        options.update({"cu_seqlens": (cu_seqlens_q, cu_seqlens_k), "max_seqlen": (max_seqlen_q, max_seqlen_k)})
         result = attention(q, k, v, dropout=dropout_p, deterministic=deterministic, **options)
-    elif dropout_p > 0:
+    elif dropout_p != 0:
         raise UnsupportedError("dropout does not go with a block table")
     else:
-        options |= {"cu_seqlens": cu_seqlens_q, "max_seqlen": max_seqlen_q, "page_table": block_table}
+        options.update({"cu_seqlens": cu_seqlens_q, "max_seqlen": max_seqlen_q, "page_table": block_table})
         result = cached_attention(q, k, v, cu_seqlens_k.diff(), **options)
     return _finish(result, return_attn_probs)
 
@@ -188,12 +219,12 @@ def flash_attn_with_kvcache(
     num_splits: int = 0,
     return_softmax_lse: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """Appends k and v to the cache, and attends to it. The result has no gradient."""
+    """Appends k and v to the cache, and attends to it. A backward pass through it is refused."""
     options = cache_arguments(q, k_cache, q.shape[0], cache_seqlens, k, block_table, cache_batch_idx)
-    options |= {"k": k, "v": v, "cache_leftpad": cache_leftpad, "rotary_interleaved": rotary_interleaved}
-    options |= {"rotary": None if rotary_cos is None and rotary_sin is None else (rotary_cos, rotary_sin)}
-    options |= {"causal": causal, "scale": softmax_scale, "window": window_size, "softcap": softcap}
-    options |= {"alibi_slopes": alibi_slopes, "splits": num_splits, "return_lse": return_softmax_lse}
-    with torch.no_grad():
-        result = cached_attention(q, k_cache, v_cache, **options)
+    options.update({"k": k, "v": v, "cache_leftpad": cache_leftpad, "rotary_interleaved": rotary_interleaved})
+    options.update({"rotary": None if rotary_cos is None and rotary_sin is None else (rotary_cos, rotary_sin)})
+    options.update({"causal": causal, "scale": softmax_scale, "window": window_size, "softcap": softcap})
+    options.update({"alibi_slopes": alibi_slopes, "splits": num_splits, "return_lse": return_softmax_lse})
+    floats = q, k_cache, v_cache, k, v, rotary_cos, rotary_sin, softmax_scale, softcap, alibi_slopes
+    result = forward_only(lambda: cached_attention(q, k_cache, v_cache, **options), *floats)
     return (result[0], _marked(result[1])) if return_softmax_lse else result

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
 
 from flasht._library import InvalidError
 
@@ -31,8 +32,13 @@ def apply_rotary_emb(
     pairs = cos.shape[-1]
     if 2 * pairs > x.shape[-1]:
         raise InvalidError(f"the tables turn {2 * pairs} columns, and x has {x.shape[-1]}")
+    if not (isinstance(seqlen_offsets, Tensor) or torch.compiler.is_compiling()):  # it would narrow a graph's lengths
+        length = x.shape[-3] if cu_seqlens is None else 0
+        if not 0 <= seqlen_offsets <= cos.shape[0] - length:
+            raise InvalidError(f"x's tokens, from {seqlen_offsets} on, leave the tables' {cos.shape[0]} positions")
     positions = _positions(x, seqlen_offsets, cu_seqlens)
-    cosines, sines = (table[positions][..., None, :].float() for table in (cos, sin))
+    # Indexing would count a negative position from the tables' end.
+    cosines, sines = (embedding(positions.long(), table)[..., None, :].float() for table in (cos, sin))
     axis = -1 if interleaved else -2
     first, second = x[..., : 2 * pairs].float().unflatten(-1, (pairs, 2) if interleaved else (2, pairs)).unbind(axis)
     turned = torch.stack((first * cosines - second * sines, first * sines + second * cosines), axis).flatten(-2)
