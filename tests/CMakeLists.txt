@@ -111,11 +111,13 @@ foreach(name program options files lookup kernel_list tune tuning_table generate
   flasht_test(python.${name} COMMAND ${pytest} tests/python/test_${name}.py LABELS python ENVIRONMENT ${python_environment})
 endforeach()
 set_tests_properties(python.machine_code PROPERTIES COST 100)  # the longest starts first
-foreach(name attention cache mistakes e4m3 training compile interfaces transformers)
+set(package_tests attention tensors cache mistakes e4m3 training autograd compile interfaces
+  transformers transformers_inputs model_sweep)
+foreach(name ${package_tests})
   flasht_test(emulated.python.${name} COMMAND ${pytest} tests/python/test_${name}.py
     LABELS python emulated ENVIRONMENT ${python_environment} ${emulated_environment} FLASHT_HOST_TENSORS=1)
 endforeach()
-foreach(name attention cache mistakes e4m3 training compile interfaces transformers gpu released_kernels)
+foreach(name ${package_tests} gpu released_kernels)
   flasht_test(gpu.python.${name} COMMAND ${pytest} tests/python/test_${name}.py
     LABELS python gpu ENVIRONMENT ${python_environment} ${gpu_environment} FLASHT_TEST_GPU=1)
 endforeach()

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the package's tests with the oldest PyTorch that the docs name, or with the version given. Use `./dev oldest`.
+# Runs the package's tests with the oldest PyTorch that the docs name, or with the version given. Use `./dev pytorch`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 oldest=$(sed -n 's/^torch = \["torch>=\(.*\)"\]$/\1/p' pyproject.toml)
@@ -16,4 +16,4 @@ if [[ ! -f $venv/installed ]]; then
   touch "$venv/installed"
 fi
 exec "$venv/bin/python" -m pytest -q -p no:cacheprovider \
-  tests/python/test_{attention,autograd,cache,compile,e4m3,interfaces,tensors,training}.py
+  tests/python/test_{attention,autograd,cache,compile,e4m3,interfaces,mistakes,tensors,training}.py

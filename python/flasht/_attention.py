@@ -247,7 +247,7 @@ def cached_attention(
         k_cache: [entries, capacity, kv_heads, dim], or [pages, page_size, kv_heads, dim] with a page table.
         v_cache: likewise, with value_dim.
         cache_seqlens: [batch] slots in use before this call, padding included. It is not changed.
-        k: new keys, [batch, new_length, kv_heads, dim]. Those that do not fit are dropped.
+        k: new keys, [batch, new_length, kv_heads, dim]. A sequence whose keys do not all fit gets NaN.
         v: their values.
         page_table: [batch, pages for each sequence].
         cache_batch_idx: [batch] entries of a cache without pages; by default each sequence's own number.

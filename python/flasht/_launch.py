@@ -41,6 +41,8 @@ def has_readable_rows(tensor: Tensor) -> bool:
     address = tensor.data_ptr()  # autograd may pass a gradient of zeros that has none
     if inner != 1 or not address or address % 16 or tensor.is_neg():
         return False
+    if not any(outer) and tensor.numel() > tensor.shape[-1]:  # the library takes these for strides that were not set
+        return False
     piece = 16 // tensor.element_size()
     if not (outer[0] | outer[1] | outer[-1]) % piece:
         return True
@@ -134,6 +136,13 @@ def new_gradients(inputs: Tensors, of_bias: bool) -> Tensors:
     return gradients
 
 
+def _longest_rows(offsets: Tensor, total: int) -> int:
+    """max_seqlen is only a hint, so it cannot size a result. Nothing can be read while a graph is captured."""
+    if offsets.numel() < 2 or (offsets.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return total
+    return min(max(int(offsets.diff().max()), 0), total)
+
+
 def backward(inputs: Tensors, options: Options, of_bias: bool) -> Tensors:
     inputs = with_readable_scores(inputs)
     gradients = new_gradients(inputs, of_bias)
@@ -141,6 +150,8 @@ def backward(inputs: Tensors, options: Options, of_bias: bool) -> Tensors:
     if torch.are_deterministic_algorithms_enabled():
         options = options._replace(deterministic=True)
     if "d_bias" in results and options.deterministic:  # atomic sums over a broadcast axis have no fixed order
+        if "cu_seqlens_q" in inputs and inputs["bias"].shape[2] == 1 and not _problem.covered(inputs, 2, 1):
+            options = options._replace(longest_q=_longest_rows(inputs["cu_seqlens_q"], inputs["q"].shape[0]))
         problem = _problem.describe({name: readable(name, tensor) for name, tensor in inputs.items()}, options)
         whole = (problem.batch, problem.heads, problem.q_length, problem.kv_length)
         results["d_bias"] = results["d_bias"].new_empty(whole)

@@ -188,9 +188,8 @@ def _mark_cache_changed(tensors: Tensors) -> None:
 
 def repeat(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> Sequence[Tensor] | None:
     """The results, if this is a plain call like an earlier one that was checked and needed no converting."""
-    if (
-        _is_watched() or tensors["q"].is_meta
-    ):  # any other tensor on another device makes the call unlike the earlier one
+    # Any other tensor on another device makes the call unlike the earlier one.
+    if _is_watched() or tensors["q"].is_meta:
         return None
     inputs, tracked = tuple(tensors.values()), False
     for tensor in inputs:

@@ -81,7 +81,7 @@ def _require_shape(name: str, array: Array, *shapes: tuple[int, ...]) -> None:
 def check_rows(arrays: Arrays) -> None:
     """That q, k, v and any new keys fit together."""
     q, k, v = arrays["q"], arrays["k"], arrays["v"]
-    # Compilers trace this and `longest`, and PyTorch 2.6 to 2.8 fail at the methods of a frozenset.
+    # Compilers trace this and `covered`, and PyTorch 2.6 to 2.8 fail at the methods of a frozenset.
     ragged, cached = "cu_seqlens_q" in arrays, any([name in CACHE for name in arrays])
     _require_axes("q", q, ragged)
     _require_axes("k", k, ragged and not cached)
@@ -107,16 +107,26 @@ def check_rows(arrays: Arrays) -> None:
         _require_shape("new_v", arrays["new_v"], (*arrays["new_k"].shape[:-2], *v.shape[-2:]))
 
 
-def longest(arrays: Arrays, axis: int, hint: int, cell: int, total: int, batch: int) -> int:
-    """A ragged batch's q_length or kv_length. It is the size of masks or block descales, or else picks a kernel."""
+def covered(arrays: Arrays, axis: int, cell: int) -> tuple[str, int] | None:
+    """The mask, bias or block descales that bound a ragged batch's rows (axis 2) or keys (axis 3), and that bound."""
     for name in ("mask", "bias", "block_mask"):
         if name in arrays and arrays[name].shape[axis] != 1:
-            return arrays[name].shape[axis] * (cell if name == "block_mask" else 1)
+            return name, arrays[name].shape[axis] * (cell if name == "block_mask" else 1)
     for name in ("q_descale",) if axis == 2 else ("k_descale", "v_descale"):
         if name in arrays and len(arrays[name].shape) == 3:
-            return arrays[name].shape[1] * _library.DESCALE_ROWS
-    if any([name in SCORES or (name in DESCALES and len(array.shape) == 3) for name, array in arrays.items()]):
-        return hint if hint >= 0 else total
+            return name, arrays[name].shape[1] * _library.DESCALE_ROWS
+    return None
+
+
+def _longest(arrays: Arrays, axis: int, hint: int, cell: int, total: int, batch: int) -> int:
+    """A ragged batch's q_length or kv_length. It is the size of masks or block descales, or else picks a kernel."""
+    if bound := covered(arrays, axis, cell):
+        name, size = bound
+        if min(hint, total) > size:
+            raise InvalidError(f"max_seqlen is {hint}, and {name} covers {size} {'rows' if axis == 2 else 'keys'}")
+        return size
+    if axis == 3 and not SCORES.isdisjoint(arrays):
+        return total  # they were spread over every key
     return hint if hint >= 0 else total // max(batch, 1)
 
 
@@ -125,12 +135,12 @@ def _set_lengths(problem: Problem, arrays: Arrays, options: Options) -> None:
     if "cu_seqlens_q" in arrays:
         batch = max(sum(arrays["cu_seqlens_q"].shape) - 1, 0)
         problem.batch, problem.total_q = batch, q.shape[0]
-        problem.q_length = longest(arrays, 2, options.longest_q, options.block_mask_rows, q.shape[0], batch)
+        problem.q_length = _longest(arrays, 2, options.longest_q, options.block_mask_rows, q.shape[0], batch)
     else:
         problem.batch, problem.q_length = q.shape[0], q.shape[1]
     if len(k.shape) == 3:
         problem.total_k = k.shape[0]
-        problem.kv_length = longest(arrays, 3, options.longest_kv, options.block_mask_keys, k.shape[0], problem.batch)
+        problem.kv_length = _longest(arrays, 3, options.longest_kv, options.block_mask_keys, k.shape[0], problem.batch)
     else:
         problem.kv_length, problem.cache_entries = k.shape[1], k.shape[0]
 

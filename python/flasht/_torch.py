@@ -19,7 +19,8 @@ def _key_count(tensors: Tensors, options: Options) -> int:
     k = tensors["k"]
     if k.dim() == 4:
         return k.shape[1] * (tensors["page_table"].shape[-1] if "page_table" in tensors else 1)
-    return _problem.longest(tensors, 3, options.longest_kv, options.block_mask_keys, k.shape[0], 1)
+    bound = _problem.covered(tensors, 3, options.block_mask_keys)
+    return bound[1] if bound else k.shape[0]
 
 
 def _spread_over_keys(tensors: Tensors, options: Options) -> None:
