@@ -1004,7 +1004,9 @@ struct Statistics {
 
   DEVICE StoredValues operator[](Statistic which) const { return {address + statistic_offset(which, 0)}; }
 
-  DEVICE float gain() const { return 1.f; }
+  DEVICE float gain() const {
+    return 1.f;
+  }
 
   DEVICE bool has_tops() const {
     u32 bits = 0;
@@ -1354,8 +1356,8 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   // Maps count columns of two bytes.
   DEVICE void send_boxes(const TensorMap &map, Place from, int down, int column) const {
     UNROLL for (int box = 0; box < BOXES; box++)
-      tma_load(tile() + box * SPREAD * CHUNK_GAP + down * 128, landed(), map,
-          column / SPREAD + 64 * box, from.row, from.head, from.batch);
+      tma_load(tile() + box * SPREAD * CHUNK_GAP + down * 128, landed(), map, column / SPREAD + 64 * box,
+               from.row, from.head, from.batch);
   }
   DEVICE void send(const TensorMap &map, Run from, int column) const { send_boxes(map, from, 0, column); }
 

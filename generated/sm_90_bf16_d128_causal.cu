@@ -978,8 +978,8 @@ struct TileRing : Ring<STAGES, BARRIERS> {
   // Maps count columns of two bytes.
   DEVICE void send_boxes(const TensorMap &map, Place from, int down, int column) const {
     UNROLL for (int box = 0; box < BOXES; box++)
-      tma_load(tile() + box * SPREAD * CHUNK_GAP + down * 128, landed(), map,
-          column / SPREAD + 64 * box, from.row, from.head, from.batch);
+      tma_load(tile() + box * SPREAD * CHUNK_GAP + down * 128, landed(), map, column / SPREAD + 64 * box,
+               from.row, from.head, from.batch);
   }
   DEVICE void send(const TensorMap &map, Run from, int column) const { send_boxes(map, from, 0, column); }
 
