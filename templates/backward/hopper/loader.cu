@@ -17,16 +17,17 @@ struct Loader {
     d_out.load(d_out_map(params), place);
   }
 
-  DEVICE void begin_tile(KeyTile tile, Block rows) {
-    const Run keys = key_place(params, tile.sequence, tile.sequence.head, tile.first_key);
+  // The buffers may be busy until the tile before has ended. Meanwhile this one can get as far as L2.
+  DEVICE void prefetch_keys(Run keys) const {
 @if sweep.kv_stages == 1 then
-    // The buffers are busy until the tile before has ended. Meanwhile this one can get as far as L2.
     UNROLL for (int column = 0; column < HEAD_DIM; column += 64) prefetch_box(k_map(params), keys, BLOCK_N, column);
 @  if sweep.d_k then
     UNROLL for (int column = 0; column < VALUE_DIM; column += 64) prefetch_box(v_map(params), keys, BLOCK_N, column);
 @  end
 @end
-    load_rows(rows);
+  }
+
+  DEVICE void load_keys(Run keys) {
 @if sweep.d_k then
     v.load(v_map(params), keys);
 @end
@@ -43,9 +44,12 @@ DEVICE void load_tiles(const Params &params, u64 counter) {
     if (leader) tickets.post(tile);
     if (tile.first_key < 0) return;
     Visits visits(params, tile);
-    ROLLED for (bool first = true; visits.next(params); first = false) {
-      if (leader) first ? loader.begin_tile(tile, visits.rows) : loader.load_rows(visits.rows);
-      warp_sync();
+    if (!visits.next(params)) continue;
+    if (leader) {
+      const Run keys = key_place(params, tile.sequence, tile.sequence.head, tile.first_key);
+      loader.prefetch_keys(keys), loader.load_rows(visits.rows), loader.load_keys(keys);
     }
+    ROLLED for (warp_sync(); visits.next(params); warp_sync())
+      if (leader) loader.load_rows(visits.rows);
   }
 }
