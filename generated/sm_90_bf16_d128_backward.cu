@@ -229,14 +229,14 @@ DEVICE void global_store_if(bool wanted, u64 address, Words words) {
                  "l"(address), "r"((u32)wanted) : "memory");
 }
 
-DEVICE u32 global_fetch_add(u64 address, u32 amount) {
-  u32 before;
-  asm volatile("atom.global.add.u32 %0, [%1], %2;" : "=r"(before) : "l"(address), "r"(amount) : "memory");
-  return before;
-}
-
 DEVICE void global_store_wide(u64 address, u64 value) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
+}
+
+DEVICE u64 global_fetch_add_wide(u64 address, u64 amount) {
+  u64 before;
+  asm volatile("atom.global.add.u64 %0, [%1], %2;" : "=l"(before) : "l"(address), "l"(amount) : "memory");
+  return before;
 }
 
 // Past this SM's cache, for a word that others may change meanwhile.
@@ -251,12 +251,13 @@ DEVICE void global_count_up(u64 address) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(address) : "memory");
 }
 
-// It gives up once the word at `guard` is no longer `expected`.
+// It gives up once the word at `guard` is no longer `expected`, and wipes that word itself after about a minute.
 DEVICE void global_await_count(u64 address, u32 least, u64 guard, u32 expected) {
   ROLLED for (u32 polls = 1, word;; polls++) {
     asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
     if (word >= least) return;
     if (polls % 256 != 0) continue;
+    if (polls == 1 << 27) asm volatile("st.relaxed.gpu.global.u32 [%0], 0;" ::"l"(guard) : "memory");
     asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(guard) : "memory");
     if (word != expected) return;
   }
@@ -885,9 +886,27 @@ DEVICE KeyTile key_tile_at(const Params &params, u32 index) {
   return {{int(head / params.kv_heads), int(head % params.kv_heads)}, tile.first_key};
 }
 
-// There are none left once the call has lost its workspace.
-DEVICE u32 draw_tile(const Params &params, u64 counter) {
-  const u32 index = global_fetch_add(counter, 1);
+// A counter in the workspace, which starts at the call's number. A draw adds 1 to its lower half and that number to its
+// upper half, so a draw by any other call spoils it for good.
+struct Counter {
+  static constexpr u32 SPOILED = ~0u;
+  const u64 address;
+
+  DEVICE void open(const Params &params) const { global_store_wide(address, params.call); }
+  DEVICE void close() const { global_store_wide(address, 0); }
+
+  DEVICE u32 draw(const Params &params) const {
+    const u64 drawn = global_fetch_add_wide(address, params.call << 32 | 1) - params.call;
+    return drawn >> 32 == (u32)drawn * (u32)params.call ? drawn : SPOILED;
+  }
+};
+
+DEVICE Counter tile_counter(const Params &params, int sweep) { return {params.workspace + 16 * sweep}; }
+
+// There are none left once the call has lost its workspace. A tile that another call drew would be waited for in vain.
+DEVICE u32 draw_tile(const Params &params, int sweep) {
+  const u32 index = tile_counter(params, sweep).draw(params);
+  if (index == Counter::SPOILED) give_up_workspace(params);
   return owns_workspace(params) ? index : ~0u;
 }
 
@@ -1213,7 +1232,7 @@ DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
 
 KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
   take_turn_in_stream(params);
-  if (cta_index() == 0 && thread_index() == 0) global_store_wide(params.workspace, 0);  // the counters of key tiles
+  if (cta_index() == 0 && thread_index() < 2) tile_counter(params, thread_index()).open(params);
   if (has_slot(params, cta_index())) {
     const u64 slot = slot_address(params, cta_index());
     write_statistics(params, rows_of_warp(params, cta_index()), slot);
@@ -1517,30 +1536,34 @@ struct Loader {
     d_out.load(d_out_map(params), place);
   }
 
-  DEVICE void begin_tile(KeyTile tile, Block rows) {
-    const Run keys = key_place(params, tile.sequence, tile.sequence.head, tile.first_key);
-    // The buffers are busy until the tile before has ended. Meanwhile this one can get as far as L2.
+  // The buffers may be busy until the tile before has ended. Meanwhile this one can get as far as L2.
+  DEVICE void prefetch_keys(Run keys) const {
     UNROLL for (int column = 0; column < HEAD_DIM; column += 64) prefetch_box(k_map(params), keys, BLOCK_N, column);
     UNROLL for (int column = 0; column < VALUE_DIM; column += 64) prefetch_box(v_map(params), keys, BLOCK_N, column);
-    load_rows(rows);
+  }
+
+  DEVICE void load_keys(Run keys) {
     v.load(v_map(params), keys);
     k.load(k_map(params), keys);
   }
 };
 
-DEVICE void load_tiles(const Params &params, u64 counter) {
+DEVICE void load_tiles(const Params &params, int sweep) {
   const bool leader = lane_index() == 0;
   Loader loader = {params};
   ROLLED for (TicketRing tickets;;) {
-    const u32 index = warp_uniform(leader ? draw_tile(params, counter) : 0);
+    const u32 index = warp_uniform(leader ? draw_tile(params, sweep) : 0);
     const KeyTile tile = index < key_tile_count(params) ? key_tile_at(params, index) : KeyTile{{}, -1};
     if (leader) tickets.post(tile);
     if (tile.first_key < 0) return;
     Visits visits(params, tile);
-    ROLLED for (bool first = true; visits.next(params); first = false) {
-      if (leader) first ? loader.begin_tile(tile, visits.rows) : loader.load_rows(visits.rows);
-      warp_sync();
+    if (!visits.next(params)) continue;
+    if (leader) {
+      const Run keys = key_place(params, tile.sequence, tile.sequence.head, tile.first_key);
+      loader.prefetch_keys(keys), loader.load_rows(visits.rows), loader.load_keys(keys);
     }
+    ROLLED for (warp_sync(); visits.next(params); warp_sync())
+      if (leader) loader.load_rows(visits.rows);
   }
 }
 
@@ -1738,7 +1761,7 @@ KERNEL(512, 1) void flasht_backward_bf16_d128_causal(ARGUMENT(Params) params) {
     compute_query_gradients(params, warp - CONSUMER_WARPS);
   } else {
     shrink_registers<32>();
-    if (warp == LOADER) load_tiles(params, params.workspace + 0);
+    if (warp == LOADER) load_tiles(params, 0);
     else send_query_gradients(params, warp - LOADER - 1);
   }
 }

@@ -69,7 +69,7 @@ end
 ---@param add_main fun(record: Record) what goes between the small kernels
 ---@return string[]
 function backward.launch_record(layout, key, schedule, add_main)
-  local record = Record.new(layout.overlap):workspace(key, 16, "fixed"):tiling(schedule, false, 1)
+  local record = Record.new(layout.overlap):workspace(key, 32, "fixed"):tiling(schedule, false, 1)
   local per_slot = ("grid=per_slot threads=%d shared=%d"):format(2 * schedule.block_m, schedule.block_m * ROW_BYTES)
   record:add("slots bytes=%d", layout.slot.bytes)
   if layout.checked then

@@ -136,7 +136,7 @@ DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
 
 KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
   take_turn_in_stream(params);
-  if (cta_index() == 0 && thread_index() == 0) global_store_wide(params.workspace, 0);  // the counters of key tiles
+  if (cta_index() == 0 && thread_index() < 2) tile_counter(params, thread_index()).open(params);
   if (has_slot(params, cta_index())) {
     const u64 slot = slot_address(params, cta_index());
     write_statistics(params, rows_of_warp(params, cta_index()), slot);

@@ -54,9 +54,14 @@ DEVICE KeyTile key_tile_at(const Params &params, u32 index) {
 }
 @end
 
-// There are none left once the call has lost its workspace.
-DEVICE u32 draw_tile(const Params &params, u64 counter) {
-  const u32 index = global_fetch_add(counter, 1);
+${include("common/counter.cu")}
+
+DEVICE Counter tile_counter(const Params &params, int sweep) { return {params.workspace + 16 * sweep}; }
+
+// There are none left once the call has lost its workspace. A tile that another call drew would be waited for in vain.
+DEVICE u32 draw_tile(const Params &params, int sweep) {
+  const u32 index = tile_counter(params, sweep).draw(params);
+  if (index == Counter::SPOILED) give_up_workspace(params);
   return owns_workspace(params) ? index : ~0u;
 }
 

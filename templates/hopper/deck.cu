@@ -7,11 +7,11 @@ DEVICE u32 blocks_to_deal(const Params &params) {
 }
 
 @if schedule.deal == "dynamic" then
+${include("common/counter.cu")}
+
 // The first block is the CTA's own; the rest come from a counter in the workspace. That may hold anything, so CTA 0
-// opens it at the call's number, and the last draw closes it again. A kernel to zero it would cost a launch.
-//
-// A draw adds 1 to the counter's lower half and the call's number to its upper half, so a draw by any other call
-// spoils it for good. CTAs then do without it: each computes every block that is its own in a round of the grid.
+// opens it, and the last draw closes it again. A kernel to zero it would cost a launch.
+// If it is spoiled, CTAs do without it: each computes every block that is its own in a round of the grid.
 struct Deck {
   static constexpr u32 NO_NUMBER = ~0u, ATTEMPTS = 1024;  // CTA 0 opens the counter long before those are used up
   int index = -1;
@@ -19,8 +19,8 @@ struct Deck {
 
   static DEVICE u32 draw_number(const Params &params, u32 count) {
     ROLLED for (u32 attempt = 0; attempt < ATTEMPTS; attempt++) {
-      const u64 drawn = global_fetch_add_wide(params.workspace, params.call << 32 | 1) - params.call;
-      if ((u32)drawn < count && drawn >> 32 == (u32)drawn * (u32)params.call) return drawn;
+      const u32 drawn = Counter{params.workspace}.draw(params);
+      if (drawn < count) return drawn;
     }
     return NO_NUMBER;
   }
@@ -29,13 +29,13 @@ struct Deck {
     const int count = blocks_to_deal(params);
     if (index < 0) {
       index = cta_index();
-      if (index == 0 && count > cta_count()) global_store_wide(params.workspace, params.call);
+      if (index == 0 && count > cta_count()) Counter{params.workspace}.open(params);
     } else if (count <= cta_count()) {
       index = count;
     } else if (index < count && has_counter) {
       const u32 number = draw_number(params, count);  // one draw follows each block
       has_counter = number != NO_NUMBER;
-      if (number >= count - 1) global_store_wide(params.workspace, 0);
+      if (number >= count - 1) Counter{params.workspace}.close();
       index = cta_count() + (has_counter ? number : cta_index());
     } else if (index < count) {
       index += cta_count();

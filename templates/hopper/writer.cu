@@ -23,6 +23,9 @@ struct Writer {
     warp_sync();
     const Run to = query_place(params, rows);
     const auto store = [&](const TensorMap &map, int down, Place at) {
+@if key.ragged then
+      if (at.row < 0) return;  // unlike a load, a store may not begin before its map
+@end
       tma_store(map, piece(first_column) + down * 128, first_column_of(rows) + first_column, at.row, at.head, at.batch);
     };
 @if key.ragged then

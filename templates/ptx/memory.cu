@@ -75,12 +75,6 @@ DEVICE void global_store_if(bool wanted, u64 address, Words words) {
                  "l"(address), "r"((u32)wanted) : "memory");
 }
 
-DEVICE u32 global_fetch_add(u64 address, u32 amount) {
-  u32 before;
-  asm volatile("atom.global.add.u32 %0, [%1], %2;" : "=r"(before) : "l"(address), "r"(amount) : "memory");
-  return before;
-}
-
 DEVICE void global_store_wide(u64 address, u64 value) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
 }
@@ -116,12 +110,13 @@ DEVICE void global_count_up(u64 address) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(address) : "memory");
 }
 
-// It gives up once the word at `guard` is no longer `expected`.
+// It gives up once the word at `guard` is no longer `expected`, and wipes that word itself after about a minute.
 DEVICE void global_await_count(u64 address, u32 least, u64 guard, u32 expected) {
   ROLLED for (u32 polls = 1, word;; polls++) {
     asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
     if (word >= least) return;
     if (polls % 256 != 0) continue;
+    if (polls == 1 << 27) asm volatile("st.relaxed.gpu.global.u32 [%0], 0;" ::"l"(guard) : "memory");
     asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(guard) : "memory");
     if (word != expected) return;
   }

@@ -142,9 +142,6 @@ inline void global_store_word(u64 address, u32 word) { *(u32 *)emu_global(addres
 inline void global_store_if(bool wanted, u64 address, Words words) {
   if (wanted) *(Words *)emu_global(address, sizeof words) = words;
 }
-inline u32 global_fetch_add(u64 address, u32 amount) {
-  return (*(u32 *)emu_global(address, sizeof amount) += amount) - amount;
-}
 inline void global_store_wide(u64 address, u64 value) { *(u64 *)emu_global(address, sizeof value) = value; }
 inline u64 global_fetch_add_wide(u64 address, u64 amount) { return emu_fetch_add_wide(address, amount); }
 inline u32 global_load_latest(u64 address) { return global_load_word(address); }

@@ -98,6 +98,8 @@ static void start_store(pending_copy copy) {
 }
 
 void emu_tma_store(uint32_t from, const void *map, const int coordinates[4]) {
+  for (int axis = 0; axis < 4; axis++)
+    if (coordinates[axis] < 0) fault("a TMA store begins at %d on axis %d of its map", coordinates[axis], axis);
   start_store(describe_copy(from, map, coordinates));
 }
 

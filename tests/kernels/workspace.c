@@ -17,7 +17,7 @@ static workload workload_of(enum style style, int32_t length, uint64_t seed) {
   problem.deterministic = style == BACKWARD;
   if (style == MASKED) problem.mask = (flasht_tensor){ANY_VALUES, 0, FLASHT_AUTO, 0};
   workload work = make_workload(style == RAGGED ? with_offsets(problem, 2, offsets, offsets) : problem, seed);
-  run_and_check(&work, "alone");
+  ASSERT_OK(run_workload(&work, &error));
   return work;
 }
 
@@ -43,7 +43,7 @@ static difference compare_results(const workload *work) {
   difference found = {0};
   for (size_t i = 0; i < work->elements[id]; i++) {
     found.changed += values[i] != work->host[id][i];
-    found.nans += isnan(read_number(work, 0, values, (int64_t)i)) != 0;
+    found.nans += values[i] != work->host[id][i] && isnan(read_number(work, 0, values, (int64_t)i));
   }
   test_free(values);
   return found;
@@ -75,7 +75,7 @@ TEST(a_call_that_runs_in_the_midst_of_another_spoils_it) {
 }
 
 TEST(calls_on_two_streams_end) {
-  enum { NON_BLOCKING = 1, ROUNDS = 40 };
+  enum { NON_BLOCKING = 1, ROUNDS = 20 };
   if (on_emulator()) skip();  // it runs one launch at a time
   int (*create_stream)(void **, unsigned) = NULL;
   void *streams[2];

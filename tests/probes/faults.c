@@ -15,6 +15,7 @@ TEST(a_deadlock_names_threads_and_barriers) {
 TEST(bad_accesses_name_the_thread) {
   ASSERT_FAULT("fault_global_bounds", "CTA 0, thread 37: out-of-bounds global access");
   ASSERT_FAULT("fault_shared_bounds", "CTA 0, thread 99: out-of-bounds shared access");
+  ASSERT_FAULT("fault_store_before_map", "CTA 0, thread 0: a TMA store begins at -8");
 }
 
 TEST(a_map_must_lie_inside_its_buffer) {

@@ -43,11 +43,11 @@ KERNEL(256, 1) void probe_threads(ARGUMENT(Params) params) {
     log.word(shared_load_word(slot));
   }
   const u64 counter = params.workspace + 4 * 256 * 20;
-  if (thread == 0) global_store_word(counter, 0);
+  if (thread == 0) global_store_wide(counter, 0);
   cta_sync();
-  global_fetch_add(counter, thread);
+  global_fetch_add_wide(counter, thread);
   cta_sync();
-  if (thread == 0) log.word(global_fetch_add(counter, 5));
+  if (thread == 0) log.word(global_fetch_add_wide(counter, 5));
   log.word(cta_any(thread == 200) + 2 * cta_any(false));
   const u64 before = read_clock();
   if (thread == 0) global_store_word(counter + 8, 0xffffff00), global_store_word(counter + 12, 0);
@@ -332,6 +332,10 @@ KERNEL(128, 1) void fault_global_bounds(ARGUMENT(Params) params) {
 
 KERNEL(128, 1) void fault_shared_bounds(ARGUMENT(Params) params) {
   if (thread_index() == 99) shared_store_word(shared_base() + 32768, 0);
+}
+
+KERNEL(128, 1) void fault_store_before_map(ARGUMENT(Params) params) {
+  if (thread_index() == 0) tma_store(params.out_map, shared_base(), 0, -8, 0, 0), tma_await_buffers();
 }
 
 KERNEL(128, 1) void fault_divergence(ARGUMENT(Params) params) {

@@ -160,7 +160,7 @@ KERNEL(THREADS, ${schedule.ctas}) void ${symbol}(ARGUMENT(Params) params) {
 @if key.deterministic then
   // A CTA waits for those with earlier tiles. Taken from a counter, these are sure to be running.
   if (thread_index() == 0)
-    shared_store_word(shared_base() + ${layout.at.ticket}, draw_tile(params, params.workspace));
+    shared_store_word(shared_base() + ${layout.at.ticket}, draw_tile(params, 0));
   cta_sync();
   const u32 index = warp_uniform(shared_load_word(shared_base() + ${layout.at.ticket}));
 @else

@@ -41,7 +41,7 @@ KERNEL(${sweep.threads}, 1) void ${sweep.entry}(ARGUMENT(Params) params) {
 @  end
   } else {
     shrink_registers<${sweep.split.loader}>();
-    if (warp == LOADER) load_tiles(params, params.workspace + ${4 * (index - 1)});
+    if (warp == LOADER) load_tiles(params, ${index - 1});
 @  if sweep.d_k then
     else send_query_gradients(params, warp - LOADER - 1);
 @  end

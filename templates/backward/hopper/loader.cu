@@ -35,11 +35,11 @@ struct Loader {
   }
 };
 
-DEVICE void load_tiles(const Params &params, u64 counter) {
+DEVICE void load_tiles(const Params &params, int sweep) {
   const bool leader = lane_index() == 0;
   Loader loader = {params};
   ROLLED for (TicketRing tickets;;) {
-    const u32 index = warp_uniform(leader ? draw_tile(params, counter) : 0);
+    const u32 index = warp_uniform(leader ? draw_tile(params, sweep) : 0);
     const KeyTile tile = index < key_tile_count(params) ? key_tile_at(params, index) : KeyTile{{}, -1};
     if (leader) tickets.post(tile);
     if (tile.first_key < 0) return;
