@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from machine_code import NVDISASM, main_loop, opcode
+from machine_code import NVDISASM, exponentials_are_hidden, main_loop, opcode
 
 ARCHITECTURES = (75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121)
 SAMPLE = [
@@ -49,11 +49,7 @@ def test_a_spill_would_be_seen(program, templates):
 
 @pytest.mark.parametrize("head_dim", [96, 128, 256])
 def test_hopper_runs_the_exponentials_under_the_second_product(program, head_dim):
-    loop = compile_main_loop(program, "--head-dim", head_dim, "--set", "start=derived")
-    waits = [index for index, instruction in enumerate(loop) if instruction.startswith("WARPGROUP.DEPBAR")]
-    exponentials = [index for index, instruction in enumerate(loop) if opcode(instruction) == "MUFU"]
-    assert len(waits) == 2
-    assert waits[0] < exponentials[0] < exponentials[-1] < waits[1]
+    assert exponentials_are_hidden(compile_main_loop(program, "--head-dim", head_dim, "--set", "start=derived"))
 
 
 @pytest.mark.parametrize(("head_dim", "mask"), [(64, "--no-causal"), (128, "--causal"), (256, "--causal")])
