@@ -80,8 +80,8 @@ target_include_directories(flasht INTERFACE
 
 # Random inputs and the float64 reference, for `flasht run` and the tests.
 add_library(flasht_check STATIC
-  cli/cache_reference.c cli/e4m3.c cli/gpu.c cli/gradient_reference.c cli/half.c cli/inputs.c cli/reference.c
-  cli/scores.c cli/unfused.c cli/workload.c)
+  check/cache_reference.c check/e4m3.c check/gpu.c check/gradient_reference.c check/half.c check/inputs.c check/reference.c
+  check/scores.c check/unfused.c check/workload.c)
 target_link_libraries(flasht_check PUBLIC flasht_core)
 
 add_executable(flasht_program

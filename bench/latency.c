@@ -2,8 +2,8 @@
 // The first call takes its kernel from wherever the environment leads: a pack, the disk cache or the JIT.
 #include <stdio.h>
 
-#include "cli/gpu.h"
-#include "cli/workload.h"
+#include "check/gpu.h"
+#include "check/workload.h"
 
 enum { WARM_CALLS = 200 };  // few enough that the launch queue never fills
 

@@ -1,14 +1,14 @@
 // Times the steady loop with in-kernel counters, with its softmax and without. docs/method.md defines the measure.
 #include <stdio.h>
 
+#include "check/workload.h"
 #include "cli/commands.h"
 #include "cli/setup.h"
-#include "cli/workload.h"
 #include "runtime/lookup.h"
 
 enum { LAUNCHES = 4 };  // the first only warms up
 
-// The start of the workspace of an instrumented kernel, as templates/common/stopwatch.cu fills it.
+// The start of the workspace of an instrumented kernel, as templates/forward/stopwatch.cu fills it.
 typedef struct {
   uint64_t for_the_kernel[2];
   uint64_t cycles, iterations;

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "cli/gpu.h"
+#include "check/gpu.h"
 
 enum { QUIET_SECONDS = 2 };
 

@@ -1,8 +1,8 @@
 #include <stdio.h>
 
+#include "check/gradient_reference.h"
+#include "check/reference.h"
 #include "cli/commands.h"
-#include "cli/gradient_reference.h"
-#include "cli/reference.h"
 #include "cli/setup.h"
 
 static const double REFERENCE_BUDGET = 2e9;  // multiply-adds: a second or two

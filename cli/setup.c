@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "check/workload.h"
 #include "cli/commands.h"
-#include "cli/workload.h"
 
 // Sequence b has (b + 1) / batch of the longest length. The offsets last until the program ends.
 static bool make_ragged(flasht_problem *problem, ft_error *error) {

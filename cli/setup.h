@@ -2,7 +2,7 @@
 #ifndef FLASHT_SETUP_H
 #define FLASHT_SETUP_H
 
-#include "cli/gpu.h"
+#include "check/gpu.h"
 #include "cli/options.h"
 #include "runtime/problem.h"
 

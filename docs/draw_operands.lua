@@ -1,6 +1,6 @@
 -- Prints operands.svg from the assignments that the kernels use. `./dev generate` runs it.
 package.path = "templates/?.lua"
-local operands = require("common.operands")
+local operands = require("softmax.operands")
 
 local CELL, TOP = 19, 58
 local HALF_COLOURS, CONSTANT_COLOUR = { [0] = "#f6c3b3", "#bcd3ee" }, "#c9e4b4"

@@ -1,4 +1,4 @@
-// Generated from templates/params.lua by `./dev generate`. Do not edit.
+// Generated from templates/plan/params.lua by `./dev generate`. Do not edit.
 #ifndef FLASHT_PARAMS_H
 #define FLASHT_PARAMS_H
 
@@ -91,7 +91,7 @@ typedef struct {
   int32_t new_length;  // rows of new_k, which kv_offsets divides if it is set
   ft_tensor_view new_k;
   ft_tensor_view new_v;
-  ft_tensor_view unturned_q;  // q is then its turned copy
+  ft_tensor_view unrotated_q;  // q is then its turned copy
   uint64_t rotary_cos;
   uint64_t rotary_sin;
   uint64_t rotary_lengths;  // int [batch]: the first new key's position
@@ -213,7 +213,7 @@ _Static_assert(offsetof(ft_params, v_row_steps) == 1040, "kernels read v_row_ste
 _Static_assert(offsetof(ft_params, new_length) == 1044, "kernels read new_length here");
 _Static_assert(offsetof(ft_params, new_k) == 1048, "kernels read new_k here");
 _Static_assert(offsetof(ft_params, new_v) == 1080, "kernels read new_v here");
-_Static_assert(offsetof(ft_params, unturned_q) == 1112, "kernels read unturned_q here");
+_Static_assert(offsetof(ft_params, unrotated_q) == 1112, "kernels read unrotated_q here");
 _Static_assert(offsetof(ft_params, rotary_cos) == 1144, "kernels read rotary_cos here");
 _Static_assert(offsetof(ft_params, rotary_sin) == 1152, "kernels read rotary_sin here");
 _Static_assert(offsetof(ft_params, rotary_lengths) == 1160, "kernels read rotary_lengths here");

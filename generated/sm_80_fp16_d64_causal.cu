@@ -86,7 +86,7 @@ struct Params {
   int new_length;  // rows of new_k, which kv_offsets divides if it is set
   Tensor new_k;
   Tensor new_v;
-  Tensor unturned_q;  // q is then its turned copy
+  Tensor unrotated_q;  // q is then its turned copy
   u64 rotary_cos;
   u64 rotary_sin;
   u64 rotary_lengths;  // int [batch]: the first new key's position
@@ -333,7 +333,7 @@ DEVICE bool owns_workspace(const Params &params) {
 }
 
 // A small kernel's first call. It touches no global memory before.
-DEVICE void take_turn_in_stream(const Params &params) {
+DEVICE void await_predecessor(const Params &params) {
   if (thread_index() == 0) stamp_workspace(params);
 }
 

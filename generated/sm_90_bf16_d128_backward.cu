@@ -85,7 +85,7 @@ struct Params {
   int new_length;  // rows of new_k, which kv_offsets divides if it is set
   Tensor new_k;
   Tensor new_v;
-  Tensor unturned_q;  // q is then its turned copy
+  Tensor unrotated_q;  // q is then its turned copy
   u64 rotary_cos;
   u64 rotary_sin;
   u64 rotary_lengths;  // int [batch]: the first new key's position
@@ -568,7 +568,7 @@ DEVICE bool owns_workspace(const Params &params) {
 }
 
 // A small kernel's first call. It touches no global memory before.
-DEVICE void take_turn_in_stream(const Params &params) {
+DEVICE void await_predecessor(const Params &params) {
   let_next_kernel_start();
   await_previous_kernel();
   if (thread_index() == 0) stamp_workspace(params);
@@ -804,7 +804,7 @@ DEVICE float gain_in(u64) { return 1.f; }
 constexpr int PIECE_COLUMNS = 64, PIECES_ACROSS = 2;
 
 // After the statistics: a share of the sink's gradient for each 16 rows, turn counters, and dQ.
-constexpr u32 SINK_SHARES = 768, TURNS = 896, SUMS = 1024;
+constexpr u32 SINK_SHARES = 768, RANKS = 896, SUMS = 1024;
 constexpr u32 SLOT_BYTES = 33792;
 
 // Ordered so that the four rows that a lane has of every 16 lie together.
@@ -828,8 +828,8 @@ DEVICE u64 slot_of(const Params &params, Block rows) {
   return slot_address(params, rows.head * slots_per_head(params) + first_slot(params, rows) + (u32)rows.row / BLOCK_M);
 }
 
-DEVICE void await_turn(const Params &params, u64 counter, u32 turn) {
-  global_await_count(counter, turn, stamp_address(params), params.call);
+DEVICE void await_rank(const Params &params, u64 counter, u32 rank) {
+  global_await_count(counter, rank, stamp_address(params), params.call);
 }
 
 // For the kernels before and after the main one, which have a CTA for each slot and a warp for each 16 rows of it.
@@ -945,7 +945,7 @@ struct Visits {
   DEVICE bool is_partly_masked() const { return false; }
 
   // How many earlier tiles visit the same rows.
-  DEVICE u32 turn(const Params &params) const {
+  DEVICE u32 rank(const Params &params) const {
     return (u32)first_key / BLOCK_N - (u32)key_start(params, sequence_of(params, rows), rows.row) / BLOCK_N;
   }
 };
@@ -966,7 +966,7 @@ struct WarpKeys {
 };
 
 // Where a fragment of scores lies. Rows and keys past the end stand for the last one, where something is read for them.
-struct Square {
+struct Places {
   const Params &params;
   const Block rows;
   const WarpKeys keys;
@@ -977,13 +977,13 @@ struct Square {
   DEVICE int nearest_key(int i) const { return min(key(i), sequence_of(params, rows).kv_length - 1); }
 };
 
-// As in the forward pass. `slopes` gets the softcap's derivative.
-template <int ROWS> DEVICE void modify(Square at, Fragment<ROWS> &scores, Fragment<ROWS> &slopes) {
+// As in the forward pass. `derivatives` gets the softcap's derivative.
+template <int ROWS> DEVICE void modify(Places at, Fragment<ROWS> &scores, Fragment<ROWS> &derivatives) {
   [[maybe_unused]] const Params &params = at.params;
 }
 
 // After this the scale counts as positive.
-template <int ROWS> DEVICE void mask(Square at, Fragment<ROWS> &scores, bool partly_masked) {
+template <int ROWS> DEVICE void mask(Places at, Fragment<ROWS> &scores, bool partly_masked) {
   const Params &params = at.params;
   if (params.scale < 0)
     UNROLL for (int i = 0; i < scores.SIZE; i++) scores.at[i] = -scores.at[i];
@@ -1045,10 +1045,10 @@ struct Normalizer {
       : tops(statistics[TOP]), has_tops(statistics.has_tops()), shifts(statistics[SHIFT]) {}
 };
 
-DEVICE void recompute_weights(Square at, const Normalizer &normalizer, bool partly_masked, Scores &scores,
-                              Scores &slopes) {
+DEVICE void recompute_weights(Places at, const Normalizer &normalizer, bool partly_masked, Scores &scores,
+                              Scores &derivatives) {
   const Params &params = at.params;
-  modify(at, scores, slopes);
+  modify(at, scores, derivatives);
   if (params.scale < 0 || partly_masked || !is_within_range(params, at.rows, at.keys.first, 16))
     mask(at, scores, partly_masked);
   if (normalizer.has_tops)
@@ -1074,7 +1074,7 @@ DEVICE Operands rounded(const Scores &values) {
   return pairs;
 }
 
-DEVICE Operands rounded_if_kept(Square at, Scores weights) {
+DEVICE Operands rounded_if_kept(Places at, Scores weights) {
   return rounded(weights);
 }
 
@@ -1092,8 +1092,8 @@ template <int COLUMNS> DEVICE void change_gain(Fragment<COLUMNS> &d_k, float fro
 
 // From the weights and dP to the operands of dV and dK. dV's dropout gain, and dK's and dQ's scale, are left for later.
 template <class Deltas>
-DEVICE void differentiate(Square at, const Deltas &deltas, float gain, Scores &weights, Scores &gradients,
-                          const Scores &slopes, Operands &rounded_weights, Operands &rounded_gradients) {
+DEVICE void differentiate(Places at, const Deltas &deltas, float gain, Scores &weights, Scores &gradients,
+                          const Scores &derivatives, Operands &rounded_weights, Operands &rounded_gradients) {
   [[maybe_unused]] const Params &params = at.params;
   UNROLL for (int step = 0; step < WARP_ROWS / 16; step++) {
     each_score(deltas, step, [&](int i, float delta) {
@@ -1231,13 +1231,13 @@ DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
 }
 
 KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
-  take_turn_in_stream(params);
+  await_predecessor(params);
   if (cta_index() == 0 && thread_index() < 2) tile_counter(params, thread_index()).open(params);
   if (has_slot(params, cta_index())) {
     const u64 slot = slot_address(params, cta_index());
     write_statistics(params, rows_of_warp(params, cta_index()), slot);
     constexpr u32 END = SUMS;
-    for (u32 at = TURNS + 16 * thread_index(); at < END; at += 16 * SLOT_THREADS) global_store_if(true, slot + at, {});
+    for (u32 at = RANKS + 16 * thread_index(); at < END; at += 16 * SLOT_THREADS) global_store_if(true, slot + at, {});
   }
   // Another call that waits for one of these turns must learn that it was cleared.
   if (thread_index() == 0) stamp_workspace(params);
@@ -1299,7 +1299,7 @@ DEVICE void round_query_gradients(const Params &params, u32 index, bool spoiled)
     const Words words = global_load(sums + 128 * first);
     UNROLL for (int i = 0; i < 4; i++) d_q.at[first + i] = bits_to_float(words.at[i]);
   }
-  if (global_load_word(slot_address(params, index) + TURNS) == 0) d_q = {};  // no tile came to store its share
+  if (global_load_word(slot_address(params, index) + RANKS) == 0) d_q = {};  // no tile came to store its share
   const int left = row_count(params, rows) - rows.row;
   const u32 staging = shared_base() + thread_index() / 32 * 16 * 128;
   const float factor = spoiled ? not_a_number() : params.gradient_scale / gain_in(slot_address(params, index));
@@ -1307,7 +1307,7 @@ DEVICE void round_query_gradients(const Params &params, u32 index, bool spoiled)
 }
 
 KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
-  take_turn_in_stream(params);
+  await_predecessor(params);
   const bool spoiled = global_load_latest(stamp_address(params)) != (u32)params.call;
   if (params.d_sinks && thread_index() < 32) add_up_sinks(params);
   const u32 index = cta_count() - 1 - cta_index();  // the last slots are still in L2
@@ -1489,8 +1489,8 @@ DEVICE Statistics statistics_beside(const QRing &q) {
   return {shared_base() + 196608 + q.stage * STATISTICS_BYTES};
 }
 
-// A ticket names a tile. A negative first key means that none is left.
-struct TicketRing : Ring<2, 198328> {
+// A work item names a tile. A negative first key means that none is left.
+struct WorkQueue : Ring<2, 198328> {
   DEVICE u32 word(int index) const { return shared_base() + 198144 + 4 * (3 * stage + index); }
 
   DEVICE void post(KeyTile tile) {
@@ -1516,7 +1516,7 @@ struct TicketRing : Ring<2, 198328> {
 DEVICE void init_rings() {
   QRing().init(), DOutRing().init();
   KRing().init(4), VRing().init(), GradientRing().init(4, CONSUMER_WARPS);
-  PieceRing().init(1, 4), BatonRing().init(), TicketRing().init(CONSUMER_WARPS + 4 + SENDERS);
+  PieceRing().init(1, 4), BatonRing().init(), WorkQueue().init(CONSUMER_WARPS + 4 + SENDERS);
 }
 
 // ---- Loader: one warp draws tiles from a counter, and its first lane loads them and their blocks of rows ----
@@ -1551,10 +1551,10 @@ struct Loader {
 DEVICE void load_tiles(const Params &params, int sweep) {
   const bool leader = lane_index() == 0;
   Loader loader = {params};
-  ROLLED for (TicketRing tickets;;) {
+  ROLLED for (WorkQueue queue;;) {
     const u32 index = warp_uniform(leader ? draw_tile(params, sweep) : 0);
     const KeyTile tile = index < key_tile_count(params) ? key_tile_at(params, index) : KeyTile{{}, -1};
-    if (leader) tickets.post(tile);
+    if (leader) queue.post(tile);
     if (tile.first_key < 0) return;
     Visits visits(params, tile);
     if (!visits.next(params)) continue;
@@ -1585,18 +1585,18 @@ struct KeyOwner {
 
   DEVICE KeyOwner(const Params &params, int warp) : params(params), warp_key(16 * warp) {}
 
-  DEVICE void compute_weights(Square at, bool partly_masked, Scores &weights, Scores &slopes) {
+  DEVICE void compute_weights(Places at, bool partly_masked, Scores &weights, Scores &derivatives) {
     q.await_full();
     k.issue(weights, warp_key, q);
     q.await_full();  // again, to end the basic block: ptxas would put what follows between the products
     const Normalizer normalizer(statistics_beside(q));
     wgmma_wait<0>();
     pin(weights.at);
-    recompute_weights(at, normalizer, partly_masked, weights, slopes);
+    recompute_weights(at, normalizer, partly_masked, weights, derivatives);
   }
 
   // Issues dV on the way, if this sweep has it. Rounded, the weights leave their registers to dP.
-  DEVICE void compute_d_p(Square at, Scores &weights, Scores &slopes, Operands &held, Scores &d_p) {
+  DEVICE void compute_d_p(Places at, Scores &weights, Scores &derivatives, Operands &held, Scores &d_p) {
     held = rounded(weights);
     pin(held.at);
     d_out.await_full();
@@ -1608,15 +1608,15 @@ struct KeyOwner {
   }
 
   DEVICE void visit(const Visits &visits) {
-    const Square at = {params, visits.rows, keys};
-    Scores weights, slopes, d_p;
+    const Places at = {params, visits.rows, keys};
+    Scores weights, derivatives, d_p;
     Operands held, unused, gradients;
-    compute_weights(at, visits.is_partly_masked(), weights, slopes);
+    compute_weights(at, visits.is_partly_masked(), weights, derivatives);
     change_gain(d_k, gain, statistics_beside(q).gain());
     gain = statistics_beside(q).gain();
-    compute_d_p(at, weights, slopes, held, d_p);
+    compute_d_p(at, weights, derivatives, held, d_p);
     weights = widened(held);
-    differentiate(at, statistics_beside(q)[DELTA], gain, weights, d_p, slopes, unused, gradients);
+    differentiate(at, statistics_beside(q)[DELTA], gain, weights, d_p, derivatives, unused, gradients);
     pin(gradients.at);
 
     share_operands(d_s.tile(), warp_key, 0, gradients);
@@ -1644,7 +1644,7 @@ struct KeyOwner {
 
   DEVICE void run() {
     KeyTile tile;
-    ROLLED for (TicketRing tickets; tickets.take(tile);) {
+    ROLLED for (WorkQueue queue; queue.take(tile);) {
       d_k = {}, pin(d_k.at);
       d_v = {}, pin(d_v.at);
       visit_all(tile);
@@ -1672,7 +1672,7 @@ DEVICE void compute_query_gradients(const Params &params, int warp) {
   GradientRing d_s;
   PieceRing pieces;
   KeyTile tile;
-  ROLLED for (TicketRing tickets; tickets.take(tile);) {
+  ROLLED for (WorkQueue queue; queue.take(tile);) {
     Visits visits(params, tile);
     ROLLED for (bool more = visits.next(params); more;) {
       more = visits.next(params);
@@ -1718,18 +1718,18 @@ DEVICE void send_query_gradients(const Params &params, int sender) {
   PieceRing pieces;
   KeyTile tile;
   mbarrier_arrive_if(sender == 0 && lane_index() == 0, baton.full());
-  ROLLED for (TicketRing tickets; tickets.take(tile);)
+  ROLLED for (WorkQueue queue; queue.take(tile);)
     ROLLED for (Visits visits(params, tile); visits.next(params);) {
       BatonRing next = baton;
       next.advance();
       if (baton.stage == sender && elect_one()) {
         const u64 slot = slot_of(params, visits.rows);
-        const u32 turn = visits.turn(params);
-        if (turn > 0) await_turn(params, slot + TURNS, 1);
+        const u32 turn = visits.rank(params);
+        if (turn > 0) await_rank(params, slot + RANKS, 1);
         baton.await_full();
         send_pieces(pieces, slot, turn == 0);
         mbarrier_arrive_if(true, next.full());
-        if (turn == 0) tma_await_stores(), global_count_up(slot + TURNS);
+        if (turn == 0) tma_await_stores(), global_count_up(slot + RANKS);
       }
       warp_sync();
       baton = next;

@@ -86,7 +86,7 @@ struct Params {
   int new_length;  // rows of new_k, which kv_offsets divides if it is set
   Tensor new_k;
   Tensor new_v;
-  Tensor unturned_q;  // q is then its turned copy
+  Tensor unrotated_q;  // q is then its turned copy
   u64 rotary_cos;
   u64 rotary_sin;
   u64 rotary_lengths;  // int [batch]: the first new key's position
@@ -493,7 +493,7 @@ DEVICE bool owns_workspace(const Params &params) {
 }
 
 // A small kernel's first call. It touches no global memory before.
-DEVICE void take_turn_in_stream(const Params &params) {
+DEVICE void await_predecessor(const Params &params) {
   let_next_kernel_start();
   await_previous_kernel();
   if (thread_index() == 0) stamp_workspace(params);
@@ -1136,46 +1136,46 @@ template <class Tiles> DEVICE void init_tiles() {
   for (Tiles tiles; reformatted && tiles.lap == 0; tiles.advance()) mbarrier_init(tiles.landed(), 1);
 }
 
-// A ticket tells the CTA what to do next. PAUSE and STOP carry a block past the last row, which has no keys.
+// A work item tells the CTA what to do next. PAUSE and STOP carry a block past the last row, which has no keys.
 // STOP's head is 1 if the call has lost its workspace.
 enum Order : int { COMPUTE, COMPUTE_EXACTLY, PAUSE, STOP };
-struct Ticket {
+struct WorkItem {
   Block block;
   int order;
 };
 
-constexpr int TICKET_SLOTS = 4;
-struct TicketRing : Ring<TICKET_SLOTS, 227824> {
+constexpr int QUEUE_SLOTS = 4;
+struct WorkQueue : Ring<QUEUE_SLOTS, 227824> {
   DEVICE u32 slot() const { return shared_base() + 227328 + 48 * stage; }
   DEVICE u32 failure_flag() const { return slot() + 32; }
-  DEVICE Ticket read() const {
-    Ticket ticket;
+  DEVICE WorkItem read() const {
+    WorkItem item;
     Words words;
     words = shared_load(slot() + 0);
-    ticket.block.batch = words.at[0];
-    ticket.block.head = words.at[1];
-    ticket.block.row = words.at[2];
-    ticket.order = words.at[3];
-    return ticket;
+    item.block.batch = words.at[0];
+    item.block.head = words.at[1];
+    item.block.row = words.at[2];
+    item.order = words.at[3];
+    return item;
   }
-  DEVICE void post(Ticket ticket) {
+  DEVICE void post(WorkItem item) {
     shared_store(slot() + 0,
-                 {{(u32)ticket.block.batch, (u32)ticket.block.head, (u32)ticket.block.row, (u32)ticket.order}});
+                 {{(u32)item.block.batch, (u32)item.block.head, (u32)item.block.row, (u32)item.order}});
     mbarrier_arrive_if(true, full());
     advance();
   }
 };
 
-// The K and V loader asks for each ticket just in time, so that no CTA hoards work.
-DEVICE u32 ticket_wanted() { return shared_base() + 227888; }
+// The K and V loader asks for each item just in time, so that no CTA hoards work.
+DEVICE u32 work_wanted() { return shared_base() + 227888; }
 
 DEVICE void init_shared_memory() {
   if (thread_index() == 0) {
     for (QRing q; q.which < Q_RINGS; q.which++) q.init(CONSUMER_WARPS / Q_RINGS);
     init_tiles<KRing>(), init_tiles<VRing>();
-    TicketRing().init(CONSUMER_WARPS + 3);
-    mbarrier_init(ticket_wanted(), 1);
-    for (TicketRing tickets; tickets.lap == 0; tickets.advance()) shared_store_word(tickets.failure_flag(), 0);
+    WorkQueue().init(CONSUMER_WARPS + 3);
+    mbarrier_init(work_wanted(), 1);
+    for (WorkQueue queue; queue.lap == 0; queue.advance()) shared_store_word(queue.failure_flag(), 0);
   }
   for (VRing v; thread_index() < 64 && v.lap == 0; v.advance())
     shared_store(v.tile() + VRing::STAGE_GAP - 16 * (thread_index() + 1), {{ONES, ONES, ONES, ONES}});
@@ -1245,25 +1245,25 @@ struct Deck {
 
 struct Dealer {
   Deck deck;
-  TicketRing tickets;
+  WorkQueue queue;
   int pauses = 0;
 
-  DEVICE Ticket deal(const Params &params) {
-    mbarrier_wait(ticket_wanted(), ~tickets.stage & 1);
-    tickets.await_free();
-    Ticket ticket = {{0, 0, int(params.q_length * rows_per_token(params))}, STOP};
+  DEVICE WorkItem deal(const Params &params) {
+    mbarrier_wait(work_wanted(), ~queue.stage & 1);
+    queue.await_free();
+    WorkItem item = {{0, 0, int(params.q_length * rows_per_token(params))}, STOP};
     // A block whose frozen maximum failed is dealt again. Until every slot has come back clean, one may yet.
-    if (shared_load_word(tickets.failure_flag())) {
-      shared_store_word(tickets.failure_flag(), 0);
-      ticket = {tickets.read().block, COMPUTE_EXACTLY};
+    if (shared_load_word(queue.failure_flag())) {
+      shared_store_word(queue.failure_flag(), 0);
+      item = {queue.read().block, COMPUTE_EXACTLY};
     } else if (deck.draw(params)) {
-      ticket = {block_at(params, deck.index), COMPUTE};
-    } else if (pauses < TICKET_SLOTS - 1) {
-      ticket.order = PAUSE;
+      item = {block_at(params, deck.index), COMPUTE};
+    } else if (pauses < QUEUE_SLOTS - 1) {
+      item.order = PAUSE;
     }
-    pauses = ticket.order == PAUSE ? pauses + 1 : 0;
-    tickets.post(ticket);
-    return ticket;
+    pauses = item.order == PAUSE ? pauses + 1 : 0;
+    queue.post(item);
+    return item;
   }
 };
 
@@ -1282,9 +1282,9 @@ DEVICE void deal_blocks(const Params &params) {
   QRing q;
   stamp_workspace(params);
   ROLLED for (;;) {
-    const Ticket ticket = dealer.deal(params);
-    if (ticket.order == STOP) break;
-    if (key_tiles(params, ticket.block, BLOCK_M).count > 0) load_queries(params, ticket.block, q);
+    const WorkItem item = dealer.deal(params);
+    if (item.order == STOP) break;
+    if (key_tiles(params, item.block, BLOCK_M).count > 0) load_queries(params, item.block, q);
   }
   owns_workspace(params);  // the results are right even if not, but the caller should know
 }
@@ -1298,24 +1298,24 @@ DEVICE void load_keys_and_values(const Params &params) {
   Run owed;
   int owed_column = 0;
   bool owes_v = false;
-  ROLLED for (TicketRing tickets;; tickets.advance()) {
-    tickets.await_full();
-    const Ticket ticket = tickets.read();
-    const int tiles = key_tiles(params, ticket.block, BLOCK_M).count;
-    const int kv_head = kv_head_of(params, ticket.block.head);
+  ROLLED for (WorkQueue queue;; queue.advance()) {
+    queue.await_full();
+    const WorkItem item = queue.read();
+    const int tiles = key_tiles(params, item.block, BLOCK_M).count;
+    const int kv_head = kv_head_of(params, item.block.head);
     ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
-      mbarrier_arrive_if(tile == min(tiles - 1, LEAD), ticket_wanted());
-      const auto place = key_place(params, ticket.block, kv_head, first_key_of(params, ticket.block, tile));
+      mbarrier_arrive_if(tile == min(tiles - 1, LEAD), work_wanted());
+      const auto place = key_place(params, item.block, kv_head, first_key_of(params, item.block, tile));
       const Run keys = place;
       k.load(k_map(params), keys);
       if (owes_v) v.load(v_map(params), owed, owed_column);
-      owed = keys, owed_column = first_column_of(ticket.block), owes_v = true;
+      owed = keys, owed_column = first_column_of(item.block), owes_v = true;
     }
     if (tiles > 0) continue;
     if (owes_v) v.load(v_map(params), owed, owed_column);
     owes_v = false;
-    if (ticket.order == STOP) return;
-    mbarrier_arrive_if(true, ticket_wanted());
+    if (item.order == STOP) return;
+    mbarrier_arrive_if(true, work_wanted());
   }
 }
 
@@ -1396,12 +1396,12 @@ template <class Tiles> DEVICE void reformat_and_publish(Tiles tile, int warp, bo
 
 DEVICE void reformat_tiles(const Params &params, int warp) {
   Cursor<VRing> v;
-  ROLLED for (Cursor<TicketRing> tickets;;) {
-    TicketRing slot = tickets.next();
+  ROLLED for (Cursor<WorkQueue> queue;;) {
+    WorkQueue slot = queue.next();
     slot.await_full();
-    const Ticket ticket = slot.read();
-    const int tiles = warp_uniform(key_tiles(params, ticket.block, BLOCK_M).count);
-    const bool stops = warp_uniform(ticket.order) == STOP;
+    const WorkItem item = slot.read();
+    const int tiles = warp_uniform(key_tiles(params, item.block, BLOCK_M).count);
+    const bool stops = warp_uniform(item.order) == STOP;
     slot.release();
     if (stops) return;
     ROLLED for (int left = tiles; left > 0; left--)
@@ -1537,7 +1537,7 @@ struct Consumer {
   QRing q;
   KRing k;
   VRing v;
-  TicketRing unfinished;  // the oldest ticket not yet given back
+  WorkQueue unfinished;  // the oldest item not yet given back
   Block rows;  // this warp's share of the current block
   Query query;
   Descales descales;
@@ -1565,7 +1565,7 @@ struct Consumer {
     pin(output.at), pin(weights.at);
   }
 
-  // This warp's share of the oldest ticket. Reading it again saves holding it in registers.
+  // This warp's share of the oldest item. Reading it again saves holding it in registers.
   DEVICE Block unfinished_rows() const { return warp_uniform(unfinished.read().block).down(warp_row); }
 
   DEVICE void finish_block(const Softmax &finished) {
@@ -1629,11 +1629,11 @@ struct Consumer {
   DEVICE bool run() {
     if (group == GROUPS - 1) end_turn();
     bool in_flight = false;  // whether the last block's final P V is still to be issued
-    ROLLED for (TicketRing tickets;; tickets.advance()) {
-      tickets.await_full();
-      const Ticket ticket = tickets.read();
-      const Block block = warp_uniform(ticket.block);
-      const int order = warp_uniform(ticket.order);
+    ROLLED for (WorkQueue queue;; queue.advance()) {
+      queue.await_full();
+      const WorkItem item = queue.read();
+      const Block block = warp_uniform(item.block);
+      const int order = warp_uniform(item.order);
       rows = block.down(warp_row);
       KeyTiles tiles = key_tiles(params, block.down(64 * group), 64);
       const int unseen = key_tiles(params, block, BLOCK_M).count - tiles.count;  // loaded for other warpgroups

@@ -88,8 +88,8 @@ static void set_cache(const flasht_problem *problem, ft_params *params) {
 
 // Attention then reads a turned copy of q from the workspace.
 static void set_rotary(const flasht_problem *problem, const ft_work *work, ft_params *params) {
-  params->unturned_q = params->q;
-  params->q = dense_view(problem, FT_Q, params->workspace + work->offsets[FT_TURNED_Q], FT_ELEMENT_BYTES);
+  params->unrotated_q = params->q;
+  params->q = dense_view(problem, FT_Q, params->workspace + work->offsets[FT_ROTATED_Q], FT_ELEMENT_BYTES);
   params->rotary_cos = (uintptr_t)problem->rotary_cos;
   params->rotary_sin = (uintptr_t)problem->rotary_sin;
   params->rotary_lengths = (uintptr_t)(problem->rotary_seqlens ? problem->rotary_seqlens : problem->cache_seqlens);

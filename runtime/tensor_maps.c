@@ -32,7 +32,8 @@ static bool encode_strips(ft_mapping mapping, ft_strip_maps *strips, ft_error *e
   return ft_encode_map(mapping, &strips->one_row, error);
 }
 
-// Entry e is the box of rows that begins e steps into the tensor. templates/hopper/clipping.cu says how that clips.
+// Entry e is the box of rows that begins e steps into the tensor. templates/pipeline/hopper/clipping.cu says how that
+// clips.
 bool ft_encode_clipped(ft_mapping mapping, ft_steps steps, ft_tensor_id id, ft_params *params, ft_tensor_map *map,
                        ft_error *error) {
   ft_strip_maps *const strips[FT_MAPPED_COUNT] = {&params->q_strips, &params->k_strips, &params->v_strips,

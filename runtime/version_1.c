@@ -56,10 +56,10 @@ bool ft_address_for_version_1(const flasht_problem *problem, const ft_record *re
   const struct {
     ft_tensor_view *view;
     ft_tensor_id id;
-  } views[] = {{&params->q, FT_Q},     {&params->unturned_q, FT_Q}, {&params->unquantized_q, FT_Q},
-               {&params->d_q, FT_D_Q}, {&params->k, FT_K},          {&params->unquantized_k, FT_K},
-               {&params->d_k, FT_D_K}, {&params->v, FT_V},          {&params->unquantized_v, FT_V},
-               {&params->d_v, FT_D_V}, {&params->out, FT_OUT},      {&params->d_out, FT_D_OUT}};
+  } views[] = {{&params->q, FT_Q},     {&params->unrotated_q, FT_Q}, {&params->unquantized_q, FT_Q},
+               {&params->d_q, FT_D_Q}, {&params->k, FT_K},           {&params->unquantized_k, FT_K},
+               {&params->d_k, FT_D_K}, {&params->v, FT_V},           {&params->unquantized_v, FT_V},
+               {&params->d_v, FT_D_V}, {&params->out, FT_OUT},       {&params->d_out, FT_D_OUT}};
   for (size_t i = 0; i < FT_COUNT(views); i++) {
     if (!ft_has_ragged_rows(problem, views[i].id)) continue;
     ft_tensor_view *view = views[i].view;

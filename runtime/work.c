@@ -89,7 +89,7 @@ static double lay_out_workspace(const ft_record *record, const flasht_problem *p
                                 ft_work *work) {
   const double rows = (double)output_rows(problem), partials = work->splits > 1 ? rows * (double)work->splits : 0;
   double sizes[FT_REGION_COUNT] = {
-      [FT_TURNED_Q] = problem->rotary_cos ? rows * (double)problem->head_dim * FT_ELEMENT_BYTES : 0,
+      [FT_ROTATED_Q] = problem->rotary_cos ? rows * (double)problem->head_dim * FT_ELEMENT_BYTES : 0,
       [FT_PARTIAL_OUT] = 4 * partials * (double)problem->value_dim,
       [FT_PARTIAL_LSE] = 8 * partials,
       [FT_TILE_LISTS] = lists > 0 ? 4 * lists * (double)(2 + ft_divide_up(problem->kv_length, record->tiling.keys)) : 0,

@@ -6,7 +6,7 @@
 
 // The record's own bytes come first, and with them the call's stamp.
 typedef enum {
-  FT_TURNED_Q,
+  FT_ROTATED_Q,
   FT_PARTIAL_OUT,
   FT_PARTIAL_LSE,
   FT_TILE_LISTS,

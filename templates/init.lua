@@ -1,11 +1,11 @@
 -- What the C host calls. Each function returns a table of strings, or nil and the reason for refusing.
 local engine = require("engine")
-local keys = require("key")
-local params = require("params")
-local planner = require("planner")
+local keys = require("plan.key")
+local params = require("plan.params")
+local planner = require("plan.planner")
 local Ptx = require("ptx.layer")
-local refusal = require("refusal")
-local schedules = require("schedule")
+local refusal = require("plan.refusal")
+local schedules = require("plan.schedule")
 
 ---@param plan Plan
 ---@param key_text string
@@ -48,7 +48,7 @@ end
 ---@param rows Row[]
 ---@return table<string, string>?, string?
 local function list_candidates(key_text, override_text, rows)
-  local candidates, reason = refusal.catch(require("search").candidates, key_text, override_text, rows)
+  local candidates, reason = refusal.catch(require("plan.search").candidates, key_text, override_text, rows)
   local lines = {}
   for index, candidate in ipairs(candidates or {}) do
     lines[index] = ("%s %s\n"):format(candidate.role, candidate.schedule)
@@ -58,9 +58,9 @@ end
 
 return {
   candidates = list_candidates,
-  plan = printer("plan.txt.in"),
+  plan = printer("plan/plan.txt.in"),
   kernel = printer("kernel.cu"),
   params_header = function()
-    return { text = engine.render_file("params.h.in", { params = params }) .. "\n" }
+    return { text = engine.render_file("plan/params.h.in", { params = params }) .. "\n" }
   end,
 }

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "check/gpu.h"
 #include "cli/compile_pool.h"
-#include "cli/gpu.h"
 #include "cli/tune/job.h"
 #include "generator/hash.h"
 #include "generator/templates.h"

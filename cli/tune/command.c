@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "check/gpu.h"
 #include "cli/commands.h"
-#include "cli/gpu.h"
 #include "cli/output.h"
 #include "cli/tune/job.h"
 #include "generator/render.h"

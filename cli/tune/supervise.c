@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/gpu.h"
+#include "check/gpu.h"
 #include "cli/tune/job.h"
 #include "generator/hash.h"
 

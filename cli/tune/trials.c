@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cli/gradient_reference.h"
-#include "cli/reference.h"
+#include "check/gradient_reference.h"
+#include "check/reference.h"
 #include "cli/setup.h"
 #include "cli/tune/job.h"
 

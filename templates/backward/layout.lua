@@ -1,7 +1,7 @@
 -- The part of a backward layout that both families work out alike: the workspace's slots and the small kernels.
-local common = require("common.layout")
-local Record = require("common.record")
-local refusal = require("refusal")
+local common = require("plan.layout")
+local Record = require("plan.record")
+local refusal = require("plan.refusal")
 
 local divide_up, CHUNK_COLUMNS, ROW_BYTES = common.divide_up, common.CHUNK_COLUMNS, common.ROW_BYTES
 local STATISTICS = 3
@@ -24,8 +24,8 @@ local function plan_slot(layout, key, schedule)
     return divide_up(bytes, ROW_BYTES) * ROW_BYTES
   end
   local row_tiles, slot = schedule.block_m // 16, { sink_shares = layout.statistics_bytes }
-  slot.turns = aligned(slot.sink_shares + 4 * row_tiles)
-  slot.sums = aligned(slot.turns + 4 * row_tiles * layout.pieces_across)
+  slot.ranks = aligned(slot.sink_shares + 4 * row_tiles)
+  slot.sums = aligned(slot.ranks + 4 * row_tiles * layout.pieces_across)
   slot.bytes = slot.sums + 4 * schedule.block_m * key.head_dim
   layout.slot = slot
 end
@@ -76,7 +76,7 @@ function backward.launch_record(layout, key, schedule, add_main)
     record:helper("flasht_check_sequences", "per_sm")
   end
   record:launch("entry=flasht_prepare %s", per_slot)
-  if layout.listed then
+  if layout.has_tile_lists then
     record:helper("flasht_list_tiles", "per_list")
   end
   add_main(record)

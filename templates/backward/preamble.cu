@@ -1,10 +1,10 @@
-@for _, part in ipairs({ "basics", "fragments", "sequences", "range", "fill" }) do
-${include("common/" .. part .. ".cu")}
+@for _, part in ipairs({ "basics", "tile/fragments", "work/sequences", "work/range", "work/fill" }) do
+${include(part .. ".cu")}
 
 @end
 @for _, part in ipairs({
-@  layout.listed and "common/explicit_masks", layout.listed and "common/tile_lists", key.dropout and "common/dropout",
-@  "common/writer", "common/store", "backward/slots", "backward/visits", layout.checked and "common/check",
+@  layout.has_tile_lists and "work/explicit_masks", layout.has_tile_lists and "work/tile_lists", key.dropout and "features/dropout",
+@  "tile/writer", "tile/store", "backward/slots", "backward/visits", layout.checked and "work/check",
 @  "backward/scores", "backward/prepare", "backward/results",
 @}) do
 @  if part then

@@ -1,6 +1,6 @@
 // ---- The kernel before: each row's statistics, and zeros wherever the main kernel adds or never comes ----
 
-${include("ampere/multiply.cu")}
+${include("pipeline/ampere/multiply.cu")}
 
 // Rows lane_row(0) and lane_row(1) of 16, with zeros where they do not exist.
 struct RowPair {
@@ -81,7 +81,7 @@ DEVICE void renormalize(const Params &params, Block rows, u64 slot) {
 }
 
 @if layout.has_gains then
-${include("common/cta_max.cu")}
+${include("tile/cta_max.cu")}
 
 // |dS| is at most |dO| |V| / 2, and the LSE's gradient. V is not at hand, so its rows count as this long.
 constexpr float LONGEST_VALUE = 8192.f;
@@ -135,13 +135,13 @@ DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
 }
 
 KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
-  take_turn_in_stream(params);
+  await_predecessor(params);
   if (cta_index() == 0 && thread_index() < 2) tile_counter(params, thread_index()).open(params);
   if (has_slot(params, cta_index())) {
     const u64 slot = slot_address(params, cta_index());
     write_statistics(params, rows_of_warp(params, cta_index()), slot);
     constexpr u32 END = ${layout.first_stores and "SUMS" or "SLOT_BYTES"};
-    for (u32 at = TURNS + 16 * thread_index(); at < END; at += 16 * SLOT_THREADS) global_store_if(true, slot + at, {});
+    for (u32 at = RANKS + 16 * thread_index(); at < END; at += 16 * SLOT_THREADS) global_store_if(true, slot + at, {});
   }
   // Another call that waits for one of these turns must learn that it was cleared.
   if (thread_index() == 0) ${key.ragged and "owns_workspace" or "stamp_workspace"}(params);

@@ -59,7 +59,7 @@ DEVICE void round_query_gradients(const Params &params, u32 index, bool spoiled)
 @end
   }
 @if layout.first_stores then
-  if (global_load_word(slot_address(params, index) + TURNS) == 0) d_q = {};  // no tile came to store its share
+  if (global_load_word(slot_address(params, index) + RANKS) == 0) d_q = {};  // no tile came to store its share
 @end
   const int left = row_count(params, rows) - rows.row;
   const u32 staging = shared_base() + thread_index() / 32 * 16 * 128;
@@ -68,7 +68,7 @@ DEVICE void round_query_gradients(const Params &params, u32 index, bool spoiled)
 }
 
 KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
-  take_turn_in_stream(params);
+  await_predecessor(params);
   const bool spoiled = global_load_latest(stamp_address(params)) != (u32)params.call;
   if (params.d_sinks && thread_index() < 32) add_up_sinks(params);
   const u32 index = cta_count() - 1 - cta_index();  // the last slots are still in L2

@@ -1,7 +1,7 @@
 // ---- Scores, transposed: a warp's 16 rows are keys, and its columns are query rows. Weights and score gradients are
 // then A operands for dV and dK as they stand ----
 @if key.alibi or key.bias then
-${include("common/biases.cu")}
+${include("features/biases.cu")}
 @end
 
 // A warp's 16 keys, and the rows that see this lane's two.
@@ -17,7 +17,7 @@ struct WarpKeys {
 };
 
 // Where a fragment of scores lies. Rows and keys past the end stand for the last one, where something is read for them.
-struct Square {
+struct Places {
   const Params &params;
   const Block rows;
   const WarpKeys keys;
@@ -28,13 +28,13 @@ struct Square {
   DEVICE int nearest_key(int i) const { return min(key(i), sequence_of(params, rows).kv_length - 1); }
 };
 
-// As in the forward pass. `slopes` gets the softcap's derivative.
-template <int ROWS> DEVICE void modify(Square at, Fragment<ROWS> &scores, Fragment<ROWS> &slopes) {
+// As in the forward pass. `derivatives` gets the softcap's derivative.
+template <int ROWS> DEVICE void modify(Places at, Fragment<ROWS> &scores, Fragment<ROWS> &derivatives) {
   [[maybe_unused]] const Params &params = at.params;
 @if key.softcap then
   UNROLL for (int i = 0; i < scores.SIZE; i++) {
     scores.at[i] = fast_tanh(scores.at[i] * params.softcap_gain);
-    slopes.at[i] = fmaf(-scores.at[i], scores.at[i], 1.f);
+    derivatives.at[i] = fmaf(-scores.at[i], scores.at[i], 1.f);
   }
 @end
 @if key.alibi then
@@ -52,7 +52,7 @@ template <int ROWS> DEVICE void modify(Square at, Fragment<ROWS> &scores, Fragme
 }
 
 // After this the scale counts as positive.
-template <int ROWS> DEVICE void mask(Square at, Fragment<ROWS> &scores, bool partly_masked) {
+template <int ROWS> DEVICE void mask(Places at, Fragment<ROWS> &scores, bool partly_masked) {
   const Params &params = at.params;
   if (params.scale < 0)
     UNROLL for (int i = 0; i < scores.SIZE; i++) scores.at[i] = -scores.at[i];
@@ -124,10 +124,10 @@ struct Normalizer {
       : tops(statistics[TOP]), has_tops(statistics.has_tops()), shifts(statistics[SHIFT]) {}
 };
 
-DEVICE void recompute_weights(Square at, const Normalizer &normalizer, bool partly_masked, Scores &scores,
-                              Scores &slopes) {
+DEVICE void recompute_weights(Places at, const Normalizer &normalizer, bool partly_masked, Scores &scores,
+                              Scores &derivatives) {
   const Params &params = at.params;
-  modify(at, scores, slopes);
+  modify(at, scores, derivatives);
   if (params.scale < 0 || partly_masked || !is_within_range(params, at.rows, at.keys.first, 16))
     mask(at, scores, partly_masked);
   if (normalizer.has_tops)
@@ -148,7 +148,7 @@ struct Kept {
   const Dropout dropout;
   Words bits[2];
 
-  DEVICE Kept(Square at, int step) : dropout(at.params, at.rows) {
+  DEVICE Kept(Places at, int step) : dropout(at.params, at.rows) {
     UNROLL for (int j = 0; j < 2; j++)
       bits[j] = dropout.draw(at.rows.row + 16 * step, at.keys.first, 4 * lane_column() + lane_index() / 8 + 4 * j);
   }
@@ -170,7 +170,7 @@ DEVICE Operands rounded(const Scores &values) {
   return pairs;
 }
 
-DEVICE Operands rounded_if_kept(Square at, Scores weights) {
+DEVICE Operands rounded_if_kept(Places at, Scores weights) {
 @  if key.dropout then
   UNROLL for (int step = 0; step < WARP_ROWS / 16; step++) {
     const Kept kept(at, step);
@@ -195,8 +195,8 @@ template <int COLUMNS> DEVICE void change_gain(Fragment<COLUMNS> &d_k, float fro
 
 // From the weights and dP to the operands of dV and dK. dV's dropout gain, and dK's and dQ's scale, are left for later.
 template <class Deltas>
-DEVICE void differentiate(Square at, const Deltas &deltas, float gain, Scores &weights, Scores &gradients,
-                          const Scores &slopes, Operands &rounded_weights, Operands &rounded_gradients) {
+DEVICE void differentiate(Places at, const Deltas &deltas, float gain, Scores &weights, Scores &gradients,
+                          const Scores &derivatives, Operands &rounded_weights, Operands &rounded_gradients) {
   [[maybe_unused]] const Params &params = at.params;
   UNROLL for (int step = 0; step < WARP_ROWS / 16; step++) {
 @if key.dropout then
@@ -215,7 +215,7 @@ DEVICE void differentiate(Square at, const Deltas &deltas, float gain, Scores &w
                          gradients.at[i] * (1 / gain));
 @end
 @if key.softcap then
-      gradients.at[i] *= slopes.at[i];
+      gradients.at[i] *= derivatives.at[i];
 @end
     });
     round_rows(step, weights, rounded_weights), round_rows(step, gradients, rounded_gradients);

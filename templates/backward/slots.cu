@@ -17,7 +17,7 @@ DEVICE float gain_in(u64) { return 1.f; }
 constexpr int PIECE_COLUMNS = ${layout.piece_columns}, PIECES_ACROSS = ${layout.pieces_across};
 
 // After the statistics: a share of the sink's gradient for each 16 rows, turn counters, and dQ.
-constexpr u32 SINK_SHARES = ${layout.slot.sink_shares}, TURNS = ${layout.slot.turns}, SUMS = ${layout.slot.sums};
+constexpr u32 SINK_SHARES = ${layout.slot.sink_shares}, RANKS = ${layout.slot.ranks}, SUMS = ${layout.slot.sums};
 constexpr u32 SLOT_BYTES = ${layout.slot.bytes};
 
 // Ordered so that the four rows that a lane has of every 16 lie together.
@@ -58,8 +58,8 @@ DEVICE u64 slot_of(const Params &params, Block rows) {
   return slot_address(params, rows.head * slots_per_head(params) + first_slot(params, rows) + (u32)rows.row / BLOCK_M);
 }
 
-DEVICE void await_turn(const Params &params, u64 counter, u32 turn) {
-  global_await_count(counter, turn, stamp_address(params), params.call);
+DEVICE void await_rank(const Params &params, u64 counter, u32 rank) {
+  global_await_count(counter, rank, stamp_address(params), params.call);
 }
 
 // For the kernels before and after the main one, which have a CTA for each slot and a warp for each 16 rows of it.

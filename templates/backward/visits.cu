@@ -54,7 +54,7 @@ DEVICE KeyTile key_tile_at(const Params &params, u32 index) {
 }
 @end
 
-${include("common/counter.cu")}
+${include("work/counter.cu")}
 
 DEVICE Counter tile_counter(const Params &params, int sweep) { return {params.workspace + 16 * sweep}; }
 
@@ -92,7 +92,7 @@ DEVICE RowRange rows_seeing(const Params &params, Block block, int first_key, in
 struct Visits {
   Block rows;
   int first_key, first_row, end_head;
-@if layout.listed then
+@if layout.has_tile_lists then
   u32 entry;
 @end
 
@@ -102,7 +102,7 @@ struct Visits {
     end_head = (rows.head + 1) * params.group_size, rows.head = end_head - 1;
     rows.row = blocks_in(params, range.end) * BLOCK_M;
   }
-@if layout.listed then
+@if layout.has_tile_lists then
 
   DEVICE u32 entry_of(const Params &params, Block block) const {
     return load_int(list_of(params, block), 2 + first_key / BLOCK_N);
@@ -134,20 +134,20 @@ struct Visits {
   DEVICE bool next(const Params &params) {
 @if schedule.family == "ampere" then
     if (++rows.head == end_head) rows.head -= params.group_size, rows.row -= BLOCK_M;
-    return ${layout.listed and "skip_hidden_blocks(params)" or "rows.row >= first_row"};
+    return ${layout.has_tile_lists and "skip_hidden_blocks(params)" or "rows.row >= first_row"};
 @else
     // Given the plain test that `ampere` has, ptxas would reshape the warpgroups' loops.
     ROLLED for (rows.head++; rows.row >= first_row; rows.row -= BLOCK_M, rows.head -= params.group_size)
-      if (rows.head < end_head) return ${layout.listed and "skip_hidden_blocks(params)" or "true"};
+      if (rows.head < end_head) return ${layout.has_tile_lists and "skip_hidden_blocks(params)" or "true"};
     return false;
 @end
   }
 
-  DEVICE bool is_partly_masked() const { return ${layout.listed and "entry & PARTLY_MASKED" or "false"}; }
+  DEVICE bool is_partly_masked() const { return ${layout.has_tile_lists and "entry & PARTLY_MASKED" or "false"}; }
 
   // How many earlier tiles visit the same rows.
-  DEVICE u32 turn(const Params &params) const {
-@if layout.listed then
+  DEVICE u32 rank(const Params &params) const {
+@if layout.has_tile_lists then
     return entry / EARLIER_VISIT;
 @else
     return (u32)first_key / BLOCK_N - (u32)key_start(params, sequence_of(params, rows), rows.row) / BLOCK_N;

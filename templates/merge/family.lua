@@ -1,7 +1,7 @@
 -- The merge of partial results as a kernel of its own. It is the same on every architecture, and has no choices.
-local Budget = require("budget")
-local keys = require("key")
-local records = require("common.record")
+local Budget = require("plan.budget")
+local keys = require("plan.key")
+local records = require("plan.record")
 
 ---@type Family
 return {

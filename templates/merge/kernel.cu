@@ -1,3 +1,3 @@
-${include("common/basics.cu")}
+${include("basics.cu")}
 
-${include("common/merge.cu")}
+${include("merge/merge.cu")}

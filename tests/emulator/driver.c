@@ -9,7 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "cli/gpu.h"
+#include "check/gpu.h"
 #include "tests/emulator/machine.h"
 
 enum {

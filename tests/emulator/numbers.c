@@ -1,7 +1,7 @@
 // fp16, bf16 and e4m3, converted as cvt does it.
 #include <math.h>
 
-#include "cli/half.h"
+#include "check/half.h"
 #include "runtime/flasht.h"
 #include "tests/emulator/machine.h"
 

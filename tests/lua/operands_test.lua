@@ -1,5 +1,5 @@
 -- Multiplies the derived operands out as matrices, and compares with the plain computation.
-local operands = require("common.operands")
+local operands = require("softmax.operands")
 
 local tests = {}
 

@@ -1,6 +1,6 @@
-local planner = require("planner")
-local refusal = require("refusal")
-local schedules = require("schedule")
+local planner = require("plan.planner")
+local refusal = require("plan.refusal")
+local schedules = require("plan.schedule")
 
 local tests = {}
 
@@ -85,7 +85,7 @@ function tests.every_chip_has_a_plan_that_fits_it()
 end
 
 function tests.wide_heads_have_a_plan_on_every_chip()
-  for _, arch in ipairs(require("chips").names) do
+  for _, arch in ipairs(require("plan.chips").names) do
     for head_dim = 264, 576, 24 do
       for _, shape in ipairs({ "long", "decode" }) do
         local value_dim = math.min(head_dim, 512)

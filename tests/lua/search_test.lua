@@ -1,6 +1,6 @@
-local planner = require("planner")
-local schedules = require("schedule")
-local search = require("search")
+local planner = require("plan.planner")
+local schedules = require("plan.schedule")
+local search = require("plan.search")
 
 local tests = {}
 

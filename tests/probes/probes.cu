@@ -297,7 +297,7 @@ KERNEL(128, 1) void probe_mma(ARGUMENT(Params) params) {
 }
 
 struct PerRow { float at[2]; };
-${include("common/tensorized.cu")}
+${include("softmax/tensorized.cu")}
 
 // Logs how far each operand assignment is from the plain computation: zeros, if it is right.
 KERNEL(128, 1) void probe_assignments(ARGUMENT(Params) params) {

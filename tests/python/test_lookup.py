@@ -68,7 +68,7 @@ def test_processes_race_for_an_empty_cache(emulated):
 def test_a_template_edit_that_keeps_size_and_time_is_noticed(emulated, pack, templates):
     edited = emulated.using(FLASHT_TEMPLATES=templates, FLASHT_PACKS=pack)
     assert origin(edited, "--kv-seqlen", "5k") == "pack"
-    file = templates / "common/softmax.cu"
+    file = templates / "softmax/softmax.cu"
     before = file.stat()
     file.write_text(file.read_text().replace("0.69314718f", "1.69314718f"))
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -150,7 +150,8 @@ def test_packs_of_every_format_version_open(program):
 def test_a_released_kernel_with_a_known_fault_is_the_last_resort(emulated):
     old = emulated.using(FLASHT_PACKS=ROOT / "tests/packs/version-1-sequences.pack")
     ragged = ("--head-dim", "64", "--ragged", "--causal")
-    assert "version-1-sequences.pack" in old.using(FLASHT_JIT=0).refuses("run", *ragged)  # the emulator runs no cubin
+    refusal = old.using(FLASHT_JIT=0)("run", *ragged, status=1)  # the emulator runs no cubin
+    assert "version-1-sequences.pack" in refusal
     assert origin(old, *ragged) == "jit"
 
 

@@ -41,7 +41,7 @@ def test_features_do_not_make_it_spill(program, arch, features):
 
 
 def test_a_spill_would_be_seen(program, templates):
-    layout = templates / "ampere/layout.lua"
+    layout = templates / "forward/ampere/layout.lua"
     layout.write_text(layout.read_text().replace("budget:enforce(", "assert(", 1))
     tight = ("--set", "family=ampere,block_size=128x64,warp_rows=32,q_registers=128")
     assert spills(compile_main_loop(program.using(FLASHT_TEMPLATES=templates), *tight))

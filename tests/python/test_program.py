@@ -135,7 +135,7 @@ def test_bad_features_name_the_cause(emulated, options, status, message):
 
 
 def test_run_fails_on_a_wrong_result(emulated, templates):
-    mask = templates / "common/range.cu"
+    mask = templates / "work/range.cu"
     mask.write_text(mask.read_text().replace("row + 1 + sequence.diagonal", "row + 2 + sequence.diagonal"))
     assert "WRONG RESULT" in emulated.using(FLASHT_TEMPLATES=templates)(*SMALL_RUN, "--causal", status=1)
 
@@ -143,9 +143,9 @@ def test_run_fails_on_a_wrong_result(emulated, templates):
 @pytest.mark.parametrize(
     ("file", "line", "message"),
     [
-        ("common/mask.cu", "${nothing}", "common/mask.cu:1: 'nothing' is not declared"),
-        ("common/mask.cu", "@os.exit()", "'os' is not declared"),
-        ("common/mask.cu", "not CUDA", "kernel.cu("),
+        ("forward/mask.cu", "${nothing}", "forward/mask.cu:1: 'nothing' is not declared"),
+        ("forward/mask.cu", "@os.exit()", "'os' is not declared"),
+        ("forward/mask.cu", "not CUDA", "kernel.cu("),
         ("chips.lua", "io.open('x')", "chips.lua:1: 'io' is not declared"),
         ("chips.lua", "leak = 1", "'leak' is not declared"),
     ],
@@ -174,7 +174,7 @@ def test_doctor_says_what_to_do(emulated):
 
 
 def test_ctas_share_the_blocks_out_by_themselves_if_their_counter_is_spoiled(emulated, templates):
-    deck = templates / "hopper/deck.cu"
+    deck = templates / "work/scheduler.cu"
     opening = "global_store_wide(params.workspace, params.call)"
     assert opening in deck.read_text()
     deck.write_text(deck.read_text().replace(opening, "global_store_wide(params.workspace, params.call + 1)"))

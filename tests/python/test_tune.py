@@ -11,7 +11,7 @@ START = "  init_shared_memory();\n"
 
 
 def plant(templates, **code_by_condition):
-    file = templates / "hopper/forward.cu"
+    file = templates / "forward/hopper/kernel.cu"
     planted = "".join(f"@if {condition} then\n  {code}\n@end\n" for condition, code in code_by_condition.values())
     file.write_text(file.read_text().replace(START, START + planted))
 

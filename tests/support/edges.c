@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "cli/gpu.h"
+#include "check/gpu.h"
 #include "generator/files.h"
 
 enum { MAX_BUFFERS = 1024, ALIGNMENT = 16, PINNED = 1, ON_A_DEVICE = 1, READ_AND_WRITE = 3, OUT_OF_MEMORY = 2 };

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "cli/gradient_reference.h"
+#include "check/gradient_reference.h"
 #include "generator/files.h"
 #include "tests/support/edges.h"
 

@@ -2,10 +2,10 @@
 #ifndef TESTS_KERNEL_TEST_H
 #define TESTS_KERNEL_TEST_H
 
-#include "cli/gpu.h"
-#include "cli/half.h"
-#include "cli/inputs.h"
-#include "cli/reference.h"
+#include "check/gpu.h"
+#include "check/half.h"
+#include "check/inputs.h"
+#include "check/reference.h"
 #include "tests/support/testing.h"
 
 // Exits as skipped without a GPU. The arguments PART PARTS let several processes share the work.

@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "cli/half.h"
+#include "check/half.h"
 #include "runtime/flasht.h"
 #include "tests/support/testing.h"
 

@@ -43,7 +43,7 @@ static const field PARAMETERS[] = {
     AT(list_heads, 972), AT(cache_lengths, 976), AT(cache_rows, 984), AT(cache_leftpad, 992), AT(page_table, 1000),
     AT(page_table_stride, 1008), AT(page_size, 1016), AT(cache_entries, 1020), AT(piece_rows, 1024),
     AT(k_entry_steps, 1028), AT(k_row_steps, 1032), AT(v_entry_steps, 1036), AT(v_row_steps, 1040),
-    AT(new_length, 1044), AT(new_k, 1048), AT(new_v, 1080), AT(unturned_q, 1112), AT(rotary_cos, 1144),
+    AT(new_length, 1044), AT(new_k, 1048), AT(new_v, 1080), AT(unrotated_q, 1112), AT(rotary_cos, 1144),
     AT(rotary_sin, 1152), AT(rotary_lengths, 1160), AT(rotary_dim, 1168), AT(rotary_length, 1172),
     AT(rotary_interleaved, 1176), AT(rotary_is_float, 1180), AT(merged_outs, 1184), AT(merged_lses, 1312),
     AT(d_out, 1440), AT(d_q, 1472), AT(d_k, 1504), AT(d_v, 1536), AT(d_bias, 1568), AT(d_lse, 1600),

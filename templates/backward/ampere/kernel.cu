@@ -1,5 +1,5 @@
 ${include("backward/preamble.cu")}
-${include("ampere/tiles.cu")}
+${include("pipeline/ampere/tiles.cu")}
 
 ${include("backward/ampere/products.cu")}
 
@@ -16,7 +16,7 @@ struct Warp {
   WarpKeys keys[KEY_TILES];
   SumOperands p = {shared_base() + ${layout.at.weights}}, d_s = {gradient_buffer()};
 @if key.deterministic then
-  u64 held_turn = 0;
+  u64 held_counter = 0;
 @end
 
   DEVICE Warp(const Params &params, int warp)
@@ -57,10 +57,10 @@ struct Warp {
     const Normalizer normalizer(mine);
     const ${schedule.warp_keys > 16 and "Loaded" or "Stored"}Values deltas = mine[DELTA];
     UNROLL for (int t = 0; t < KEY_TILES; t++) {
-      const Square at = {params, visits.rows.down(slice * WARP_ROWS), keys[t]};
-      Scores slopes;
-      recompute_weights(at, normalizer, visits.is_partly_masked(), weights[t], slopes);
-      differentiate(at, deltas, gain, weights[t], gradients[t], slopes, p.own[t], d_s.own[t]);
+      const Places at = {params, visits.rows.down(slice * WARP_ROWS), keys[t]};
+      Scores derivatives;
+      recompute_weights(at, normalizer, visits.is_partly_masked(), weights[t], derivatives);
+      differentiate(at, deltas, gain, weights[t], gradients[t], derivatives, p.own[t], d_s.own[t]);
       share_operands(d_s.buffer, warp_key + 16 * t, slice * WARP_ROWS, d_s.own[t]);
 @if layout.slices > 1 then
       share_operands(p.buffer, warp_key + 16 * t, slice * WARP_ROWS, p.own[t]);
@@ -80,10 +80,10 @@ struct Warp {
 
 @if key.deterministic then
   // Put off until the next piece, by when the additions have landed and there is nothing to wait for.
-  DEVICE void pass_turn() {
+  DEVICE void admit_next_rank() {
     warp_sync();
-    if (held_turn && lane_index() == 0) global_count_up(held_turn);
-    held_turn = 0;
+    if (held_counter && lane_index() == 0) global_count_up(held_counter);
+    held_counter = 0;
   }
 
 @end
@@ -92,7 +92,7 @@ struct Warp {
     constexpr int WARPS = THREADS / 32, PIECES = BLOCK_M / 16 * PIECES_ACROSS, ROUNDS = (PIECES + WARPS - 1) / WARPS;
     constexpr int FOURS = Piece::SIZE / 4;
     const u64 slot = slot_of(params, visits.rows);
-    const bool is_first = ${key.deterministic and "visits.turn(params) == 0" or "false"};
+    const bool is_first = ${key.deterministic and "visits.rank(params) == 0" or "false"};
     UNROLL for (int round = 0; round < ROUNDS; round++) {
       const bool exists = PIECES % WARPS == 0 || round * WARPS + warp < PIECES;
       const u32 index = exists ? round * WARPS + warp : 0;
@@ -101,9 +101,9 @@ struct Warp {
       Piece piece = {};
       if (exists) piece = compute_piece(row, index % PIECES_ACROSS);
 @if key.deterministic then
-      pass_turn();
-      if (exists) held_turn = slot + TURNS + 4 * index;
-      if (exists && lane_index() == 0) await_turn(params, held_turn, visits.turn(params));
+      admit_next_rank();
+      if (exists) held_counter = slot + RANKS + 4 * index;
+      if (exists && lane_index() == 0) await_rank(params, held_counter, visits.rank(params));
       warp_sync();
 @end
       UNROLL for (int four = 0; four < FOURS; four++) {
@@ -142,7 +142,7 @@ struct Warp {
 @end
     }
 @if key.deterministic then
-    pass_turn();
+    admit_next_rank();
 @end
     await_tiles();
     UNROLL for (int t = 0; t < KEY_TILES; t++) {
@@ -160,9 +160,9 @@ KERNEL(THREADS, ${schedule.ctas}) void ${symbol}(ARGUMENT(Params) params) {
 @if key.deterministic then
   // A CTA waits for those with earlier tiles. Taken from a counter, these are sure to be running.
   if (thread_index() == 0)
-    shared_store_word(shared_base() + ${layout.at.ticket}, draw_tile(params, 0));
+    shared_store_word(shared_base() + ${layout.at.queue}, draw_tile(params, 0));
   cta_sync();
-  const u32 index = warp_uniform(shared_load_word(shared_base() + ${layout.at.ticket}));
+  const u32 index = warp_uniform(shared_load_word(shared_base() + ${layout.at.queue}));
 @else
   const u32 index = cta_index();
 @end

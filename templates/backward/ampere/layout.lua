@@ -1,9 +1,9 @@
 -- Places a backward schedule of the Ampere family: columns, registers and shared memory.
 local backward = require("backward.layout")
-local Budget = require("budget")
-local common = require("common.layout")
-local keys = require("key")
-local refusal = require("refusal")
+local Budget = require("plan.budget")
+local common = require("plan.layout")
+local keys = require("plan.key")
+local refusal = require("plan.refusal")
 
 local divide_up, CHUNK_COLUMNS, ROW_BYTES = common.divide_up, common.CHUNK_COLUMNS, common.ROW_BYTES
 local OTHER_REGISTERS, SPARE_REGISTERS = 40, 20
@@ -80,7 +80,7 @@ local function plan_shared_memory(layout, schedule, chip)
   at.gradients = budget:take("dS", operand_bytes)
   at.weights = budget:take("weights", schedule.slices > 1 and operand_bytes or 0)
   at.statistics = budget:take("statistics", schedule.stages * layout.statistics_bytes)
-  at.ticket = budget:take("ticket", 16)
+  at.queue = budget:take("work item", 16)
   budget:enforce("lower block_m, block_n or stages")
   layout.shared, layout.at = budget, at
 end

@@ -1,9 +1,9 @@
 ${include("backward/preamble.cu")}
 constexpr int CONSUMER_WARPS = BLOCK_N / 16;
 
-${include("hopper/maps.cu")}
+${include("pipeline/hopper/maps.cu")}
 
-${include("hopper/rings.cu")}
+${include("pipeline/hopper/rings.cu")}
 
 ${include("backward/hopper/products.cu")}
 @for index, sweep in ipairs(layout.sweeps) do

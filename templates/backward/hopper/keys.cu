@@ -22,14 +22,14 @@ struct KeyOwner {
 
   DEVICE KeyOwner(const Params &params, int warp) : params(params), warp_key(16 * warp) {}
 
-  DEVICE void compute_weights(Square at, bool partly_masked, Scores &weights, Scores &slopes) {
+  DEVICE void compute_weights(Places at, bool partly_masked, Scores &weights, Scores &derivatives) {
     q.await_full();
     k.issue(weights, warp_key, q);
     q.await_full();  // again, to end the basic block: ptxas would put what follows between the products
     const Normalizer normalizer(statistics_beside(q));
     wgmma_wait<0>();
     pin(weights.at);
-    recompute_weights(at, normalizer, partly_masked, weights, slopes);
+    recompute_weights(at, normalizer, partly_masked, weights, derivatives);
   }
 
 @if sweep.d_v and not overlaps then
@@ -42,12 +42,12 @@ struct KeyOwner {
 @end
 @if sweep.d_k then
   // Issues dV on the way, if this sweep has it. Rounded, the weights leave their registers to dP.
-  DEVICE void compute_d_p(Square at, Scores &weights, Scores &slopes, Operands &held, Scores &d_p) {
+  DEVICE void compute_d_p(Places at, Scores &weights, Scores &derivatives, Operands &held, Scores &d_p) {
 @  if sweep.d_v and not overlaps then
     Operands kept = rounded_if_kept(at, weights);
 @  end
 @  if key.softcap and not key.bias_gradient then
-    UNROLL for (int i = 0; i < Scores::SIZE; i++) weights.at[i] *= slopes.at[i], slopes.at[i] = 1.f;
+    UNROLL for (int i = 0; i < Scores::SIZE; i++) weights.at[i] *= derivatives.at[i], derivatives.at[i] = 1.f;
 @  end
     held = rounded(weights);
     pin(held.at);
@@ -67,15 +67,15 @@ struct KeyOwner {
   }
 
   DEVICE void visit(const Visits &visits) {
-    const Square at = {params, visits.rows, keys};
-    Scores weights, slopes, d_p;
+    const Places at = {params, visits.rows, keys};
+    Scores weights, derivatives, d_p;
     Operands held, unused, gradients;
-    compute_weights(at, visits.is_partly_masked(), weights, slopes);
+    compute_weights(at, visits.is_partly_masked(), weights, derivatives);
     change_gain(d_k, gain, statistics_beside(q).gain());
     gain = statistics_beside(q).gain();
-    compute_d_p(at, weights, slopes, held, d_p);
+    compute_d_p(at, weights, derivatives, held, d_p);
     weights = widened(held);
-    differentiate(at, statistics_beside(q)[DELTA], gain, weights, d_p, slopes, unused, gradients);
+    differentiate(at, statistics_beside(q)[DELTA], gain, weights, d_p, derivatives, unused, gradients);
     pin(gradients.at);
 
     share_operands(d_s.tile(), warp_key, 0, gradients);
@@ -93,9 +93,9 @@ struct KeyOwner {
   }
 @else
   DEVICE void visit(const Visits &visits) {
-    const Square at = {params, visits.rows, keys};
-    Scores weights, slopes;
-    compute_weights(at, visits.is_partly_masked(), weights, slopes);
+    const Places at = {params, visits.rows, keys};
+    Scores weights, derivatives;
+    compute_weights(at, visits.is_partly_masked(), weights, derivatives);
     Operands kept = rounded_if_kept(at, weights);
     issue_d_v(kept);
     q.release();
@@ -124,7 +124,7 @@ struct KeyOwner {
 
   DEVICE void run() {
     KeyTile tile;
-    ROLLED for (TicketRing tickets; tickets.take(tile);) {
+    ROLLED for (WorkQueue queue; queue.take(tile);) {
 @for _, sum in ipairs({ "d_k", "d_v" }) do
 @  if sweep[sum] then
       ${sum} = {}, pin(${sum}.at);

@@ -1,11 +1,11 @@
 -- Places a backward schedule of the Hopper family: each sweep's registers, shared memory and barriers.
 local backward = require("backward.layout")
-local Budget = require("budget")
-local common = require("common.layout")
-local keys = require("key")
+local Budget = require("plan.budget")
+local common = require("plan.layout")
+local keys = require("plan.key")
 
 local ROW_BYTES = common.ROW_BYTES
-local TICKET_SLOTS, SENDERS = 2, 3
+local QUEUE_SLOTS, SENDERS = 2, 3
 local OTHER_REGISTERS = 26 -- ptxas never gives these to a wgmma
 
 -- A thread's registers, by its warpgroup's role.
@@ -31,7 +31,7 @@ local SPARE_KEY_COLUMNS = 96 -- of K, which a sweep for dV alone has registers t
 ---@class HopperBackwardLayout: BackwardLayout
 ---@field sweeps Sweep[]
 ---@field mapped string[] the tensors that have maps
----@field ticket_slots integer
+---@field queue_slots integer
 ---@field senders integer
 
 ---@param sweep Sweep
@@ -67,11 +67,11 @@ local function plan_shared_memory(sweep, layout, schedule, chip)
   at.gradients = budget:take("dS, and results", gradient_chunks * key_chunk)
   at.pieces = budget:take("dQ", sweep.d_k and schedule.piece_stages * 64 * 4 * layout.piece_columns or 0)
   at.statistics = budget:take("statistics", sweep.stages * layout.statistics_bytes)
-  at.tickets = budget:take("tickets", TICKET_SLOTS * 4 * #layout.block_fields)
+  at.queue = budget:take("work queue", QUEUE_SLOTS * 4 * #layout.block_fields)
   local first_barrier, bytes = budget.used, 0
   for _, ring in ipairs({
     { "q", sweep.stages }, { "d_out", sweep.stages }, { "k", sweep.kv_stages }, { "v", sweep.kv_stages },
-    { "gradient", schedule.gradient_stages }, { "piece", schedule.piece_stages }, { "ticket", TICKET_SLOTS },
+    { "gradient", schedule.gradient_stages }, { "piece", schedule.piece_stages }, { "queue", QUEUE_SLOTS },
     { "baton", SENDERS },
   }) do
     at[ring[1] .. "_barriers"], bytes = first_barrier + bytes, bytes + 16 * ring[2]
@@ -101,7 +101,7 @@ end
 ---@return HopperBackwardLayout
 return function(key, schedule, chip)
   local layout = backward.begin(key, schedule, common.CHUNK_COLUMNS) --[[@as HopperBackwardLayout]]
-  layout.overlap, layout.ticket_slots, layout.senders = true, TICKET_SLOTS, SENDERS
+  layout.overlap, layout.queue_slots, layout.senders = true, QUEUE_SLOTS, SENDERS
   layout.first_stores, layout.mapped = true, { "q", "k", "v", "d_out" }
   local entry = keys.symbol(key)
   layout.sweeps = schedule.sweeps == 1

@@ -38,10 +38,10 @@ struct Loader {
 DEVICE void load_tiles(const Params &params, int sweep) {
   const bool leader = lane_index() == 0;
   Loader loader = {params};
-  ROLLED for (TicketRing tickets;;) {
+  ROLLED for (WorkQueue queue;;) {
     const u32 index = warp_uniform(leader ? draw_tile(params, sweep) : 0);
     const KeyTile tile = index < key_tile_count(params) ? key_tile_at(params, index) : KeyTile{{}, -1};
-    if (leader) tickets.post(tile);
+    if (leader) queue.post(tile);
     if (tile.first_key < 0) return;
     Visits visits(params, tile);
     if (!visits.next(params)) continue;

@@ -18,13 +18,13 @@ DEVICE Statistics statistics_beside(const QRing &q) {
   return {shared_base() + ${at.statistics} + q.stage * STATISTICS_BYTES};
 }
 
-// A ticket names a tile. A negative first key means that none is left.
+// A work item names a tile. A negative first key means that none is left.
 @local fields = {}
 @for _, field in ipairs(layout.block_fields) do
 @  fields[#fields + 1] = field == "row" and "tile.first_key" or "tile.sequence." .. field
 @end
-struct TicketRing : Ring<${layout.ticket_slots}, ${at.ticket_barriers}> {
-  DEVICE u32 word(int index) const { return shared_base() + ${at.tickets} + 4 * (${#fields} * stage + index); }
+struct WorkQueue : Ring<${layout.queue_slots}, ${at.queue_barriers}> {
+  DEVICE u32 word(int index) const { return shared_base() + ${at.queue} + 4 * (${#fields} * stage + index); }
 
   DEVICE void post(KeyTile tile) {
     await_free();
@@ -50,8 +50,8 @@ DEVICE void init_rings() {
   QRing().init(), DOutRing().init();
 @if sweep.d_k then
   KRing().init(4), VRing().init(), GradientRing().init(4, CONSUMER_WARPS);
-  PieceRing().init(1, 4), BatonRing().init(), TicketRing().init(CONSUMER_WARPS + 4 + SENDERS);
+  PieceRing().init(1, 4), BatonRing().init(), WorkQueue().init(CONSUMER_WARPS + 4 + SENDERS);
 @else
-  KRing().init(), TicketRing().init();
+  KRing().init(), WorkQueue().init();
 @end
 }

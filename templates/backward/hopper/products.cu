@@ -3,7 +3,7 @@
 @end
 // ---- Products ----
 
-${include("hopper/operands.cu")}
+${include("pipeline/hopper/operands.cu")}
 
 // A warpgroup's 64 rows of K or V, with the first HELD columns in registers.
 template <class Tiles, int COLUMNS, int HELD = 0> struct Keys : Tiles {

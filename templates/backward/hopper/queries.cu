@@ -12,7 +12,7 @@ DEVICE void compute_query_gradients(const Params &params, int warp) {
   GradientRing d_s;
   PieceRing pieces;
   KeyTile tile;
-  ROLLED for (TicketRing tickets; tickets.take(tile);) {
+  ROLLED for (WorkQueue queue; queue.take(tile);) {
     Visits visits(params, tile);
     ROLLED for (bool more = visits.next(params); more;) {
       more = visits.next(params);
@@ -61,18 +61,18 @@ DEVICE void send_query_gradients(const Params &params, int sender) {
   PieceRing pieces;
   KeyTile tile;
   mbarrier_arrive_if(sender == 0 && lane_index() == 0, baton.full());
-  ROLLED for (TicketRing tickets; tickets.take(tile);)
+  ROLLED for (WorkQueue queue; queue.take(tile);)
     ROLLED for (Visits visits(params, tile); visits.next(params);) {
       BatonRing next = baton;
       next.advance();
       if (baton.stage == sender && elect_one()) {
         const u64 slot = slot_of(params, visits.rows);
-        const u32 turn = visits.turn(params);
-        if (turn > 0) await_turn(params, slot + TURNS, ${key.deterministic and "turn" or 1});
+        const u32 turn = visits.rank(params);
+        if (turn > 0) await_rank(params, slot + RANKS, ${key.deterministic and "turn" or 1});
         baton.await_full();
         send_pieces(pieces, slot, turn == 0);
         mbarrier_arrive_if(true, next.full());
-        ${key.deterministic and "" or "if (turn == 0) "}tma_await_stores(), global_count_up(slot + TURNS);
+        ${key.deterministic and "" or "if (turn == 0) "}tma_await_stores(), global_count_up(slot + RANKS);
       }
       warp_sync();
       baton = next;

@@ -1,0 +1,153 @@
+@local frozen = schedule.max == "frozen"
+// ---- Producers: one deals blocks and loads Q; another loads K and V ----
+
+struct Dealer {
+  Deck deck;
+  WorkQueue queue;
+@if frozen then
+  int pauses = 0;
+@end
+
+  DEVICE WorkItem deal(const Params &params) {
+    mbarrier_wait(work_wanted(), ~queue.stage & 1);
+    queue.await_free();
+    WorkItem item = {{0, 0, int(params.q_length * rows_per_token(params))}, STOP};
+@if frozen then
+    // A block whose frozen maximum failed is dealt again. Until every slot has come back clean, one may yet.
+    if (shared_load_word(queue.failure_flag())) {
+      shared_store_word(queue.failure_flag(), 0);
+      item = {queue.read().block, COMPUTE_EXACTLY};
+    } else if (deck.draw(params)) {
+      item = {block_at(params, deck.index), COMPUTE};
+    } else if (pauses < QUEUE_SLOTS - 1) {
+      item.order = PAUSE;
+    }
+    pauses = item.order == PAUSE ? pauses + 1 : 0;
+@else
+    if (deck.draw(params)) item = {block_at(params, deck.index), COMPUTE};
+@end
+@if layout.trusts_workspace then
+    if (item.order == STOP) item.block.head = !owns_workspace(params);
+@end
+    queue.post(item);
+    return item;
+  }
+};
+
+@if layout.packs_heads then
+// No box of a tensor map holds these rows, so a whole warp gathers them. Few of them exist.
+DEVICE void load_queries(const Params &params, Block block, QRing &q) {
+  q.await_free();
+  ROLLED for (int down = 0; down < BLOCK_M; down += 16) {
+    const u32 to = q.tile() + down * 128;
+    if (row_exists(params, block, down)) gather_queries<16, 32>(params, block.down(down), to, lane_index());
+    else UNROLL for (int i = 0; i < ${4 * layout.head_chunks}; i++)
+      shared_store(to + i / 4 * QRing::CHUNK_GAP + i % 4 * 512 + 16 * lane_index(), {});
+  }
+  await_copies();
+  fence_async_proxy();
+  q.publish();
+}
+@else
+DEVICE void load_queries(const Params &params, Block block, QRing &q) {
+  const Run from = query_place(params, block);
+@  if layout.waits_for_q then
+  // Q's buffer is busy until the current block ends. Meanwhile the next can get as far as L2.
+  ROLLED for (int down = 0; down < BLOCK_M; down += Q_ROWS)
+    UNROLL for (int column = 0; column < ${64 * layout.head_chunks}; column += 64)
+      prefetch_box(q_map(params), from.down(down), Q_ROWS, column);
+@  end
+  ROLLED for (int which = 0; which < Q_RINGS; which++) {
+    QRing own = q;
+    own.which = which;
+    own.load(q_map(params), from.down(which * Q_ROWS));
+  }
+  q.advance();
+}
+@end
+
+DEVICE void deal_blocks(const Params &params) {
+  Dealer dealer;
+  QRing q;
+  ${layout.packs_heads and "if (lane_index() == 0) " or ""}stamp_workspace(params);
+@if layout.packs_heads then
+  ROLLED for (WorkQueue posted;; posted.advance()) {
+    if (lane_index() == 0) dealer.deal(params);
+    warp_sync();
+    const WorkItem item = posted.read();
+@else
+  ROLLED for (;;) {
+    const WorkItem item = dealer.deal(params);
+@end
+    if (item.order == STOP) break;
+    if (key_tiles(params, item.block, BLOCK_M).count > 0) load_queries(params, item.block, q);
+  }
+@if schedule.deal == "dynamic" and not layout.trusts_workspace then
+  owns_workspace(params);  // the results are right even if not, but the caller should know
+@end
+}
+
+constexpr int LEAD = 2;  // tiles' worth of time for the dealer to find the next block
+
+@if key.paged then
+// Pages take many small copies, so K and V have a whole warp each.
+DEVICE void load_pages(const Params &params, bool of_keys) {
+  const bool asks = of_keys && lane_index() == 0;
+  KRing k;
+  VRing v;
+  ROLLED for (WorkQueue queue;;) {
+    queue.await_full();
+    const WorkItem item = queue.read();
+    warp_sync();
+    of_keys ? queue.advance() : queue.release();
+    if (item.order == STOP) return;
+    const int tiles = key_tiles(params, item.block, BLOCK_M).count;
+    const int kv_head = kv_head_of(params, item.block.head);
+    mbarrier_arrive_if(asks && tiles == 0, work_wanted());
+
+    // Pages are looked up one tile ahead.
+    Keys keys;
+    Place piece;
+    ROLLED for (int tile = tiles; tile >= 0; tile--) {
+      Keys next_keys = {};
+      if (tile > 0) next_keys = key_place(params, item.block, kv_head, first_key_of(params, item.block, tile - 1));
+      const Place next_piece =
+          look_up(params, next_keys, min(int(lane_index() * params.piece_rows), BLOCK_N - 1), params.piece_rows);
+      if (tile < tiles) {
+        mbarrier_arrive_if(asks && tile == min(tiles - 1, LEAD), work_wanted());
+        if (of_keys) k.load_pages(params, k_map(params), keys, piece);
+        else v.load_pages(params, v_map(params), keys, piece, first_column_of(item.block));
+      }
+      keys = next_keys, piece = next_piece;
+    }
+  }
+}
+@else
+// K runs one tile ahead of V, across blocks too, because that is the order of their use.
+DEVICE void load_keys_and_values(const Params &params) {
+  KRing k;
+  VRing v;
+  Run owed;
+  int owed_column = 0;
+  bool owes_v = false;
+  ROLLED for (WorkQueue queue;; queue.advance()) {
+    queue.await_full();
+    const WorkItem item = queue.read();
+    const int tiles = key_tiles(params, item.block, BLOCK_M).count;
+    const int kv_head = kv_head_of(params, item.block.head);
+    ROLLED for (int tile = tiles - 1; tile >= 0; tile--) {
+      mbarrier_arrive_if(tile == min(tiles - 1, LEAD), work_wanted());
+      const auto place = key_place(params, item.block, kv_head, first_key_of(params, item.block, tile));
+      const Run keys = ${key.cache and "{{place.owner, place.head, place.slot}, place.left}" or "place"};
+      k.load(k_map(params), keys);
+      if (owes_v) v.load(v_map(params), owed, owed_column);
+      owed = keys, owed_column = first_column_of(item.block), owes_v = true;
+    }
+    if (tiles > 0) continue;
+    if (owes_v) v.load(v_map(params), owed, owed_column);
+    owes_v = false;
+    if (item.order == STOP) return;
+    mbarrier_arrive_if(true, work_wanted());
+  }
+}
+@end

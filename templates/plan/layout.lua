@@ -1,0 +1,197 @@
+-- The part of a layout that every family works out alike.
+local records = require("plan.record")
+local refusal = require("plan.refusal")
+
+local common = {}
+
+-- Tiles are stored in chunks of 64 columns (128 in e4m3), the 128 bytes that one swizzled row spans.
+common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
+
+---@class TiledLayout: Layout
+---@field operand_format string of the MMAs
+---@field q_steps integer MMAs of Q K^T
+---@field q_register_steps integer
+---@field head_chunks integer
+---@field value_chunks integer
+---@field threads integer
+---@field helper_threads integer of the small kernels before and after
+---@field merged_rows integer
+---@field overlap boolean? kernels start before their predecessor ends
+---@field value_columns integer of V, in one block
+---@field slices integer blocks that share out V's columns
+---@field packs_heads boolean a block holds a KV head's query heads, and perhaps only a split of the keys
+---@field transposes_ahead boolean a kernel before may transpose V
+---@field has_tile_lists boolean blocks take their tiles from lists
+---@field masks string[] the functions that give the explicit masks, the coarser first
+---@field modified boolean scores pass through modifiers
+---@field caps_lengths boolean a mask, a bias or descales limit how long a sequence can be
+---@field checked boolean flasht_check_sequences runs first
+---@field trusts_workspace boolean the results depend on what the workspace holds
+---@field block_groups string[][] Block's fields, by purpose
+---@field block_fields string[]
+---@field has_e4m3 boolean some input is e4m3
+---@field folds_descales boolean steady tiles take them in the softmax's own multiplication
+---@field offsets_lse boolean what centering the keys takes out of the scores goes back into the LSE alone
+---@field staging_pitch integer bytes of the output's staging for each row
+---@field reformatters integer? warps that transpose or widen e4m3 tiles
+---@field may_fail boolean whether the softmax must be checked, and a block perhaps done again
+
+---@param value integer
+---@param divisor integer
+---@return integer
+function common.divide_up(value, divisor)
+  return (value + divisor - 1) // divisor
+end
+
+---Each of an SM's four quarters has 16,384 registers for the warps that it runs.
+---@param threads integer
+---@param ctas integer
+---@return integer
+function common.registers_per_thread(threads, ctas)
+  return math.min(255, 512 // common.divide_up(threads // 32 * ctas, 4) // 8 * 8)
+end
+
+---@param chip Chip
+---@param ctas integer
+---@return integer
+function common.shared_bytes_per_cta(chip, ctas)
+  return (chip.shared_bytes + chip.reserved_bytes) // ctas - chip.reserved_bytes
+end
+
+---@param key Key
+---@return integer columns that one MMA takes
+local function depth(key)
+  return key.e4m3 and 32 or 16
+end
+
+---Q's columns, padded to whole steps.
+---@param key Key
+---@return integer
+function common.q_columns(key)
+  return depth(key) * common.divide_up(key.head_dim, depth(key))
+end
+
+---A thread's accumulators hold at most 256 columns. Wider values make two blocks, which overlap if need be.
+---@param key Key
+---@return integer
+function common.value_columns(key)
+  local chunks = common.divide_up(key.value_dim, 2 * common.CHUNK_COLUMNS)
+  return key.value_dim <= 256 and key.value_dim or chunks * common.CHUNK_COLUMNS
+end
+
+---@param key Key
+---@param layout TiledLayout
+local function plan_block(key, layout)
+  local forward = key.pass == "forward"
+  layout.block_groups, layout.block_fields = {}, {}
+  for _, group in ipairs({
+    { "batch", "head", "row" },
+    key.ragged and { "q_start", "q_length" },
+    (key.ragged or key.cache) and { "kv_start", "kv_length" },
+    key.cache and not key.paged and { "cache_row" },
+    layout.slices > 1 and forward and { "column", comment = "the first of V's and the output's" },
+    layout.has_tile_lists and forward and { "whole_tiles", "listed_tiles" },
+    layout.packs_heads and { "split", "first_tile", "tile_count", comment = "its share of the keys" },
+  }) do
+    if group then
+      table.insert(layout.block_groups, group)
+      table.move(group, 1, #group, #layout.block_fields + 1, layout.block_fields)
+    end
+  end
+end
+
+---What the key's features mean for either pass.
+---@param key Key
+---@param layout table
+---@return TiledLayout
+function common.add_features(key, layout)
+  layout.masks = { key.block_mask and "block_mask" or nil }
+  layout.masks[#layout.masks + 1] = key.mask and "score_mask" or nil
+  layout.has_tile_lists = #layout.masks > 0
+  layout.modified = key.softcap or key.alibi or key.bias
+  layout.caps_lengths = layout.has_tile_lists or key.bias or key.block_descales and not key.quantize
+  layout.checked = key.ragged or key.paged
+  layout.trusts_workspace = key.pass == "backward" or key.ragged or key.cache or key.quantize or layout.has_tile_lists
+    or layout.packs_heads or layout.transposes_ahead
+  layout.helper_threads = records.HELPER_THREADS
+  plan_block(key, layout)
+  return layout
+end
+
+---@param key Key
+---@param schedule Schedule
+local function check_choices(key, schedule)
+  if schedule.q_registers > common.q_columns(key) then
+    refusal.raise("q_registers=%d is more than Q's %d columns", schedule.q_registers, common.q_columns(key))
+  end
+  if schedule.q_registers % depth(key) ~= 0 then
+    refusal.raise("q_registers=%d is no multiple of %d", schedule.q_registers, depth(key))
+  end
+  if key.block_descales and 128 % schedule.block_n ~= 0 then
+    refusal.raise("a tile of %d keys would straddle the descales' blocks of 128", schedule.block_n)
+  end
+  if key.dropout and (schedule.row_sum == "ones" or schedule.row_sum == "mma") then
+    refusal.raise("row_sum=%s would add up the weights after dropout: use row_sum=vector", schedule.row_sum)
+  end
+  if key.dropout and schedule.decode == "on" then
+    refusal.raise("dropout draws for 16 rows of one head at a time: use decode=off")
+  end
+end
+
+---@param key Key
+---@param schedule Schedule
+---@return TiledLayout
+function common.begin(key, schedule)
+  check_choices(key, schedule)
+  local chunk_columns = common.CHUNK_COLUMNS * depth(key) // 16
+  local layout = {
+    operand_format = key.e4m3 and "e4m3" or key.dtype,
+    q_steps = common.q_columns(key) // depth(key),
+    q_register_steps = schedule.q_registers // depth(key),
+    head_chunks = common.divide_up(key.head_dim, chunk_columns),
+    value_columns = common.value_columns(key),
+    value_chunks = common.divide_up(common.value_columns(key), chunk_columns),
+    slices = common.divide_up(key.value_dim, common.value_columns(key)),
+    merged_rows = records.MERGED_ROWS,
+    may_fail = schedule.max == "frozen" or schedule.max == "surrogate",
+    packs_heads = schedule.decode == "on",
+    transposes_ahead = (schedule.v_ahead or 0) > 0,
+    has_e4m3 = key.e4m3 or key.e4m3_kv,
+    staging_pitch = common.ROW_BYTES,
+  }
+  common.add_features(key, layout)
+  layout.offsets_lse = key.quantize and not key.softcap
+  layout.folds_descales = layout.has_e4m3 and schedule.max == "frozen" and not layout.modified
+  return layout
+end
+
+---A bias, or ALiBi with no causal mask, may favour keys far from the first tile visited.
+---@param key Key
+---@return boolean
+local function defeats_a_frozen_maximum(key)
+  return key.bias or key.alibi and not key.causal
+end
+
+---The choices that no family makes differently.
+---Decoding waits for memory, and would gain nothing by a frozen maximum, unless it also has e4m3 to widen.
+---@param key Key
+---@return Schedule
+function common.defaults(key)
+  local lazy = defeats_a_frozen_maximum(key) or key.shape == "decode" and not key.e4m3_kv or key.value_dim > 256
+  return {
+    max = lazy and "lazy" or "frozen",
+    row_sum = key.dropout and "vector" or "tensor",
+    exp2_poly = 0,
+    l2_mib = 16,
+    decode = key.shape == "decode" and not key.dropout and "on" or "off",
+  }
+end
+
+---Those that tuning may choose from. Random inputs would not show how often a frozen one fails.
+---@param key Key
+---@return string[]
+function common.maxima(key)
+  return defeats_a_frozen_maximum(key) and { "lazy" } or { "lazy", "frozen" }
+end
+
+return common

@@ -1,0 +1,151 @@
+-- Decides everything about a kernel before a line of it is printed. Pure: no CUDA, no GPU.
+local chips = require("plan.chips")
+local keys = require("plan.key")
+local refusal = require("plan.refusal")
+local schedules = require("plan.schedule")
+
+local planner = {}
+
+---@class Family
+---@field fields Field[]
+---@field presets table<string, Schedule> what softmax=NAME stands for
+---@field template string
+---@field candidates fun(key: Key, overrides: Schedule, chip: Chip): Schedule[] the preferred first, the leanest last
+---@field settle fun(key: Key, schedule: Schedule) makes definite the values that leave a choice to the family
+---@field layout fun(key: Key, schedule: Schedule, chip: Chip): Layout or a refusal
+---@field space (fun(key: Key, current: Schedule): Space)? what `flasht tune` tries
+
+---@class Layout
+---@field registers Budget
+---@field shared Budget
+---@field tight boolean? it fits, but should be chosen only if it was measured or nothing else does
+---@field output_columns integer
+---@field sum_column integer? where the output's accumulators hold the row sum, if they do
+---@field record string[] the lines of the launch record
+
+---@class Plan
+---@field key Key
+---@field chip Chip
+---@field family Family
+---@field schedule Schedule
+---@field layout Layout
+---@field origin string? the row of a tuning table that it starts from
+
+---@class Row
+---@field fields string
+---@field origin string its table and line
+
+---@type Field
+local PRESET = { name = "softmax", choices = { "paper", "vector", "default" }, meaning = "a named set of fields" }
+
+---@type Field
+local START = { name = "start", choices = { "tuned", "derived", "plain" }, meaning = "what the overrides change" }
+
+---@param key Key
+---@param chip Chip
+---@param override_text string
+---@return string
+local function family_name(key, chip, override_text)
+  local wanted = override_text:match("%f[%w_]family=(%S*)") or chip.families[1]
+  for _, name in ipairs(chip.families) do
+    if name == wanted then
+      return name
+    end
+  end
+  return refusal.raise("family=%s is not valid: %s runs %s", wanted, key.arch, table.concat(chip.families, " or "))
+end
+
+---@param family Family
+---@param text string
+---@return Schedule overrides with presets written out
+---@return string start
+function planner.read_overrides(family, text)
+  local fields = table.move(family.fields, 1, #family.fields, 1, {})
+  fields[#fields + 1] = next(family.presets) and PRESET or nil
+  fields[#fields + 1] = START
+  local given = schedules.parse(fields, text)
+  local preset = given.softmax or given.start == "plain" and "vector"
+  local overrides = schedules.merge(family.presets[preset] or {}, given)
+  overrides.softmax, overrides.start = nil, nil
+  return overrides, given.start --[[@as string]] or "tuned"
+end
+
+---Takes the family's first candidate that fits with these fields, or refuses.
+---@param task {key: Key, chip: Chip, family: Family}
+---@param overrides Schedule
+---@return Plan
+function planner.fit(task, overrides)
+  local key, chip, family = task.key, task.chip, task.family
+  local last_resort, layout, reason
+  for _, candidate in ipairs(family.candidates(key, overrides, chip)) do
+    local schedule = schedules.merge(candidate, overrides)
+    family.settle(key, schedule)
+    layout, reason = refusal.catch(family.layout, key, schedule, chip)
+    if layout then
+      local plan = { key = key, chip = chip, family = family, schedule = schedule, layout = layout }
+      if not layout.tight then
+        return plan
+      end
+      last_resort = last_resort or plan
+    end
+  end
+  return last_resort or refusal.raise("%s", reason)
+end
+
+---@generic T
+---@param row Row
+---@param action fun(...): T
+---@param ... any
+---@return T
+local function blaming(row, action, ...)
+  local result, reason = refusal.catch(action, ...)
+  return result or refusal.raise("%s: %s", row.origin, reason)
+end
+
+---A row yields to overrides that do not fit it, and to other tile sizes: its other fields were chosen for its own.
+---@param task {key: Key, chip: Chip, family: Family}
+---@param row Row
+---@param overrides Schedule
+---@return Plan?
+local function follow_row(task, row, overrides)
+  local fields = blaming(row, planner.read_overrides, task.family, row.fields)
+  local tuned = blaming(row, planner.fit, task, fields).schedule
+  local wanted = schedules.merge(tuned, overrides)
+  local same_tiles = wanted.block_m == tuned.block_m and wanted.block_n == tuned.block_n
+  local plan = same_tiles and refusal.catch(planner.fit, task, wanted) or nil
+  if plan then
+    plan.origin = row.origin
+  end
+  return plan
+end
+
+---@param key_text string
+---@param override_text string
+---@param rows Row[]? what the tuning tables have for this key; the first of a family counts
+---@return Plan
+function planner.plan(key_text, override_text, rows)
+  local key = keys.parse(key_text)
+  local chip = chips.by_name[key.arch]
+    or refusal.raise("there are no kernels for %s; there are for %s", key.arch, table.concat(chips.names, ", "))
+  if key.dtype == "bf16" and chip.capability < 80 then
+    refusal.raise("%s has no bf16: use fp16", key.arch)
+  end
+  if (key.e4m3 or key.e4m3_kv) and key.pass == "backward" then
+    refusal.raise("e4m3 has no backward pass")
+  end
+  local name = key.pass ~= "merge" and family_name(key, chip, override_text)
+  ---@type Family
+  local family = require(name and ("%s.%s.family"):format(key.pass, name) or "merge.family")
+  local overrides, start = planner.read_overrides(family, #family.fields > 0 and override_text or "")
+  local task, own_row = { key = key, chip = chip, family = family }, nil
+  for _, row in ipairs(start == "tuned" and rows or {}) do
+    own_row = own_row or blaming(row, family_name, key, chip, row.fields) == name and row
+  end
+  local plan, reason = own_row and follow_row(task, own_row, overrides), nil
+  if not plan then
+    plan, reason = refusal.catch(planner.fit, task, overrides)
+  end
+  return plan or refusal.raise("no schedule with '%s' fits '%s': %s", override_text, key_text, reason)
+end
+
+return planner

@@ -1,0 +1,96 @@
+// ---- Check: the first kernel of a ragged or paged call finds its mistakes, and counts a ragged batch's blocks ----
+
+constexpr u32 CHECKERS = ${layout.helper_threads};
+@if key.ragged then
+
+// Each thread of one CTA counts a run of sequences.
+DEVICE void count_blocks(const Params &params, u32 ordered) {
+  const u32 run = params.batch / CHECKERS + 1;
+  const u32 first = min(thread_index() * run, (u32)params.batch), end = min(first + run, (u32)params.batch);
+  u32 count = 0;
+  for (u32 i = first; i < end && i <= ordered; i++) {
+    const Spans spans = spans_of(params, i);
+    if (spans.mistake) report(params, spans.mistake, i);
+    count += blocks_of(params, spans);
+  }
+  shared_store_word(shared_base() + 4 * thread_index(), count);
+  cta_sync();
+  count = 0;
+  for (u32 i = 0; i < thread_index(); i++) count += shared_load_word(shared_base() + 4 * i);
+  for (u32 i = first; i < end; i++) {
+    global_store_word(blocks_before(params, i), count);
+    if (i < ordered) count += blocks_of(params, spans_of(params, i));
+  }
+  if (thread_index() == CHECKERS - 1) global_store_word(blocks_before(params, params.batch), count);
+  if (thread_index() == 0) global_store_word(ordered_sequences(params), ordered);
+}
+
+// The rows in no sequence, and those of a sequence with a mistake.
+template <Span Spans::*SIDE, class Fill>
+DEVICE void fill_other_rows(const Params &params, u32 ordered, u64 offsets, int total, int heads, Fill fill) {
+  for (int row = cta_index() * CHECKERS + thread_index(); row < total; row += cta_count() * CHECKERS) {
+    bool spoiled = ordered < params.batch;
+    if (ordered > 0) {
+      const u32 nearest = search(offsets, ordered, row);
+      const Spans spans = spans_of(params, nearest);
+      if ((spans.*SIDE).holds(row)) continue;
+      spoiled |= spans.mistake == BAD_OFFSETS ||
+                 spans.mistake && row >= (spans.*SIDE).start && row < load_int(offsets + 4, nearest);
+    }
+    ROLLED for (int head = 0; head < heads; head++) fill(params, {0, head, row}, spoiled);
+  }
+}
+
+DEVICE void check_spans(const Params &params) {
+  u32 ordered = count_ascending<CHECKERS>(params.q_offsets, params.batch);
+@  if not key.cache then
+  ordered = count_ascending<CHECKERS>(params.kv_offsets, ordered);
+@  end
+  if (cta_index() == 0) count_blocks(params, ordered);
+  fill_other_rows<&Spans::queries>(params, ordered, params.q_offsets, params.q_length, params.heads, fill_query);
+@  if key.pass == "backward" then
+  fill_other_rows<&Spans::keys>(params, ordered, params.kv_offsets, params.kv_length, params.kv_heads, fill_key);
+@  end
+}
+@end
+@if key.paged then
+
+// Every page that the sequence reads or appends to.
+DEVICE void check_pages(const Params &params, int batch) {
+  constexpr int AT_ONCE = 16;  // loads under way together
+  const int cached = cached_length(params, batch);
+  const Spans spans = spans_of(params, batch);
+  Block block = {batch};
+@  if key.ragged then
+  block.q_length = spans.queries.length;
+@  end
+  measure_cache(params, spans, block);
+  const int end = block.kv_start + block.kv_length;
+  int first = spans.queries.length > 0 ? block.kv_start + first_key_seen(params, block) : end;
+  if (spans.keys.length > 0) first = min(first, cached);
+  u32 highest = 0;
+  if (!mistake_of(block) && first < end) {
+    const u64 pages = params.page_table + 4 * batch * params.page_table_stride;
+    const u32 last = u32(end - 1) / params.page_size;
+    ROLLED for (u32 page = (u32)first / params.page_size + thread_index(); page <= last; page += AT_ONCE * CHECKERS) {
+      u32 entries[AT_ONCE];
+      UNROLL for (int i = 0; i < AT_ONCE; i++) entries[i] = load_int(pages, min(page + i * CHECKERS, last));
+      UNROLL for (u32 entry : entries) highest = max(highest, entry);
+    }
+  }
+  const bool is_bad = cta_any(highest >= params.cache_entries);
+  if (thread_index() == 0) global_store_word(has_bad_page(params, batch), is_bad);
+}
+@end
+
+KERNEL(CHECKERS, 1) void flasht_check_sequences(ARGUMENT(Params) params) {
+  await_predecessor(params);
+@if key.paged then
+  // The last CTAs go first, since CTA 0 has the counting to do.
+  ROLLED for (u32 batch = cta_count() - 1 - cta_index(); batch < params.batch; batch += cta_count())
+    check_pages(params, batch);
+@end
+@if key.ragged then
+  check_spans(params);
+@end
+}
