@@ -16,7 +16,7 @@ from torch.nn.functional import scaled_dot_product_attention
 import flasht
 from flasht._transformers import attention_forward
 
-# In log2 units, from templates/softmax/max_frozen.cu and softmax.cu.
+# In log2 units, from templates/softmax/max_frozen.cu and max.cu.
 LARGEST_SUM, LARGEST_SHIFT = 100, 4096
 LEAST_TILE = 16
 

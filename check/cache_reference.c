@@ -6,7 +6,7 @@
 #include "check/e4m3.h"
 #include "check/half.h"
 
-static double turned(const workload *work, const uint16_t *row, int64_t column, int64_t position) {
+static double rotated(const workload *work, const uint16_t *row, int64_t column, int64_t position) {
   const flasht_problem *problem = &work->problem;
   if (!work->rotary[0] || column >= problem->rotary_dim) return half_decode(problem->dtype, row[column]);
   const int64_t pairs = problem->rotary_dim / 2, pair = problem->rotary_interleaved ? column / 2 : column % pairs;
@@ -26,7 +26,7 @@ void read_query(const query *at, double *values) {
   for (int64_t i = 0; i < problem->head_dim; i++)
     values[i] = half_decode(
         problem->dtype,
-        half_encode(problem->dtype, turned(at->work, row, i, at->sequence.rotary_start + by_position * at->row)));
+        half_encode(problem->dtype, rotated(at->work, row, i, at->sequence.rotary_start + by_position * at->row)));
 }
 
 // Adds to `changed` the elements that differ from before the call.
@@ -43,7 +43,7 @@ static bool check_new_row(const workload *work, ft_tensor_id id, const sequence_
   const double descale = descale_at(work, id, sequence->number, head, key);
   for (int64_t i = 0; i < ft_extent_of(problem, id).columns; i++) {
     double wanted =
-        id == FT_K ? turned(work, given, i, sequence->rotary_start + row) : half_decode(problem->dtype, given[i]);
+        id == FT_K ? rotated(work, given, i, sequence->rotary_start + row) : half_decode(problem->dtype, given[i]);
     if (quantized) wanted = saturate_e4m3(wanted / descale);
     const double spacing = half_spacing(quantized ? FLASHT_E4M3 : problem->dtype, wanted);
     if (!(fabs(half_decode(problem->dtype, after[i]) - wanted) <= spacing / 2 + 1e-6 * (1 + quantized * fabs(wanted))))

@@ -4,7 +4,7 @@
 
 #include "check/scores.h"
 
-// The query's values as attention sees them: turned, and rounded again.
+// The query's values as attention sees them: rotated, and rounded again.
 void read_query(const query *at, double *values);
 
 // The new keys and values must be in their slots, and nothing else in the cache may have changed.

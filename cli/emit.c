@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/setup.h"
 #include "generator/build.h"
 
 static bool write_cubin(const options *given, const ft_key *key, const destination *to, ft_error *error) {

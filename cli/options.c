@@ -238,35 +238,3 @@ bool resolve_native(options *given, ft_error *error) {
   given->archs = archs;
   return true;
 }
-
-static int first_or(const int_list *list, int fallback) { return list->count ? list->values[0] : fallback; }
-
-ft_key first_key(const options *given) {
-  const int head_dim = first_or(&given->head_dims, 128);
-  return (ft_key){.arch = first_or(&given->archs, 90),
-                  .pass = first_or(&given->passes, FT_FORWARD),
-                  .dtype = first_or(&given->dtypes, FT_BF16),
-                  .head_dim = head_dim,
-                  .value_dim = first_or(&given->value_dims, head_dim),
-                  .causal = first_or(&given->masks, 0) || given->window[1] >= 0,
-                  .features = {[FT_WINDOW] = given->window[0] >= 0,
-                               [FT_CHUNK] = given->chunk > 0,
-                               [FT_SOFTCAP] = given->softcap > 0,
-                               [FT_ALIBI] = given->alibi,
-                               [FT_SINKS] = given->sinks,
-                               [FT_RAGGED] = given->ragged,
-                               [FT_CACHE] = given->cache,
-                               [FT_PAGED] = given->page_size > 0,
-                               [FT_DROPOUT] = given->dropout > 0,
-                               [FT_MASKED] = given->mask,
-                               [FT_BLOCK_MASKED] = given->block_mask,
-                               [FT_BIASED] = given->bias,
-                               [FT_FLOAT_BIAS] = given->float_bias,
-                               [FT_BIAS_GRADIENT] = given->bias_gradient,
-                               [FT_DETERMINISTIC] = given->deterministic,
-                               [FT_ALL_E4M3] = given->e4m3,
-                               [FT_KV_E4M3] = given->e4m3_kv,
-                               [FT_BLOCK_DESCALES] = given->block_descales,
-                               [FT_QUANTIZE] = given->quantize},
-                  .shape = first_or(&given->shapes, FT_SHAPE_LONG)};
-}

@@ -31,7 +31,4 @@ bool parse_options(command_id command, int count, char **arguments, options *res
 // Asks the GPU what --arch native means. `pack` takes every GPU's architecture.
 bool resolve_native(options *given, ft_error *error);
 
-// The key that the first value of each list makes.
-ft_key first_key(const options *given);
-
 #endif

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "cli/feasible.h"
+#include "cli/setup.h"
 #include "generator/files.h"
 
 static int_list or_default(int_list list, int_list fallback) { return list.count ? list : fallback; }

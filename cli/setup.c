@@ -7,6 +7,8 @@
 #include "check/workload.h"
 #include "cli/commands.h"
 
+static int first_or(const int_list *list, int fallback) { return list->count ? list->values[0] : fallback; }
+
 // Sequence b has (b + 1) / batch of the longest length. The offsets last until the program ends.
 static bool make_ragged(flasht_problem *problem, ft_error *error) {
   static int32_t *offsets[2];
@@ -59,7 +61,7 @@ static flasht_tensor descales(bool by_block, int64_t rows, int64_t heads) {
 }
 
 static void choose_e4m3(const options *given, flasht_problem *problem) {
-  const bool all = given->e4m3 || first_key(given).dtype == FT_E4M3;
+  const bool all = given->e4m3 || first_or(&given->dtypes, FT_BF16) == FT_E4M3;
   const int64_t kv_heads = problem->kv_heads == FLASHT_AUTO ? problem->heads : problem->kv_heads;
   problem->quantize = given->quantize;
   if (all) {
@@ -72,22 +74,21 @@ static void choose_e4m3(const options *given, flasht_problem *problem) {
   }
 }
 
-bool problem_from_options(const options *given, flasht_problem *problem, ft_error *error) {
-  const ft_key key = first_key(given);
+// All but a ragged batch and a cache, which take memory.
+static flasht_problem plain_problem(const options *given) {
   flasht_problem asked;
   flasht_problem_init(&asked);
-  if (key.pass == FT_MERGE) return FT_FAIL(error, FT_INVALID, "--pass merge is for `flasht emit` and `flasht pack`");
-  asked.pass = key.pass;
+  asked.pass = first_or(&given->passes, FT_FORWARD);
   asked.deterministic = given->deterministic;
-  asked.dtype = key.dtype == FT_FP16 ? FLASHT_FP16 : FLASHT_BF16;
-  if (given->masks.values[0]) asked.causal = given->top_left ? FLASHT_CAUSAL_TOP_LEFT : FLASHT_CAUSAL_BOTTOM_RIGHT;
+  asked.dtype = first_or(&given->dtypes, FT_BF16) == FT_FP16 ? FLASHT_FP16 : FLASHT_BF16;
+  if (first_or(&given->masks, 0)) asked.causal = given->top_left ? FLASHT_CAUSAL_TOP_LEFT : FLASHT_CAUSAL_BOTTOM_RIGHT;
   asked.batch = given->batch;
   asked.heads = given->heads;
   asked.kv_heads = given->kv_heads;
   asked.q_length = given->q_length;
   asked.kv_length = given->kv_length == FLASHT_AUTO ? given->q_length : given->kv_length;
-  asked.head_dim = key.head_dim;
-  asked.value_dim = key.value_dim;
+  asked.head_dim = first_or(&given->head_dims, 128);
+  asked.value_dim = first_or(&given->value_dims, (int)asked.head_dim);
   asked.scale = given->scale;
   asked.window_left = given->window[0];
   asked.window_right = given->window[1];
@@ -99,16 +100,34 @@ bool problem_from_options(const options *given, flasht_problem *problem, ft_erro
   asked.block_mask = shared_scores(given->block_mask);
   asked.bias = shared_scores(given->bias);
   asked.bias_dtype = given->float_bias ? FLASHT_FP32 : 0;
-  if (key.pass == FT_BACKWARD) {
-    asked.d_bias = given->deterministic ? asked.d_bias : asked.bias;
-    asked.d_bias.data = given->bias_gradient ? ANY_VALUES : NULL;
-    asked.d_sinks = given->sinks ? ANY_VALUES : NULL;
-  }
+  asked.d_bias = given->deterministic ? asked.d_bias : asked.bias;
+  asked.d_bias.data = given->bias_gradient ? ANY_VALUES : NULL;
+  asked.d_sinks = given->sinks && asked.pass == FT_BACKWARD ? ANY_VALUES : NULL;
   asked.dropout = given->dropout;
   asked.dropout_seed = (uint64_t)given->seed;
   asked.splits = (int32_t)given->splits;
   asked.schedule = given->overrides.text;
   choose_e4m3(given, &asked);
+  return asked;
+}
+
+ft_key first_key(const options *given) {
+  flasht_problem problem = plain_problem(given);
+  problem.cu_seqlens_q = given->ragged ? ANY_VALUES : NULL;
+  problem.cache_seqlens = given->cache ? ANY_VALUES : NULL;
+  problem.page_table = given->page_size > 0 ? ANY_VALUES : NULL;
+  ft_key key = ft_whole_key_of(&problem, first_or(&given->archs, 90));
+  // A list of dtypes may hold e4m3 beside others, so it stays apart from these features.
+  key.dtype = first_or(&given->dtypes, FT_BF16);
+  key.features[FT_ALL_E4M3] = given->e4m3, key.features[FT_KV_E4M3] = given->e4m3_kv;
+  key.features[FT_BLOCK_DESCALES] = given->block_descales;
+  key.shape = first_or(&given->shapes, FT_SHAPE_LONG);
+  return key;
+}
+
+bool problem_from_options(const options *given, flasht_problem *problem, ft_error *error) {
+  flasht_problem asked = plain_problem(given);
+  if (asked.pass == FT_MERGE) return FT_FAIL(error, FT_INVALID, "--pass merge is for `flasht emit` and `flasht pack`");
   return (!given->ragged || make_ragged(&asked, error)) && (!given->cache || make_cache(given, &asked, error)) &&
          ft_resolve_problem(&asked, problem, error);
 }

@@ -1,10 +1,13 @@
-// From the command line to a problem on a GPU, for `run` and `profile`.
+// From the command line to a key, and to a problem on a GPU.
 #ifndef FLASHT_SETUP_H
 #define FLASHT_SETUP_H
 
 #include "check/gpu.h"
 #include "cli/options.h"
 #include "runtime/problem.h"
+
+// The key that the first value of each list makes.
+ft_key first_key(const options *given);
 
 bool problem_from_options(const options *given, flasht_problem *problem, ft_error *error);
 

@@ -91,7 +91,7 @@ typedef struct {
   int32_t new_length;  // rows of new_k, which kv_offsets divides if it is set
   ft_tensor_view new_k;
   ft_tensor_view new_v;
-  ft_tensor_view unrotated_q;  // q is then its turned copy
+  ft_tensor_view unrotated_q;  // q is then its rotated copy
   uint64_t rotary_cos;
   uint64_t rotary_sin;
   uint64_t rotary_lengths;  // int [batch]: the first new key's position

@@ -86,7 +86,7 @@ struct Params {
   int new_length;  // rows of new_k, which kv_offsets divides if it is set
   Tensor new_k;
   Tensor new_v;
-  Tensor unrotated_q;  // q is then its turned copy
+  Tensor unrotated_q;  // q is then its rotated copy
   u64 rotary_cos;
   u64 rotary_sin;
   u64 rotary_lengths;  // int [batch]: the first new key's position
@@ -347,38 +347,139 @@ DEVICE void await_predecessor(const Params &params) {
   if (thread_index() == 0) stamp_workspace(params);
 }
 
-// ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
+// ---- The layout of accumulators that mma.sync and wgmma share ----
 
-constexpr int BLOCK_M = 128;  // query rows in a block
-constexpr int BLOCK_N = 48;  // keys in a tile
+// A layout says which of a warp's values each thread holds. A thread's value i lies in row lane_row(row_of(i)), and in
+// column lane_column() + column_of(i). Values 2j and 2j + 1 are neighbours in a row.
+struct Mma {
+  static constexpr int WARP_ROWS = 16;
+  static constexpr int ROWS = 2, LANES = 4;  // a thread holds parts of two rows, and four lanes share each
 
-// A thread holds parts of two rows, its halves. The four lanes of a quad hold the same two.
-template <int COLUMNS> struct Fragment {
-  static constexpr int SIZE = COLUMNS / 2;
+  static DEVICE constexpr int row_of(int i) { return i / 2 % 2; }
+  static DEVICE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }
+  static DEVICE constexpr int index_of(int row, int column) { return column / 8 * 4 + 2 * row + column % 2; }
+  static DEVICE constexpr int rank_in_row(int i) { return i / 4 * 2 + i % 2; }
+  static DEVICE constexpr int row_gap(int row) { return 8 * row; }
+  static DEVICE int lane_row(int row) { return lane_index() / 4 + row_gap(row); }
+  static DEVICE int lane_column() { return lane_index() % 4 * 2; }
+
+  // Over the lanes that share a row.
+  static DEVICE float row_max(float value) {
+    value = fmaxf(value, shuffle_xor(value, 1));
+    return fmaxf(value, shuffle_xor(value, 2));
+  }
+  static DEVICE float row_sum(float value) {
+    value += shuffle_xor(value, 1);
+    return value + shuffle_xor(value, 2);
+  }
+
+  // Rounded values go into words, of which each four are the A operand of one MMA.
+  static DEVICE constexpr int row_of_word(int word) { return word % 2; }
+  static DEVICE u32 pack(const float *values, int word) {
+    return pack_pair<FORMAT>(values[2 * word], values[2 * word + 1]);
+  }
+};
+
+// ---- Fragments: a warp's share of a tile, in registers ----
+
+using Layout = Mma;  // of this kernel's scores and sums
+
+// A number for each row of which a thread holds a part.
+struct PerRow {
+  static constexpr int SIZE = Layout::ROWS;
   float at[SIZE];
-};
-DEVICE constexpr int half_of(int i) { return i / 2 % 2; }
-DEVICE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }  // counted from lane_column()
-DEVICE int lane_row(int half) { return lane_index() / 4 + 8 * half; }
-DEVICE int lane_column() { return lane_index() % 4 * 2; }
 
-// A fragment, rounded and paired: four words are the A operand for 16 columns.
-template <int COLUMNS> struct Pairs {
-  static constexpr int SIZE = COLUMNS / 4;
-  u32 at[SIZE];
+  static DEVICE PerRow all(float value) {
+    PerRow rows;
+    UNROLL for (float &one : rows.at) one = value;
+    return rows;
+  }
+  DEVICE void scale(PerRow factor) { UNROLL for (int r = 0; r < SIZE; r++) at[r] *= factor.at[r]; }
 };
 
-struct PerRow { float at[2]; };
+template <class Value> DEVICE PerRow per_row(Value value) {
+  PerRow rows;
+  UNROLL for (int r = 0; r < PerRow::SIZE; r++) rows.at[r] = value(r);
+  return rows;
+}
+
+template <int ROW = 0, class Test> DEVICE bool any_row(Test test) {
+  if constexpr (ROW + 1 < PerRow::SIZE) return test(ROW) || any_row<ROW + 1>(test);
+  else return test(ROW);
+}
+
+template <int COLUMNS, class Held = Layout> struct Fragment : Held {
+  static constexpr int SIZE = COLUMNS * Held::ROWS / Held::LANES;
+  float at[SIZE];
+
+  // The same values, rounded to the format of the products.
+  struct Rounded : Held {
+    static constexpr int SIZE = Fragment::SIZE / 2;
+    u32 at[SIZE];
+  };
+
+  static DEVICE Fragment all(float value) {
+    Fragment fragment;
+    UNROLL for (float &one : fragment.at) one = value;
+    return fragment;
+  }
+
+  DEVICE void scale(PerRow factor) { UNROLL for (int i = 0; i < SIZE; i++) at[i] *= factor.at[Held::row_of(i)]; }
+
+  // Of this lane's values alone. Four chains keep the pipeline full.
+  DEVICE PerRow lane_maxima() const {
+    float chains[4];
+    UNROLL for (int i = 0; i < SIZE; i++) chains[i % 4] = i < 4 ? at[i] : fmaxf(chains[i % 4], at[i]);
+    PerRow maxima;
+    UNROLL for (int i = 0; i < 4; i++) {
+      float &maximum = maxima.at[Held::row_of(i)];
+      maximum = Held::rank_in_row(i) == 0 ? chains[i] : fmaxf(maximum, chains[i]);
+    }
+    return maxima;
+  }
+
+  DEVICE void round(Rounded &words, int first = 0, int end = Rounded::SIZE) const {
+    UNROLL for (int word = first; word < end; word++) words.at[word] = Held::pack(at, word);
+  }
+};
 
 // Byte offset of a 16-byte piece in a tile of 128-byte rows, swizzled as TMA and wgmma do it.
 DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) * 16; }
 
-constexpr int BLOCK_COLUMNS = 128;  // of V and the output, in one block
-using Scores = Fragment<BLOCK_N>;
-using Weights = Pairs<BLOCK_N>;  // exponentiated scores, rounded
-using Output = Fragment<128>;
+// ---- Staging: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
+
+// Sixteen columns, as the pairs of an MMA fragment, into 16 swizzled rows.
+DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
+  UNROLL for (int j = 0; j < 4; j++)
+    shared_store_word(buffer + swizzled(Mma::lane_row(j % 2), column % 64 / 8 + j / 2) + 2 * Mma::lane_column(),
+                      pairs.at[j]);
+}
+
+// Scales, rounds and writes a warp's 16 rows. Returns a number that is finite unless they overflowed.
+template <int COLUMNS, class Writer, class Values>
+DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow factor) {
+  float probe = 0.f;
+  UNROLL for (int first = 0; first < COLUMNS; first += 64) {
+    writer.begin(first);
+    UNROLL for (int column = first; column < first + 64 && column < COLUMNS; column += 16) {
+      Words pairs = {};
+      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < COLUMNS; j++) {
+        const int row = Values::row_of_word(j), i = Values::index_of(row, column + j / 2 * 8);
+        const float low = values.at[i] * factor.at[row], high = values.at[i + 1] * factor.at[row];
+        pairs.at[j] = pack_pair<FORMAT>(low, high);
+        probe = fmaf(low, high, probe);
+      }
+      writer.put(column, pairs);
+    }
+    writer.send(first);
+  }
+  return probe;
+}
 
 // ---- Sequences: a block's lengths, and where its rows lie in the tensors ----
+
+constexpr int BLOCK_M = 128;  // query rows in a block
+constexpr int BLOCK_N = 48;  // keys in a tile
 
 // Query rows from `row` on, counted within their sequence.
 struct Block {
@@ -390,6 +491,9 @@ struct Block {
     return lower;
   }
 };
+
+// One head's block of rows, or tile of keys.
+struct HeadAndStart { u32 head, start; };
 
 DEVICE Block warp_uniform(Block block) {
   block.batch = warp_uniform(block.batch);
@@ -414,11 +518,15 @@ DEVICE Block query_at(const Params &params, Block rows, int down) {
   return rows;
 }
 
-// Token t has the position t + position among the keys, and may see those from t + lower_diagonal to t + diagonal.
-struct Sequence { int q_length, kv_length, position, diagonal, lower_diagonal; };
+// Token t has the position t + position among the keys.
+struct Sequence {
+  int q_length, kv_length, position;
+};
 
-DEVICE Sequence sequence_of(const Params &params, Block) {
-  return {params.q_length, params.kv_length, params.position, params.diagonal, params.lower_diagonal};
+DEVICE Sequence sequence_of(const Params &params, Block block) {
+  const int q_length = params.q_length, kv_length = params.kv_length, position = params.position;
+  Sequence sequence = {q_length, kv_length, position};
+  return sequence;
 }
 
 DEVICE int row_count(const Params &params, Block block) {
@@ -449,6 +557,33 @@ DEVICE u64 query_address(const Params &params, const Tensor &tensor, Block rows,
   return row_address(tensor, query_place(params, rows), down);
 }
 
+DEVICE u32 blocks_in(const Params &params, u32 tokens) {
+  return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M;
+}
+DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
+
+// ---- Range: which keys a row sees. Both ends of that range only ever move up with the row ----
+
+// One past the last key of `row`.
+DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
+  return sequence.kv_length;
+}
+
+// Rows past the end follow the last one, so that they too meet a key before the steady tiles.
+DEVICE int key_start(const Params &params, Sequence sequence, int row) {
+  int start = 0;
+  return start;
+}
+
+// Whether every row of the block has `count` keys from `first_key` on in its range.
+DEVICE bool is_within_range(const Params &params, Block block, int first_key, int count) {
+  const Sequence sequence = sequence_of(params, block);
+  return key_start(params, sequence, block.row + BLOCK_M - 1) <= first_key &&
+         key_limit(params, sequence, block.row) >= first_key + count;
+}
+
+// ---- Keys: where a sequence's keys lie in the tensors ----
+
 DEVICE Run key_place(const Params &params, Block block, int kv_head, int key) {
   return {{block.batch, kv_head, key}, params.kv_length - key};
 }
@@ -456,96 +591,6 @@ DEVICE Run key_place(const Params &params, Block block, int kv_head, int key) {
 // A sequence's first block.
 template <bool SOUND = false> DEVICE Block sequence_at(const Params &params, int batch) {
   Block block = {batch};
-  return block;
-}
-
-DEVICE u32 blocks_in(const Params &params, u32 tokens) {
-  return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M;
-}
-
-// ---- Range: which keys a row sees. Both ends of that range only ever move up with the row ----
-
-// One past the last key of `row`.
-DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
-  int limit = sequence.kv_length;
-  return limit;
-}
-
-DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
-
-// ---- Mask: the tiles that a block visits, and the scores that they hide ----
-
-// Tiles are visited from count - 1 down to 0. Those below `steady`, down to `last_steady`, need no mask, and every
-// row has met a key before it reaches them. The others are edge tiles.
-struct KeyTiles { int count, steady, last_steady; };
-
-// Tiles are numbered from the first one that the whole block sees.
-DEVICE int unsplit_first_key(const Params &params, Block rows, int tile) {
-  return tile * BLOCK_N;
-}
-
-DEVICE KeyTiles unsplit_tiles(const Params &params, Block rows, int count) {
-  if (!row_exists(params, rows, 0)) return {};
-  const Sequence sequence = sequence_of(params, rows);
-  const int last_row = min(rows.row + count, row_count(params, rows)) - 1, origin = unsplit_first_key(params, rows, 0);
-  const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, sequence, rows.row) - origin - 1, 0);
-  return {tiles_holding(key_limit(params, sequence, last_row)), int(steady_keys / BLOCK_N), 0};
-}
-
-DEVICE int first_tile_of(Block rows) { return 0; }
-
-DEVICE int first_key_of(const Params &params, Block rows, int tile) {
-  return unsplit_first_key(params, rows, first_tile_of(rows) + tile);
-}
-
-// The tiles that `count` rows visit.
-DEVICE KeyTiles key_tiles(const Params &params, Block rows, int count) {
-  return unsplit_tiles(params, rows, count);
-}
-
-// Readies an edge tile of 16 rows. The softmax takes the scale as positive.
-DEVICE void mask_scores(const Params &params, Scores &scores, Block rows, int tile) {
-  if (params.scale < 0)
-    UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] = -scores.at[i];
-  const Sequence sequence = sequence_of(params, rows);
-  const int first_key = first_key_of(params, rows, tile);
-  if (key_limit(params, sequence, rows.row) >= first_key + BLOCK_N) return;
-  int visible[2];
-  UNROLL for (int half = 0; half < 2; half++)
-    visible[half] = key_limit(params, sequence, rows.row + lane_row(half)) - first_key - lane_column();
-  UNROLL for (int i = 0; i < Scores::SIZE; i++)
-    if (column_of(i) >= visible[half_of(i)]) scores.at[i] = -infinity();
-}
-
-// ---- Blocks: the order of the work ----
-
-// Numbers the blocks of `heads` heads that have the same lengths.
-struct HeadAndRow { u32 head, row; };
-
-// A head's blocks are neighbours, so they find its K and V in L2.
-DEVICE HeadAndRow order_blocks(const Params &params, u32 index, u32, int q_length, int) {
-  return {index / blocks_in(params, q_length), index % blocks_in(params, q_length) * BLOCK_M};
-}
-
-DEVICE u32 row_block_count(const Params &params) {
-  return blocks_in(params, params.q_length) * block_heads(params) * params.batch;
-}
-
-DEVICE Block row_block_at(const Params &params, u32 index) {
-  const u32 heads = block_heads(params);
-  const HeadAndRow at = order_blocks(params, index, params.batch * heads, params.q_length, params.kv_length);
-  Block block = sequence_at(params, at.head / heads);
-  block.head = at.head % heads, block.row = at.row;
-  return block;
-}
-
-// The same rows make several blocks where V's columns are sliced, or the keys are split.
-constexpr u32 SLICES = 1;
-DEVICE u32 split_count(const Params &params) { return 1; }
-DEVICE u32 block_count(const Params &params) { return row_block_count(params) * split_count(params) * SLICES; }
-
-DEVICE Block block_at(const Params &params, u32 index) {
-  Block block = row_block_at(params, index / SLICES / split_count(params));
   return block;
 }
 
@@ -563,18 +608,256 @@ DEVICE void fill_query(const Params &params, Place place, bool spoiled) {
   if (params.lse) store_float(params.lse, index, spoiled ? not_a_number() : -infinity());
 }
 
-// ---- Online softmax: max=surrogate, row_sum=tf32 ----
+// ---- Tiles: those of the keys that a block visits ----
 
-// Past this, the rounding of top x scale would show in the weights, or overflow them.
-constexpr float HUGE_SHIFT = 4096.f;
-// A row's top score gets the weight 2^-HEADROOM.
-constexpr float HEADROOM = 0.f;
+// Tiles are visited from count - 1 down to 0. Those below `steady`, down to `last_steady`, need no mask, and every
+// row has met a key before it reaches them. The others are edge tiles.
+struct TileRange { int count, steady, last_steady; };
+
+// Tiles are numbered from the first one that the whole block sees.
+DEVICE int unsplit_first_key(const Params &params, Block rows, int tile) {
+  return tile * BLOCK_N;
+}
+
+DEVICE TileRange unsplit_tiles(const Params &params, Block rows, int count) {
+  if (!row_exists(params, rows, 0)) return {};
+  const Sequence sequence = sequence_of(params, rows);
+  const int last_row = min(rows.row + count, row_count(params, rows)) - 1, origin = unsplit_first_key(params, rows, 0);
+  const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, sequence, rows.row) - origin - 1, 0);
+  return {tiles_holding(key_limit(params, sequence, last_row)), int(steady_keys / BLOCK_N), 0};
+}
+
+DEVICE int first_tile_of(Block rows) { return 0; }
+
+DEVICE int first_key_of(const Params &params, Block rows, int tile) {
+  return unsplit_first_key(params, rows, first_tile_of(rows) + tile);
+}
+
+// The tiles that `count` rows visit.
+DEVICE TileRange key_tiles(const Params &params, Block rows, int count) {
+  return unsplit_tiles(params, rows, count);
+}
+
+// ---- Work: an item is a block of rows, or its share where V's columns are sliced or the keys are split ----
+
+constexpr int BLOCK_COLUMNS = 128;  // of V and the output, in one item
+constexpr u32 SLICES = 1;
+DEVICE u32 split_count(const Params &params) { return 1; }
+
+struct Work {
+  using Item = Block;
+
+  static DEVICE u32 heads(const Params &params) { return block_heads(params); }
+  static DEVICE u32 blocks_of_head(const Params &params, int q_length, int) { return blocks_in(params, q_length); }
+
+  // A head's blocks are neighbours, so they find its K and V in L2.
+  static DEVICE HeadAndStart order(const Params &params, u32 index, u32, int q_length, int) {
+    return {index / blocks_in(params, q_length), index % blocks_in(params, q_length) * BLOCK_M};
+  }
+
+  static DEVICE u32 items_in(const Params &params, u32 blocks) { return blocks * split_count(params) * SLICES; }
+  static DEVICE u32 block_number(const Params &params, u32 index) { return index / SLICES / split_count(params); }
+
+  static DEVICE Item item(const Params &params, Block block, u32 index) {
+    return block;
+  }
+};
+
+// ---- Scheduler: numbers a call's work items, and hands each CTA its own ----
+//
+// The pass's `Work` says what the items are and in which order they go. The `Deal` says which numbers a CTA gets.
+
+DEVICE u32 block_count(const Params &params) {
+  return Work::blocks_of_head(params, params.q_length, params.kv_length) * Work::heads(params) * params.batch;
+}
+
+// The whole batch counts as one sequence with more heads.
+DEVICE Block block_at(const Params &params, u32 index) {
+  const u32 heads = Work::heads(params);
+  const HeadAndStart at = Work::order(params, index, params.batch * heads, params.q_length, params.kv_length);
+  Block block = sequence_at(params, at.head / heads);
+  block.head = at.head % heads, block.row = at.start;
+  return block;
+}
+
+DEVICE u32 item_count(const Params &params) { return Work::items_in(params, block_count(params)); }
+
+// The grid has a CTA for each item, which asks once.
+struct Deal {
+  const u32 index = cta_index();
+
+  DEVICE bool draw(const Params &params) const {
+    return true;
+  }
+};
+
+struct Scheduler {
+  Deal deal;
+
+  // Returns whether there was one left.
+  DEVICE bool next(const Params &params, Work::Item &item) {
+    if (!deal.draw(params)) return false;
+    item = Work::item(params, block_at(params, Work::block_number(params, deal.index)), deal.index);
+    return true;
+  }
+};
+
+// ---- Places: the row and the key of each of a thread's scores. A fragment's rows are query rows ----
+
+using Scores = Fragment<BLOCK_N>;
+using Weights = Scores::Rounded;
+
+enum Step {
+  FIRST,   // a block's first tile, in a loop that overlaps it with the end of the block before
+  EDGE,    // a tile that may need the mask, or the exact softmax
+  STEADY,  // a tile that needs neither
+  UNSEEN,  // a tile that only other warps' rows see
+};
+
+struct Where {
+  const Params &params;
+  const Block rows;  // from the fragment's first on
+  const Step step;
+  const int tile;
+};
+
+// Finding the keys may read a list of tiles, so only code that needs them asks for this.
+struct Places : Where {
+  static constexpr bool KEYS_ARE_COLUMNS = true;
+  const Sequence sequence;
+  const int first_key;
+
+  DEVICE Places(Where at)
+      : Where(at), sequence(sequence_of(params, rows)), first_key(first_key_of(params, rows, tile)) {}
+
+  // Rows and keys past the end stand for the last one, so that something can be read for them.
+  DEVICE Block query(int i) const { return nearest_query(params, rows, Scores::lane_row(Scores::row_of(i))); }
+  DEVICE int key(int i) const {
+    return min(first_key + Scores::lane_column() + Scores::column_of(i), sequence.kv_length - 1);
+  }
+
+  // From the key to the row's position, as a base and a constant. Rows of one head share their base.
+  static DEVICE constexpr int base_row(int r) { return 0; }
+  DEVICE float base_distance(int r) const {
+    return query_at(params, rows, Scores::lane_row(r)).row + sequence.position - first_key - Scores::lane_column();
+  }
+  static DEVICE constexpr int further_distance(int i) {
+    return Scores::row_gap(Scores::row_of(i) - base_row(Scores::row_of(i))) - Scores::column_of(i);
+  }
+
+  // The columns that a thread's row r may see, counted from its lane's first.
+  DEVICE bool has_hidden_start() const {
+    return false && key_start(params, sequence, rows.row + Scores::WARP_ROWS - 1) > first_key;
+  }
+  DEVICE bool has_hidden_end() const { return key_limit(params, sequence, rows.row) < first_key + BLOCK_N; }
+  DEVICE int first_column(int r) const {
+    return key_start(params, sequence, rows.row + Scores::lane_row(r)) - first_key - Scores::lane_column();
+  }
+  DEVICE int end_column(int r) const {
+    return key_limit(params, sequence, rows.row + Scores::lane_row(r)) - first_key - Scores::lane_column();
+  }
+};
+
+// ---- Mask: hides the scores that a row must not see. Each pass's Places say where those lie ----
+
+// It comes first, since a hidden score is minus infinity whatever the scale's sign.
+template <class Tile> DEVICE void make_scale_positive(const Params &params, Tile &scores) {
+  if (params.scale < 0)
+    UNROLL for (int i = 0; i < Tile::SIZE; i++) scores.at[i] = -scores.at[i];
+}
+
+template <bool START, bool END, class Tile> DEVICE void hide_out_of_range(Places at, Tile &scores) {
+  int first[Tile::ROWS], end[Tile::ROWS];
+  UNROLL for (int r = 0; r < Tile::ROWS; r++) {
+    if (START) first[r] = at.first_column(r);
+    if (END) end[r] = at.end_column(r);
+  }
+  UNROLL for (int i = 0; i < Tile::SIZE; i++) {
+    const int r = Tile::row_of(i), column = Tile::column_of(i);
+    if ((START && column < first[r]) || (END && column >= end[r])) scores.at[i] = -infinity();
+  }
+}
+
+template <class Tile> DEVICE void hide_masked(Places at, Tile &scores) {
+}
+
+template <class Tile> DEVICE void mask(Places at, Tile &scores) {
+  hide_masked(at, scores);
+  if (at.has_hidden_start()) hide_out_of_range<true, false>(at, scores);
+  if (at.has_hidden_end()) hide_out_of_range<false, true>(at, scores);
+}
+
+// ---- Features: what happens to scores, weights and results beyond plain attention ----
+
+// A row whose keys have all been seen. Its output is still to be multiplied by `factor`.
+struct Result {
+  int head;
+  u64 index;  // as in the LSE
+  bool exists;
+  float factor, lse;
+};
+
+// The hooks, in the order of their calls. A feature's struct hides those that it needs, and may take
+// Places for Where.
+struct Feature {
+  DEVICE void begin_block(const Params &, Block rows) {}
+  DEVICE void begin_tile(Where) {}
+  // A modifier takes over the scale that reaches it, and params.scale is what remains after them all.
+  template <class Tile> DEVICE void on_scores(Where, Tile &scores, Tile &derivatives) const {}
+  // A factor for each row's scores, which costs nothing because it joins the softmax's own.
+  DEVICE void on_gain(Where, PerRow &gain) const {}
+  template <class Sums> DEVICE void on_output(Where, Sums &output) const {}
+  DEVICE void on_weights(Where, Weights &weights) const {}
+  // This one may come after the next block has begun, or in another kernel, so it must not use the struct's state.
+  DEVICE void on_result(const Params &, Result &row) const {}
+};
+
+struct Features {
+  template <class... All> DEVICE void on_scores(All &&...all) { }
+  template <class... All> DEVICE void begin_block(All &&...all) { }
+  template <class... All> DEVICE void begin_tile(All &&...all) { }
+  template <class... All> DEVICE void on_gain(All &&...all) { }
+  template <class... All> DEVICE void on_output(All &&...all) { }
+  template <class... All> DEVICE void on_weights(All &&...all) { }
+  template <class... All> DEVICE void on_result(All &&...all) { }
+
+  // Returns the derivatives of the new scores by the old.
+  template <class Tile> DEVICE Tile modify(Where at, Tile &scores) {
+    Tile derivatives = Tile::all(1.f);
+    on_scores(at, scores, derivatives);
+    return derivatives;
+  }
+};
+
+// What the weights that are not dropped must be multiplied by.
+DEVICE float weight_gain(const Params &params) { return 1.f; }
+
+// ---- Online softmax. Each of its choices is a small type: Exp, Share, Sum and Max ----
+
+// What the output so far must be multiplied by, once the tensor cores have let go of it.
+struct Decay {
+  bool needed;
+  PerRow factor;
+  int eighths;  // of it that tensor cores may scale, because all rows have the same factor
+};
+
+// What a row sum can be told. Each kind hides what it needs, and has total(r, from_product).
+struct AnySum {
+  static constexpr bool TAKES_SHARE = false;
+
+  DEVICE void scale(PerRow) {}
+  DEVICE void add_four(const float *) {}
+  DEVICE void add_share(const float *) {}
+  DEVICE void end_tile() {}
+  DEVICE void add_rounded(const Weights &) {}
+};
+
+struct Exp {
+  static DEVICE float of(float x, int) { return fast_exp2(x); }
+};
 
 // Softmax arithmetic on TF32 MMAs, as in FlashAttention-T. They cut each value to 10 mantissa bits, and turn a whole
 // fragment to NaN if it holds an infinity.
-
-// Spreads `eighths` of a tile's 8-column fragments evenly, so that the two kinds of instruction interleave.
-DEVICE constexpr bool on_tensor_cores(int eighths, int fragment) { return fragment * eighths % 8 < eighths; }
 
 DEVICE float constant_in(u32 lanes, float constant) { return lanes >> lane_index() & 1 ? constant : 0.f; }
 
@@ -590,164 +873,254 @@ DEVICE void tensor_multiply_add(float *x, float factor, float upper_addend, floa
 struct TensorSum {
   float parts[4];
 
-  static DEVICE constexpr int half_in(int part) { return "0101"[part] - '0'; }
+  static DEVICE constexpr int row_in(int part) { return "0101"[part] - '0'; }
   DEVICE void add(const float *x) { mma_tf32(parts, x, constant_in(0x0f0f0f0f, 1.f), constant_in(0xf0f0f0f0, 1.f)); }
-  DEVICE void scale(PerRow factor) { UNROLL for (int i = 0; i < 4; i++) parts[i] *= factor.at[half_in(i)]; }
-  DEVICE float total(int half) const {
+  DEVICE void scale(PerRow factor) { UNROLL for (int i = 0; i < 4; i++) parts[i] *= factor.at[row_in(i)]; }
+  DEVICE float total(int row) const {
     float sum = 0.f;
-    UNROLL for (int i = 0; i < 4; i++) sum += half_in(i) == half ? parts[i] : 0.f;
+    UNROLL for (int i = 0; i < 4; i++) sum += row_in(i) == row ? parts[i] : 0.f;
     return sum;
   }
 };
 
-DEVICE PerRow lane_maxima(const Scores &scores) {
-  float chains[4];
-  UNROLL for (int i = 0; i < Scores::SIZE; i++)
-    chains[i % 4] = i < 4 ? scores.at[i] : fmaxf(chains[i % 4], scores.at[i]);
-  return {{fmaxf(chains[0], chains[1]), fmaxf(chains[2], chains[3])}};
-}
+// The paper's method: a share of a tile's 8-column fragments is scaled on the tensor cores.
+struct Share {
+  int eighths = 0;  // known when compiling
 
-DEVICE float quad_max(float value) {
-  value = fmaxf(value, shuffle_xor(value, 1));
-  return fmaxf(value, shuffle_xor(value, 2));
-}
+  // The share is spread evenly, so that the two kinds of instruction interleave.
+  DEVICE bool takes(int fragment) const { return fragment * eighths % 8 < eighths; }
 
-template <int COLUMNS> DEVICE void scale_rows(Fragment<COLUMNS> &fragment, PerRow factor) {
-  UNROLL for (int i = 0; i < fragment.SIZE; i++) fragment.at[i] *= factor.at[half_of(i)];
-}
+  static DEVICE void multiply_add(float *x, float factor, PerRow shift) {
+    tensor_multiply_add(x, factor, -shift.at[0], -shift.at[1]);
+  }
 
-// What the output so far must be multiplied by, once the tensor cores have let go of it.
-struct Decay {
-  bool needed;
-  PerRow factor;
+  template <class Tile> static DEVICE void scale(Tile &tile, Decay decay) {
+    UNROLL for (int first = 0; first < Tile::SIZE; first += 4) {
+      if (Share{decay.eighths}.takes(first / 4)) tensor_multiply_add(tile.at + first, decay.factor.at[0], 0.f, 0.f);
+      else UNROLL for (int i = first; i < first + 4; i++) tile.at[i] *= decay.factor.at[Tile::row_of(i)];
+    }
+  }
 };
 
-struct Softmax {
-  PerRow top = {{-infinity(), -infinity()}};  // the unscaled score that the weights are relative to
-  float whole_shift = 0.f;
-  PerRow sum = {};  // this lane's share
-  TensorSum tensor_sum = {};
-  int eighths = 0;  // of its fragments that go to the tensor cores; known when compiling
+struct LaneSum : AnySum {
+  PerRow lane = {};  // this lane's share
+
+  DEVICE void scale(PerRow factor) { lane.scale(factor); }
+  DEVICE float total(int r, float) const { return Scores::row_sum(lane.at[r]); }
+};
+
+// Adds the weights in float32, as FlashAttention does.
+struct UnroundedSum : LaneSum {
+  DEVICE void add_four(const float *x) {
+    UNROLL for (int i = 0; i < 4; i += 2) lane.at[Scores::row_of(i)] += x[i] + x[i + 1];
+  }
+  DEVICE void end_tile() { pin(lane.at); }
+};
+
+// The paper's method: TF32 MMAs add up the tensor cores' share.
+struct Sum : UnroundedSum {
+  static constexpr bool TAKES_SHARE = true;
+  TensorSum shared = {};
+
+  DEVICE void scale(PerRow factor) { UnroundedSum::scale(factor), shared.scale(factor); }
+  DEVICE void add_share(const float *x) { shared.add(x); }
+  DEVICE float total(int r, float) const { return UnroundedSum::total(r, 0.f) + shared.total(r); }
+};
+
+// A row's top score gets the weight 2^-HEADROOM.
+constexpr float HEADROOM = 0.f;
+
+// The exact step, which edge tiles take whatever the kind of maximum. Each kind adds steady(), and hides what else it
+// needs. Both steps give the shift of the scaled scores, and keep the sum in their units.
+struct AnyMax {
+  static constexpr bool IS_SHARED = false;  // between a warp's rows
+  static constexpr float HUGE_SHIFT = 4096.f;  // past this, the rounding of top x scale would show in the weights
+  PerRow top = PerRow::all(-infinity());  // the unscaled score that the weights are relative to
 
   static DEVICE float shift_for(const Params &params, float score) { return fmaf(score, params.scale_log2, HEADROOM); }
   static DEVICE float unscaled(const Params &params, float x) {
     return x * fast_reciprocal(fmaxf(params.scale_log2, 0x1p-126f));
   }
   static DEVICE bool is_huge(float shift) { return fabsf(shift) > HUGE_SHIFT; }
-  DEVICE float origin(int half) const { return top.at[half] == -infinity() ? 0.f : top.at[half]; }
+  DEVICE float origin(int r) const { return top.at[r] == -infinity() ? 0.f : top.at[r]; }
   DEVICE PerRow shifts(const Params &params) const {
-    return {{shift_for(params, top.at[0]), shift_for(params, top.at[1])}};
+    return per_row([&](int r) { return shift_for(params, top.at[r]); });
   }
 
-  DEVICE void scale_sums(PerRow factor) {
-    UNROLL for (int half = 0; half < 2; half++) sum.at[half] *= factor.at[half];
-    tensor_sum.scale(factor);
-  }
-
-  // Moves `top` up to this tile's maxima, and says by how much to shift the scaled scores.
-  template <bool FIRST> DEVICE Decay raise_top(const Params &params, Scores &scores, PerRow maxima, PerRow &shift) {
-    Decay decay = {!FIRST, {}};
-    if (FIRST) *this = Softmax();
-    UNROLL for (int half = 0; half < 2; half++) {
-      const float before = top.at[half];
-      top.at[half] = fmaxf(before, quad_max(maxima.at[half]));
-      if (!FIRST) decay.factor.at[half] = fast_exp2((before - origin(half)) * params.scale_log2);
-      shift.at[half] = shift_for(params, origin(half));
+  // Moves `top` up to this tile's maxima.
+  template <bool FIRST>
+  DEVICE Decay raise(const Params &params, Scores &scores, PerRow maxima, Sum &sum, PerRow &shift) {
+    Decay decay = {!FIRST};
+    UNROLL for (int r = 0; r < PerRow::SIZE; r++) {
+      const float before = top.at[r];
+      top.at[r] = fmaxf(before, Scores::row_max(maxima.at[r]));
+      if (!FIRST) decay.factor.at[r] = fast_exp2((before - origin(r)) * params.scale_log2);
+      shift.at[r] = shift_for(params, origin(r));
     }
-    if (!FIRST) scale_sums(decay.factor);
-    if (warp_any(is_huge(shift.at[0]) || is_huge(shift.at[1]))) {
-      UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] -= origin(half_of(i));
-      shift = {{HEADROOM, HEADROOM}};
+    if (!FIRST) sum.scale(decay.factor);
+    if (warp_any(any_row([&](int r) { return is_huge(shift.at[r]); }))) {
+      UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] -= origin(Scores::row_of(i));
+      shift = PerRow::all(HEADROOM);
     }
     return decay;
   }
 
-  template <bool STEADY> DEVICE void exponentiate(const Params &params, Scores &scores, PerRow shift) {
-    UNROLL for (int first = 0; first < Scores::SIZE; first += 4) {
-      float *x = scores.at + first;
-      const bool tensor = on_tensor_cores(eighths, first / 4);
-      if (STEADY && tensor) tensor_multiply_add(x, params.scale_log2, -shift.at[0], -shift.at[1]);
-      else UNROLL for (int i = 0; i < 4; i++)
-        x[i] = fmaf(x[i], params.scale_log2, -shift.at[half_of(i)]);
-      UNROLL for (int i = 0; i < 4; i++) x[i] = fast_exp2(x[i]);
-      if (tensor) tensor_sum.add(x);
-      else sum.at[0] += x[0] + x[1], sum.at[1] += x[2] + x[3];
-    }
-    pin(sum.at);
+  DEVICE Decay begin_steady(const Params &, Sum &) { return {}; }
+  template <Step> DEVICE bool must_thaw(const Weights &) const { return false; }
+  DEVICE PerRow thaw(const Params &, Scores &, Sum &) { return {}; }
+
+  // Whether the steady steps turned out to be safe for a row.
+  DEVICE bool held(const Params &, float row_sum, int r) const { return true; }
+};
+
+// The paper's method: one top for all of a warp's rows, because an MMA can rescale the output only by one factor for
+// all of them. Its shift is a whole number, so that factor is a power of two.
+struct Max : AnyMax {
+  static constexpr bool IS_SHARED = true;
+  float whole_shift = 0.f;
+
+  static DEVICE float highest_of(PerRow rows) {
+    UNROLL for (int r = 1; r < PerRow::SIZE; r++) rows.at[0] = fmaxf(rows.at[0], rows.at[r]);
+    return rows.at[0];
   }
 
-  // Exponentiates any tile, whatever its scores.
-  template <bool FIRST, bool STEADY = false> DEVICE Decay exact_step(const Params &params, Scores &scores) {
-    PerRow shift;
-    const Decay decay = raise_top<FIRST>(params, scores, lane_maxima(scores), shift);
-    exponentiate<STEADY>(params, scores, shift);
-    return decay;
-  }
-
-  // One top for all 16 rows, because an MMA can rescale the output only by one factor for all of them. Its shift is a
-  // whole number, so that factor is a power of two.
-  DEVICE Decay share_top(const Params &params, float lane_maximum, PerRow before) {
-    float highest = quad_max(lane_maximum);
-    UNROLL for (int lanes = 4; lanes < 32; lanes *= 2) highest = fmaxf(highest, shuffle_xor(highest, lanes));
+  DEVICE Decay share_top(const Params &params, float lane_maximum, PerRow before, Sum &sum) {
+    float highest = lane_maximum;
+    UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) highest = fmaxf(highest, shuffle_xor(highest, lanes));
     const float whole = truncf(highest * params.scale_log2);
-    Decay decay = {true, {}};
-    UNROLL for (int half = 0; half < 2; half++) {
-      decay.factor.at[half] = fast_exp2(before.at[half] - whole);
-      top.at[half] = unscaled(params, whole);
+    Decay decay = {true};
+    UNROLL for (int r = 0; r < PerRow::SIZE; r++) {
+      decay.factor.at[r] = fast_exp2(before.at[r] - whole);
+      top.at[r] = unscaled(params, whole);
     }
     whole_shift = whole;
-    scale_sums(decay.factor);
+    sum.scale(decay.factor);
     return decay;
   }
 
   // Edge tiles leave each row its own top.
-  DEVICE void begin_steady(const Params &params, Output &output) {
-    const PerRow before = {{top.at[0] * params.scale_log2, top.at[1] * params.scale_log2}};
-    scale_rows(output, share_top(params, fmaxf(top.at[0], top.at[1]), before).factor);
+  DEVICE Decay begin_steady(const Params &params, Sum &sum) {
+    return share_top(params, highest_of(top), per_row([&](int r) { return top.at[r] * params.scale_log2; }), sum);
   }
 
-  DEVICE Decay steady_step(const Params &params, Scores &scores) {
-    const PerRow maxima = lane_maxima(scores);
-    const float highest = fmaxf(maxima.at[0], maxima.at[1]);
-    Decay decay = {false, {}};
+  DEVICE Decay steady(const Params &params, Scores &scores, Sum &sum, PerRow &shift) {
+    const float highest = highest_of(scores.lane_maxima());
+    Decay decay = {};
     if (warp_any(highest * params.scale_log2 >= whole_shift + 1))
-      decay = share_top(params, highest, {{whole_shift, whole_shift}});
-    exponentiate<true>(params, scores, {{whole_shift + HEADROOM, whole_shift + HEADROOM}});
+      decay = share_top(params, highest, PerRow::all(whole_shift), sum);
+    shift = PerRow::all(whole_shift + HEADROOM);
     return decay;
   }
 
   // A row far below its neighbours loses its weights to underflow, and then has a small sum.
-  DEVICE bool held(const Params &params, float row_sum, int half) const {
+  DEVICE bool held(const Params &params, float row_sum, int r) const {
     constexpr float LEAST_SUM = 0x1p-60f;
-    return (row_sum >= LEAST_SUM) & (row_sum < infinity()) & !is_huge(shift_for(params, origin(half)));
-  }
-
-  static DEVICE void pack(const Scores &scores, Weights &weights) {
-    UNROLL for (int i = 0; i < Weights::SIZE; i++)
-      weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
-  }
-
-  // Ends a step, once the product that reads the previous weights is done.
-  template <bool STEADY>
-  DEVICE void finish_step(const Params &params, Decay decay, Scores &scores, Weights &weights, Output &output) {
-    if (decay.needed)
-      UNROLL for (int first = 0; first < Output::SIZE; first += 4) {
-        if (STEADY && on_tensor_cores(eighths, first / 4))
-          tensor_multiply_add(output.at + first, decay.factor.at[0], 0.f, 0.f);
-        else UNROLL for (int i = first; i < first + 4; i++) output.at[i] *= decay.factor.at[half_of(i)];
-      }
-    pack(scores, weights);
-  }
-
-  DEVICE float row_sum(const Output &output, int half) const {
-    const float pair = sum.at[half] + shuffle_xor(sum.at[half], 1);
-    return pair + shuffle_xor(pair, 2) + tensor_sum.total(half);
-  }
-
-  DEVICE float log_sum_exp(const Params &params, float row_sum, int half) const {
-    return fmaf(origin(half), fabsf(params.scale), (fast_log2(row_sum) + HEADROOM) * 0.69314718f);
+    return (row_sum >= LEAST_SUM) & (row_sum < infinity()) & !is_huge(shift_for(params, origin(r)));
   }
 };
+
+struct Softmax {
+  // For `flasht profile` to compare with, steady tiles may keep their MMAs and lose their vector work.
+  static constexpr bool IS_BARE = false;
+  Max max;
+  Sum sum;
+  Share share;
+
+  // Turns a tile's scores, times `gain`, into weights.
+  template <Step STEP> DEVICE Decay step(const Params &params, Scores &scores, PerRow gain) {
+    if (STEP == FIRST) max = {}, sum = {};
+    PerRow shift;
+    Decay decay = STEP == STEADY ? max.steady(params, scores, sum, shift)
+                                 : max.raise<STEP == FIRST>(params, scores, scores.lane_maxima(), sum, shift);
+    if (STEP == STEADY && Max::IS_SHARED) decay.eighths = share.eighths;
+    exponentiate<STEP == STEADY>(params, scores, gain, shift);
+    return decay;
+  }
+
+  template <bool STEADY> DEVICE void exponentiate(const Params &params, Scores &scores, PerRow gain, PerRow shift) {
+    constexpr bool SKIPS = IS_BARE && STEADY;
+    UNROLL for (int first = 0; first < Scores::SIZE; first += 4) {
+      float *x = scores.at + first;
+      const bool shared = share.takes(first / 4);
+      if (STEADY && shared) share.multiply_add(x, params.scale_log2, shift);
+      else if (!SKIPS) UNROLL for (int i = 0; i < 4; i++)
+        x[i] = fmaf(x[i], params.scale_log2 * gain.at[Scores::row_of(i)], -shift.at[Scores::row_of(i)]);
+      if (!SKIPS) UNROLL for (int i = 0; i < 4; i++) x[i] = Exp::of(x[i], first + i);
+      if (shared && Sum::TAKES_SHARE) sum.add_share(x);
+      else if (!SKIPS) sum.add_four(x);
+    }
+    sum.end_tile();
+  }
+
+  // Whether the rounded weights have left their format's range. thaw() then scales them, to be rounded again.
+  template <Step STEP> DEVICE bool must_thaw(const Weights &weights) const { return max.must_thaw<STEP>(weights); }
+  DEVICE PerRow thaw(const Params &params, Scores &weights) { return max.thaw(params, weights, sum); }
+
+  template <Step STEP> DEVICE void add_rounded(const Weights &weights) {
+    if (!(IS_BARE && STEP == STEADY)) sum.add_rounded(weights);
+  }
+
+  DEVICE float log_sum_exp(const Params &params, float row_sum, int r) const {
+    return fmaf(max.origin(r), fabsf(params.scale), (fast_log2(row_sum) + HEADROOM) * 0.69314718f);
+  }
+};
+
+// ---- Output: the sum of P V so far ----
+
+struct Output : Fragment<128> {
+  static constexpr int VALUES = Fragment<BLOCK_COLUMNS>::SIZE;  // those before any row sum
+  float unit = 1.f;  // what they have yet to be multiplied by
+
+  DEVICE void decay(Decay decay) {
+    if (decay.needed) Share::scale(*this, decay);
+  }
+  DEVICE void scale_values(float factor) { UNROLL for (int i = 0; i < VALUES; i++) at[i] *= factor; }
+  DEVICE float product_with_ones(int r) const {
+    return 0.f;
+  }
+};
+
+DEVICE u32 output_staging(Block rows) {
+  return shared_base() + 0 + (u32)rows.row % BLOCK_M * 128;
+}
+
+// ---- From scores to weights: the two halves of a step that every family shares ----
+
+// The scores become weights in float32. The output may meanwhile be busy with the tile before.
+template <Step STEP> DEVICE Decay exponentiate(Where at, Features &features, Softmax &softmax, Scores &scores) {
+  features.modify(at, scores);
+  if (STEP != STEADY) make_scale_positive(at.params, scores), mask(at, scores);
+  PerRow gain = PerRow::all(1.f);
+  features.on_gain(at, gain);
+  return softmax.step<STEP>(at.params, scores, gain);
+}
+
+// Rounds them for P V, and brings the output to their scale.
+template <Step STEP, class Sums>
+DEVICE void round_weights(const Params &params, Softmax &softmax, Decay decay, Scores &scores, Weights &weights,
+                          Sums &output) {
+  output.decay(decay);
+  scores.round(weights);
+  if (softmax.must_thaw<STEP>(weights)) {
+    output.decay({true, softmax.thaw(params, scores)});
+    scores.round(weights);
+  }
+  softmax.add_rounded<STEP>(weights);
+}
+
+// ---- Walk: takes a worker through its tiles from `tile` down, each with the step that it needs ----
+
+template <class Worker> DEVICE void walk_steady_tiles(const Params &params, Worker &worker, int tile, int last) {
+  if constexpr (Max::IS_SHARED)
+    if (tile >= last) worker.begin_steady();
+  // Counted apart from `tile`: ptxas otherwise lets the last exponentials slip past the wait for P V.
+  ROLLED for (int left = tile + 1 - last; left > 0; left--) worker.template step<STEADY>(left - 1 + last);
+}
+
+template <class Worker> DEVICE void walk_tiles(const Params &params, Worker &worker, int tile, TileRange tiles) {
+  ROLLED for (; tile >= tiles.steady; tile--) worker.template step<EDGE>(tile);
+  walk_steady_tiles(params, worker, tile, 0);
+}
 
 // ---- Tiles in shared memory: chunks of ROWS rows by 64 columns, which all threads fill together ----
 
@@ -770,7 +1143,7 @@ DEVICE void await_tiles() {
 }
 
 template <u32 FIRST, int ROWS, int COLUMNS, int CHUNKS = (COLUMNS + 63) / 64, int BYTES = 2>  // of an element
-struct Tile {
+struct SharedTile {
   static constexpr int PADDED_COLUMNS = (COLUMNS + 15) / 16 * 16;
   static constexpr u32 CHUNK_BYTES = ROWS * 128;
   u32 stage = 0;
@@ -814,18 +1187,6 @@ struct Tile {
   }
 };
 
-// ---- Staging: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
-
-// Sixteen columns, as the pairs of an MMA fragment, into 16 swizzled rows.
-DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
-  UNROLL for (int j = 0; j < 4; j++)
-    shared_store_word(buffer + swizzled(lane_row(j % 2), column % 64 / 8 + j / 2) + 2 * lane_column(), pairs.at[j]);
-}
-
-DEVICE u32 output_staging(Block rows) {
-  return shared_base() + 0 + (u32)rows.row % BLOCK_M * 128;
-}
-
 // ---- Writer: lanes store the staged rows themselves ----
 
 // `Target` says where the buffer and each row are, and which elements exist.
@@ -860,66 +1221,61 @@ struct OutputRows {
 };
 using Writer = StagedWriter<OutputRows>;
 
-// ---- Epilogue: normalizes a warp's 16 rows and writes them out ----
+// ---- Epilogue: normalizes a warp's rows and writes them out ----
 
-DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
-  if (lane_column() == 0 && row_exists(params, rows, lane_row(half)) && first_column_of(rows) == 0)
-    store_float(params.lse, lse_index(params, rows, lane_row(half)), lse);
+constexpr bool MAY_FAIL = true;  // if the softmax's steady steps were not safe, a block is done again
+
+DEVICE void store_lse(const Params &params, Block rows, int r, float lse) {
+  if (Output::lane_column() == 0 && row_exists(params, rows, Output::lane_row(r)) && first_column_of(rows) == 0)
+    store_float(params.lse, lse_index(params, rows, Output::lane_row(r)), lse);
 }
 
-DEVICE float lse_of(const Params &params, Block rows, const Softmax &softmax, float sum, int half) {
-  const float lse = softmax.log_sum_exp(params, sum, half);
-  return lse;
-}
-
-// Scales, rounds and writes a warp's 16 rows. Returns a number that is finite unless they overflowed.
-template <int COLUMNS, class Writer, class Values>
-DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow factor) {
-  float probe = 0.f;
-  UNROLL for (int first = 0; first < COLUMNS; first += 64) {
-    writer.begin(first);
-    UNROLL for (int column = first; column < first + 64 && column < COLUMNS; column += 16) {
-      Words pairs = {};
-      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < COLUMNS; j++) {
-        const int i = column / 2 + 2 * j;
-        const float low = values.at[i] * factor.at[half_of(i)], high = values.at[i + 1] * factor.at[half_of(i)];
-        pairs.at[j] = pack_pair<FORMAT>(low, high);
-        probe = fmaf(low, high, probe);
-      }
-      writer.put(column, pairs);
-    }
-    writer.send(first);
-  }
-  return probe;
+// What the features make of a row's factor and LSE.
+DEVICE Result result_of(const Params &params, Block rows, int r, float factor, float lse) {
+  const int down = Output::lane_row(r);
+  Result row = {query_at(params, rows, down).head, lse_index(params, rows, down), row_exists(params, rows, down),
+                factor, lse};
+  Features().on_result(params, row);
+  return row;
 }
 
 // Returns whether this lane's results can be trusted.
-DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax, const Output &output) {
-  PerRow sum, inverse;
-  UNROLL for (int half = 0; half < 2; half++) {
-    sum.at[half] = softmax.row_sum(output, half);
-    inverse.at[half] =
-        sum.at[half] == 0.f ? 0.f : fast_reciprocal(sum.at[half]);
+template <class Sums>
+DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax, const Sums &output) {
+  PerRow sum, factor;
+  UNROLL for (int r = 0; r < PerRow::SIZE; r++) {
+    sum.at[r] = softmax.sum.total(r, output.product_with_ones(r));
+    factor.at[r] = (sum.at[r] == 0.f ? 0.f : fast_reciprocal(sum.at[r]) * weight_gain(params)) * output.unit;
   }
 
-  [[maybe_unused]] float probe = 0.f;
+  float probe = 0.f;
   if (split_count(params) == 1) {
-    probe = store_fragment<BLOCK_COLUMNS>(Writer{params, rows}, output, inverse);
+    constexpr bool HAS_HOOKS = false;  // otherwise the LSE may not be needed at all
+    const auto plain_lse = [&](int r) { return softmax.log_sum_exp(params, sum.at[r], r); };
+    PerRow lse;
+    UNROLL for (int r = 0; HAS_HOOKS && r < PerRow::SIZE; r++) {
+      const Result row = result_of(params, rows, r, factor.at[r], plain_lse(r));
+      factor.at[r] = row.factor, lse.at[r] = row.lse;
+    }
+    probe = store_fragment<BLOCK_COLUMNS>(Writer{params, rows}, output, factor);
     if (params.lse)
-      UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, lse_of(params, rows, softmax, sum.at[half], half));
+      UNROLL for (int r = 0; r < PerRow::SIZE; r++) store_lse(params, rows, r, HAS_HOOKS ? lse.at[r] : plain_lse(r));
   }
-  bool trusted = fabsf(probe) < infinity();
-  UNROLL for (int half = 0; half < 2; half++)
-    trusted &= softmax.held(params, sum.at[half], half) | !row_exists(params, rows, lane_row(half));
+
+  // Only bf16's weights are large enough to overflow the output.
+  constexpr bool PROBES = MAY_FAIL && true && !Softmax::IS_BARE;
+  bool trusted = !PROBES || fabsf(probe) < infinity();
+  UNROLL for (int r = 0; r < PerRow::SIZE; r++)
+    trusted &= softmax.max.held(params, sum.at[r], r) | !row_exists(params, rows, Output::lane_row(r));
   return trusted;
 }
 
 // ---- Products: S = Q K^T and O += P V. Each piece of K or V is read once, for all of a warp's row tiles ----
 
 constexpr int WARP_ROWS = 32, ROW_TILES = WARP_ROWS / 16;
-using QTile = Tile<0, BLOCK_M, HEAD_DIM>;
-using KTile = Tile<32768, BLOCK_N, HEAD_DIM, 2, 2>;
-using VTile = Tile<57344, BLOCK_N, BLOCK_COLUMNS, 2, 2>;
+using QTile = SharedTile<0, BLOCK_M, HEAD_DIM>;
+using KTile = SharedTile<32768, BLOCK_N, HEAD_DIM, 2, 2>;
+using VTile = SharedTile<57344, BLOCK_N, BLOCK_COLUMNS, 2, 2>;
 
 // d += a b, 16 x 8 x 16.
 DEVICE void multiply(float *d, const u32 *a, u32 b0, u32 b1) {
@@ -931,6 +1287,9 @@ struct Query {
 
   DEVICE Words read(int row_tile, int step) const {
     return load_matrices(QTile().address(warp_row + 16 * row_tile, lane_index() % 16, step, lane_index() / 16));
+  }
+
+  DEVICE void hold() {
   }
 
   // Adds 16 columns' share to the scores of 16 keys.
@@ -967,43 +1326,15 @@ DEVICE void accumulate_output(Output (&output)[ROW_TILES], const Weights (&weigh
   }
 }
 
-// ---- Walk: takes a worker through its tiles from `tile` down, each with the step that it needs ----
+// ---- Loader: all threads copy the next tiles of K and V while they compute ----
 
-enum Step {
-  UNSEEN,  // a tile that only other warps' rows see
-  EDGE,    // a tile that may need the mask, or the exact softmax
-  STEADY,
-};
-
-template <class Worker> DEVICE void walk_steady_tiles(const Params &params, Worker &worker, int tile, int last) {
-  if (tile >= last) worker.begin_steady();
-  // Counted apart from `tile`: ptxas otherwise lets the last exponentials slip past the wait for P V.
-  ROLLED for (int left = tile + 1 - last; left > 0; left--) worker.template step<STEADY>(left - 1 + last);
-}
-
-template <class Worker> DEVICE void walk_tiles(const Params &params, Worker &worker, int tile, KeyTiles tiles) {
-  ROLLED for (; tile >= tiles.steady; tile--) worker.template step<EDGE>(tile);
-  walk_steady_tiles(params, worker, tile, 0);
-}
-
-// ---- Main loop: a CTA computes one block, and each warp WARP_ROWS of its rows ----
-
-struct Warp {
+struct Loader {
+  static constexpr bool HAS_TWO_STAGES = true;
   const Params &params;
   const Block block;
-  Query query;
   KTile k;
   VTile v;
-  Softmax softmax[ROW_TILES];
-  Output output[ROW_TILES] = {};
 
-  DEVICE Warp(const Params &params, Block block, int warp_row)
-      : params(params), block(block), query{warp_row} {
-    softmax[0].eighths = 2;
-    softmax[1].eighths = 2;
-  }
-
-  DEVICE Block rows_of(int row_tile) const { return block.down(query.warp_row + 16 * row_tile); }
   DEVICE int keys_in(int tile) const {
     return sequence_of(params, block).kv_length - first_key_of(params, block, tile);
   }
@@ -1020,31 +1351,8 @@ struct Warp {
     load(v, params.v, first_column_of(block), tile, stages_on, may_be_first);
   }
 
-  template <Step STEP> DEVICE void step(int tile) {
-    await_tiles();
-    if (tile > 0) load_k(tile - 1, 1, false), load_v(tile - 1, 1, false);
-
-    Scores scores[ROW_TILES];
-    if (STEP != UNSEEN) query.compute_scores(scores, k);
-
-    if (STEP != UNSEEN) {
-      Decay decay[ROW_TILES];
-      Weights weights[ROW_TILES];
-      UNROLL for (int r = 0; r < ROW_TILES; r++) {
-        if (STEP == EDGE) mask_scores(params, scores[r], rows_of(r), tile);
-        decay[r] = STEP == EDGE ? softmax[r].exact_step<false>(params, scores[r])
-                                : softmax[r].steady_step(params, scores[r]);
-      }
-      UNROLL for (int r = 0; r < ROW_TILES; r++)
-        softmax[r].finish_step<STEP == STEADY>(params, decay[r], scores[r], weights[r], output[r]);
-      accumulate_output(output, weights, v);
-    }
-    k.stage ^= 1, v.stage ^= 1;
-  }
-
-  DEVICE void begin_steady() { UNROLL for (int r = 0; r < ROW_TILES; r++) softmax[r].begin_steady(params, output[r]); }
-
-  DEVICE void load_first_tiles(int tile) {
+  // Q, and the first tile.
+  DEVICE void start(int tile) {
     const auto first = key_place(params, block, kv_head_of(params, block.head), first_key_of(params, block, tile));
     const Place keys = first;
     QTile q;
@@ -1052,30 +1360,92 @@ struct Warp {
     k.aim(params.k, keys), v.aim(params.v, keys, first_column_of(block));
     q.load(params.q, 0, row_count(params, block) - block.row);
     load_k(tile, 0, true);
-    load_v(tile, 0, true);
+    if (HAS_TWO_STAGES) load_v(tile, 0, true);
   }
+
+  // With one stage, V loads under the scores, and the next K under the rest.
+  DEVICE void await_k(int tile, bool may_be_first) {
+    await_tiles();
+    if (!HAS_TWO_STAGES) load_v(tile, 0, may_be_first);
+    else if (tile > 0) load_k(tile - 1, 1, false), load_v(tile - 1, 1, false);
+  }
+  DEVICE void await_v(int tile) {
+    if (HAS_TWO_STAGES) return;
+    await_tiles();
+    if (tile > 0) load_k(tile - 1, 0, false);
+  }
+  DEVICE void advance() {
+    if (HAS_TWO_STAGES) k.stage ^= 1, v.stage ^= 1;
+  }
+};
+
+// ---- Main loop: a CTA computes one block, and each warp ROW_TILES fragments of its rows ----
+
+#define EACH_ROW_TILE UNROLL for (int t = 0; t < ROW_TILES; t++)
+
+struct Warp {
+  const Params &params;
+  const Block block;
+  Query query;
+  Loader loader;
+  Features features;
+  Softmax softmax[ROW_TILES];
+  Output output[ROW_TILES] = {};
+
+  DEVICE Warp(const Params &params, Block block, int warp_row)
+      : params(params), block(block), query{warp_row}, loader{params, block} {
+    constexpr int EIGHTHS[] = {2, 2};
+    features.begin_block(params, block);
+    EACH_ROW_TILE softmax[t].share.eighths = EIGHTHS[t];
+  }
+
+  DEVICE Block rows_of(int row_tile) const { return block.down(query.warp_row + 16 * row_tile); }
+
+  template <Step STEP> DEVICE void step(int tile) {
+    const auto at = [&](int t) { return Where{params, rows_of(t), STEP, tile}; };
+    loader.await_k(tile, STEP != STEADY);
+    features.begin_tile(Where{params, block, STEP, tile});
+    Scores scores[ROW_TILES];
+    if (STEP != UNSEEN) query.compute_scores(scores, loader.k);
+    loader.await_v(tile);
+
+    if (STEP != UNSEEN) {
+      Decay decay[ROW_TILES];
+      Weights weights[ROW_TILES];
+      EACH_ROW_TILE decay[t] = exponentiate<STEP>(at(t), features, softmax[t], scores[t]);
+      EACH_ROW_TILE round_weights<STEP>(params, softmax[t], decay[t], scores[t], weights[t], output[t]);
+      EACH_ROW_TILE features.on_output(at(t), output[t]);
+      EACH_ROW_TILE features.on_weights(at(t), weights[t]);
+      accumulate_output(output, weights, loader.v);
+    }
+    loader.advance();
+  }
+
+  DEVICE void begin_steady() { EACH_ROW_TILE output[t].decay(softmax[t].max.begin_steady(params, softmax[t].sum)); }
 
   // Returns whether this lane's results can be trusted.
   DEVICE bool run(bool exactly) {
     int tile = key_tiles(params, block, BLOCK_M).count - 1;
-    if (tile >= 0) load_first_tiles(tile);
+    if (tile >= 0) loader.start(tile), query.hold();
 
-    KeyTiles tiles = key_tiles(params, rows_of(0), WARP_ROWS);
+    TileRange tiles = key_tiles(params, rows_of(0), WARP_ROWS);
     ROLLED for (; tile >= tiles.count; tile--) step<UNSEEN>(tile);
     if (exactly) tiles.steady = 0;
     walk_tiles(params, *this, tile, tiles);
 
     bool trusted = true;
-    UNROLL for (int r = 0; r < ROW_TILES; r++) trusted &= store_rows(params, rows_of(r), softmax[r], output[r]);
+    EACH_ROW_TILE trusted &= store_rows(params, rows_of(t), softmax[t], output[t]);
     return trusted;
   }
 };
 
 KERNEL(THREADS, 2) void flasht_forward_bf16_d128(ARGUMENT(Params) params) {
-  const Block block = warp_uniform(block_at(params, cta_index()));
+  Block block;
+  if (!Scheduler().next(params, block)) return;
+  block = warp_uniform(block);
   const int warp_row = warp_uniform(thread_index() / 32 * WARP_ROWS);
   ROLLED for (bool exactly = false;; exactly = true) {
     const bool trusted = Warp(params, block, warp_row).run(exactly);
-    if (exactly || !warp_uniform(cta_any(!trusted))) return;
+    if (!MAY_FAIL || exactly || !warp_uniform(cta_any(!trusted))) return;
   }
 }

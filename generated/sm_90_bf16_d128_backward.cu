@@ -85,7 +85,7 @@ struct Params {
   int new_length;  // rows of new_k, which kv_offsets divides if it is set
   Tensor new_k;
   Tensor new_v;
-  Tensor unrotated_q;  // q is then its turned copy
+  Tensor unrotated_q;  // q is then its rotated copy
   u64 rotary_cos;
   u64 rotary_sin;
   u64 rotary_lengths;  // int [batch]: the first new key's position
@@ -574,33 +574,137 @@ DEVICE void await_predecessor(const Params &params) {
   if (thread_index() == 0) stamp_workspace(params);
 }
 
-// ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
+// ---- The layout of accumulators that mma.sync and wgmma share ----
 
-constexpr int BLOCK_M = 64;  // query rows in a block
-constexpr int BLOCK_N = 128;  // keys in a tile
+// A layout says which of a warp's values each thread holds. A thread's value i lies in row lane_row(row_of(i)), and in
+// column lane_column() + column_of(i). Values 2j and 2j + 1 are neighbours in a row.
+struct Mma {
+  static constexpr int WARP_ROWS = 16;
+  static constexpr int ROWS = 2, LANES = 4;  // a thread holds parts of two rows, and four lanes share each
 
-// A thread holds parts of two rows, its halves. The four lanes of a quad hold the same two.
-template <int COLUMNS> struct Fragment {
-  static constexpr int SIZE = COLUMNS / 2;
+  static DEVICE constexpr int row_of(int i) { return i / 2 % 2; }
+  static DEVICE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }
+  static DEVICE constexpr int index_of(int row, int column) { return column / 8 * 4 + 2 * row + column % 2; }
+  static DEVICE constexpr int rank_in_row(int i) { return i / 4 * 2 + i % 2; }
+  static DEVICE constexpr int row_gap(int row) { return 8 * row; }
+  static DEVICE int lane_row(int row) { return lane_index() / 4 + row_gap(row); }
+  static DEVICE int lane_column() { return lane_index() % 4 * 2; }
+
+  // Over the lanes that share a row.
+  static DEVICE float row_max(float value) {
+    value = fmaxf(value, shuffle_xor(value, 1));
+    return fmaxf(value, shuffle_xor(value, 2));
+  }
+  static DEVICE float row_sum(float value) {
+    value += shuffle_xor(value, 1);
+    return value + shuffle_xor(value, 2);
+  }
+
+  // Rounded values go into words, of which each four are the A operand of one MMA.
+  static DEVICE constexpr int row_of_word(int word) { return word % 2; }
+  static DEVICE u32 pack(const float *values, int word) {
+    return pack_pair<FORMAT>(values[2 * word], values[2 * word + 1]);
+  }
+};
+
+// ---- Fragments: a warp's share of a tile, in registers ----
+
+using Layout = Mma;  // of this kernel's scores and sums
+
+// A number for each row of which a thread holds a part.
+struct PerRow {
+  static constexpr int SIZE = Layout::ROWS;
   float at[SIZE];
-};
-DEVICE constexpr int half_of(int i) { return i / 2 % 2; }
-DEVICE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }  // counted from lane_column()
-DEVICE int lane_row(int half) { return lane_index() / 4 + 8 * half; }
-DEVICE int lane_column() { return lane_index() % 4 * 2; }
 
-// A fragment, rounded and paired: four words are the A operand for 16 columns.
-template <int COLUMNS> struct Pairs {
-  static constexpr int SIZE = COLUMNS / 4;
-  u32 at[SIZE];
+  static DEVICE PerRow all(float value) {
+    PerRow rows;
+    UNROLL for (float &one : rows.at) one = value;
+    return rows;
+  }
+  DEVICE void scale(PerRow factor) { UNROLL for (int r = 0; r < SIZE; r++) at[r] *= factor.at[r]; }
 };
 
-struct PerRow { float at[2]; };
+template <class Value> DEVICE PerRow per_row(Value value) {
+  PerRow rows;
+  UNROLL for (int r = 0; r < PerRow::SIZE; r++) rows.at[r] = value(r);
+  return rows;
+}
+
+template <int ROW = 0, class Test> DEVICE bool any_row(Test test) {
+  if constexpr (ROW + 1 < PerRow::SIZE) return test(ROW) || any_row<ROW + 1>(test);
+  else return test(ROW);
+}
+
+template <int COLUMNS, class Held = Layout> struct Fragment : Held {
+  static constexpr int SIZE = COLUMNS * Held::ROWS / Held::LANES;
+  float at[SIZE];
+
+  // The same values, rounded to the format of the products.
+  struct Rounded : Held {
+    static constexpr int SIZE = Fragment::SIZE / 2;
+    u32 at[SIZE];
+  };
+
+  static DEVICE Fragment all(float value) {
+    Fragment fragment;
+    UNROLL for (float &one : fragment.at) one = value;
+    return fragment;
+  }
+
+  DEVICE void scale(PerRow factor) { UNROLL for (int i = 0; i < SIZE; i++) at[i] *= factor.at[Held::row_of(i)]; }
+
+  // Of this lane's values alone. Four chains keep the pipeline full.
+  DEVICE PerRow lane_maxima() const {
+    float chains[4];
+    UNROLL for (int i = 0; i < SIZE; i++) chains[i % 4] = i < 4 ? at[i] : fmaxf(chains[i % 4], at[i]);
+    PerRow maxima;
+    UNROLL for (int i = 0; i < 4; i++) {
+      float &maximum = maxima.at[Held::row_of(i)];
+      maximum = Held::rank_in_row(i) == 0 ? chains[i] : fmaxf(maximum, chains[i]);
+    }
+    return maxima;
+  }
+
+  DEVICE void round(Rounded &words, int first = 0, int end = Rounded::SIZE) const {
+    UNROLL for (int word = first; word < end; word++) words.at[word] = Held::pack(at, word);
+  }
+};
 
 // Byte offset of a 16-byte piece in a tile of 128-byte rows, swizzled as TMA and wgmma do it.
 DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) * 16; }
 
+// ---- Staging: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
+
+// Sixteen columns, as the pairs of an MMA fragment, into 16 swizzled rows.
+DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
+  store_matrices(buffer + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
+}
+
+// Scales, rounds and writes a warp's 16 rows. Returns a number that is finite unless they overflowed.
+template <int COLUMNS, class Writer, class Values>
+DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow factor) {
+  float probe = 0.f;
+  UNROLL for (int first = 0; first < COLUMNS; first += 64) {
+    writer.begin(first);
+    UNROLL for (int column = first; column < first + 64 && column < COLUMNS; column += 16) {
+      Words pairs = {};
+      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < COLUMNS; j++) {
+        const int row = Values::row_of_word(j), i = Values::index_of(row, column + j / 2 * 8);
+        const float low = values.at[i] * factor.at[row], high = values.at[i + 1] * factor.at[row];
+        pairs.at[j] = pack_pair<FORMAT>(low, high);
+        probe = fmaf(low, high, probe);
+      }
+      writer.put(column, pairs);
+    }
+    writer.send(first);
+  }
+  return probe;
+}
+
 // ---- Sequences: a block's lengths, and where its rows lie in the tensors ----
+
+constexpr int BLOCK_M = 64;  // query rows in a block
+constexpr int BLOCK_N = 128;  // keys in a tile
 
 // Query rows from `row` on, counted within their sequence.
 struct Block {
@@ -612,6 +716,9 @@ struct Block {
     return lower;
   }
 };
+
+// One head's block of rows, or tile of keys.
+struct HeadAndStart { u32 head, start; };
 
 DEVICE Block warp_uniform(Block block) {
   block.batch = warp_uniform(block.batch);
@@ -636,11 +743,17 @@ DEVICE Block query_at(const Params &params, Block rows, int down) {
   return rows;
 }
 
-// Token t has the position t + position among the keys, and may see those from t + lower_diagonal to t + diagonal.
-struct Sequence { int q_length, kv_length, position, diagonal, lower_diagonal; };
+// Token t has the position t + position among the keys.
+struct Sequence {
+  int q_length, kv_length, position;
+  int diagonal;
+};
 
-DEVICE Sequence sequence_of(const Params &params, Block) {
-  return {params.q_length, params.kv_length, params.position, params.diagonal, params.lower_diagonal};
+DEVICE Sequence sequence_of(const Params &params, Block block) {
+  const int q_length = params.q_length, kv_length = params.kv_length, position = params.position;
+  Sequence sequence = {q_length, kv_length, position};
+  sequence.diagonal = params.diagonal;
+  return sequence;
 }
 
 DEVICE int row_count(const Params &params, Block block) {
@@ -671,6 +784,48 @@ DEVICE u64 query_address(const Params &params, const Tensor &tensor, Block rows,
   return row_address(tensor, query_place(params, rows), down);
 }
 
+DEVICE u32 blocks_in(const Params &params, u32 tokens) {
+  return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M;
+}
+DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
+
+// ---- Range: which keys a row sees. Both ends of that range only ever move up with the row ----
+
+// One past the last key of `row`.
+DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
+  row = token_of(params, row);
+  [[maybe_unused]] const int position = row + sequence.position;
+  int limit = sequence.kv_length;
+  limit = min(int(row + 1 + sequence.diagonal), limit);
+  return max(limit, 0);
+}
+
+// Rows past the end follow the last one, so that they too meet a key before the steady tiles.
+DEVICE int key_start(const Params &params, Sequence sequence, int row) {
+  int start = 0;
+  return start;
+}
+
+// Whether every row of the block has `count` keys from `first_key` on in its range.
+DEVICE bool is_within_range(const Params &params, Block block, int first_key, int count) {
+  const Sequence sequence = sequence_of(params, block);
+  return key_start(params, sequence, block.row + BLOCK_M - 1) <= first_key &&
+         key_limit(params, sequence, block.row) >= first_key + count;
+}
+
+struct RowRange { int first, end; };
+
+// The rows whose range reaches into these keys.
+DEVICE RowRange rows_seeing(const Params &params, Block block, int key, int last_key) {
+  const Sequence sequence = sequence_of(params, block);
+  if (key >= sequence.kv_length) return {};
+  RowRange rows = {0, sequence.q_length};
+  rows.first = max(int(key - sequence.diagonal), rows.first);
+  return rows.first < sequence.q_length ? rows : RowRange{};
+}
+
+// ---- Keys: where a sequence's keys lie in the tensors ----
+
 DEVICE Run key_place(const Params &params, Block block, int kv_head, int key) {
   return {{block.batch, kv_head, key}, params.kv_length - key};
 }
@@ -679,35 +834,6 @@ DEVICE Run key_place(const Params &params, Block block, int kv_head, int key) {
 template <bool SOUND = false> DEVICE Block sequence_at(const Params &params, int batch) {
   Block block = {batch};
   return block;
-}
-
-DEVICE u32 blocks_in(const Params &params, u32 tokens) {
-  return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M;
-}
-
-// ---- Range: which keys a row sees. Both ends of that range only ever move up with the row ----
-
-// One past the last key of `row`.
-DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
-  int limit = sequence.kv_length;
-  limit = max(min(row + 1 + sequence.diagonal, limit), 0);
-  return limit;
-}
-
-// Rows past the end follow the last one, so that they too meet a key before the steady tiles.
-DEVICE int key_start(const Params &params, Sequence sequence, int row) {
-  row = min(token_of(params, row), sequence.q_length - 1);
-  int start = 0;
-  return start;
-}
-
-DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
-
-// Whether every row of the block has `count` keys from `first_key` on in its range.
-DEVICE bool is_within_range(const Params &params, Block block, int first_key, int count) {
-  const Sequence sequence = sequence_of(params, block);
-  return key_start(params, sequence, block.row + BLOCK_M - 1) <= first_key &&
-         key_limit(params, sequence, block.row) >= first_key + count;
 }
 
 // ---- Fill: results that attention does not compute are zero, or NaN where a mistake has spoiled them ----
@@ -741,13 +867,6 @@ DEVICE void spoil_results(const Params &params, u32 thread, u32 threads) {
   each_place(params, params.kv_heads, params.kv_length, thread, threads, [&](Place at) { fill_key(params, at, true); });
 }
 
-// ---- Staging: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
-
-// Sixteen columns, as the pairs of an MMA fragment, into 16 swizzled rows.
-DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
-  store_matrices(buffer + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
-}
-
 // ---- Writer: lanes store the staged rows themselves ----
 
 // `Target` says where the buffer and each row are, and which elements exist.
@@ -770,27 +889,6 @@ template <class Target> struct StagedWriter {
   }
 };
 
-// Scales, rounds and writes a warp's 16 rows. Returns a number that is finite unless they overflowed.
-template <int COLUMNS, class Writer, class Values>
-DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow factor) {
-  float probe = 0.f;
-  UNROLL for (int first = 0; first < COLUMNS; first += 64) {
-    writer.begin(first);
-    UNROLL for (int column = first; column < first + 64 && column < COLUMNS; column += 16) {
-      Words pairs = {};
-      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < COLUMNS; j++) {
-        const int i = column / 2 + 2 * j;
-        const float low = values.at[i] * factor.at[half_of(i)], high = values.at[i + 1] * factor.at[half_of(i)];
-        pairs.at[j] = pack_pair<FORMAT>(low, high);
-        probe = fmaf(low, high, probe);
-      }
-      writer.put(column, pairs);
-    }
-    writer.send(first);
-  }
-  return probe;
-}
-
 // ---- Slots: what the workspace holds for each block of query rows ----
 
 // A weight is 2^((score - TOP) x scale_log2 - SHIFT). TOP is 0 unless the LSE is too large to be exact.
@@ -803,8 +901,8 @@ DEVICE float gain_in(u64) { return 1.f; }
 // dQ is added up in pieces of 16 rows by this many columns.
 constexpr int PIECE_COLUMNS = 64, PIECES_ACROSS = 2;
 
-// After the statistics: a share of the sink's gradient for each 16 rows, turn counters, and dQ.
-constexpr u32 SINK_SHARES = 768, RANKS = 896, SUMS = 1024;
+// After the statistics: a number of the features' for each 16 rows, how many tiles have added to dQ, and dQ.
+constexpr u32 ROW_SHARES = 768, RANKS = 896, SUMS = 1024;
 constexpr u32 SLOT_BYTES = 33792;
 
 // Ordered so that the four rows that a lane has of every 16 lie together.
@@ -848,43 +946,63 @@ DEVICE u64 sums_at(u64 slot, u32 row, u32 column) {
   return slot + SUMS + sums_offset(row, column) + 16 * lane_index();
 }
 
-// ---- Visits: a CTA owns a tile of keys, and takes it through every block of rows that sees it ----
+// ---- Work: an item is a tile of one KV head's keys ----
 
 struct KeyTile {
   Block sequence;  // with the KV head
   int first_key;
 };
 
-// Numbers the tiles of `heads` KV heads that have the same lengths. A group of heads whose rows fit in L2 goes tile by
-// tile. So a causal mask's longest tiles come first, and tiles that add to the same dQ start some time apart.
-DEVICE KeyTile order_tiles(const Params &params, u32 index, u32 heads, Sequence sequence) {
-  constexpr u32 ROWS_IN_L2 = (16 << 20) / (6 * HEAD_DIM + 2 * VALUE_DIM);
-  const u32 tiles = tiles_holding(sequence.kv_length);
-  u32 group = min(max(ROWS_IN_L2 / max(sequence.q_length, BLOCK_M) / max(params.group_size, 1), 1u), heads);
-  u32 heads_before = index / (group * tiles) * group;
-  u32 run = 1;  // a head's tiles that start one after another
-  // The last group needs enough short tiles to level the finish, whether or not it fits. With grouped heads it is far
-  // from fitting, so a run of tiles shares what the first of them brings into L2.
-  constexpr u32 LAST_TILES = 256;
-  constexpr int LONGEST_RUN = 8;
-  const u32 last_group = (heads - min(max(LAST_TILES / tiles, 1u), heads)) / group * group;
-  if (heads_before >= last_group)
-    heads_before = last_group, group = heads, run = min(max(params.group_size, 1), LONGEST_RUN);
-  group = min(group, heads - heads_before), index -= heads_before * tiles;
-  const u32 first = index / (group * run) * run;
-  run = min(run, tiles - first), index -= first * group;
-  return {{0, int(heads_before + index / run)}, int((first + index % run) * BLOCK_N)};
+struct Work {
+  using Item = KeyTile;
+
+  static DEVICE u32 heads(const Params &params) { return params.kv_heads; }
+  static DEVICE u32 blocks_of_head(const Params &, int, int kv_length) { return tiles_holding(kv_length); }
+
+  // A group of heads whose rows fit in L2 goes tile by tile. So a triangle's longest tiles come first, and tiles that
+  // add to the same dQ start some time apart.
+  static DEVICE HeadAndStart order(const Params &params, u32 index, u32 heads, int q_length, int kv_length) {
+    constexpr u32 ROWS_IN_L2 = (16 << 20) / (6 * HEAD_DIM + 2 * VALUE_DIM);
+    const u32 tiles = tiles_holding(kv_length);
+    u32 group = min(max(ROWS_IN_L2 / max(q_length, BLOCK_M) / max(params.group_size, 1), 1u), heads);
+    u32 heads_before = index / (group * tiles) * group;
+    u32 run = 1;  // a head's tiles that start one after another
+    // The last group needs enough short tiles to level the finish, whether or not it fits. With grouped heads it is far
+    // from fitting, so a run of tiles shares what the first of them brings into L2.
+    constexpr u32 LAST_TILES = 256;
+    constexpr int LONGEST_RUN = 8;
+    const u32 last_group = (heads - min(max(LAST_TILES / tiles, 1u), heads)) / group * group;
+    if (heads_before >= last_group)
+      heads_before = last_group, group = heads, run = min(max(params.group_size, 1), LONGEST_RUN);
+    group = min(group, heads - heads_before), index -= heads_before * tiles;
+    const u32 first = index / (group * run) * run;
+    run = min(run, tiles - first), index -= first * group;
+    return {heads_before + index / run, (first + index % run) * BLOCK_N};
+  }
+
+  static DEVICE u32 items_in(const Params &, u32 tiles) { return tiles; }
+  static DEVICE u32 block_number(const Params &, u32 index) { return index; }
+  static DEVICE Item item(const Params &, Block tile, u32) { return {tile.down(-tile.row), tile.row}; }
+};
+
+// ---- Scheduler: numbers a call's work items, and hands each CTA its own ----
+//
+// The pass's `Work` says what the items are and in which order they go. The `Deal` says which numbers a CTA gets.
+
+DEVICE u32 block_count(const Params &params) {
+  return Work::blocks_of_head(params, params.q_length, params.kv_length) * Work::heads(params) * params.batch;
 }
 
-DEVICE u32 key_tile_count(const Params &params) {
-  return tiles_holding(params.kv_length) * params.kv_heads * params.batch;
+// The whole batch counts as one sequence with more heads.
+DEVICE Block block_at(const Params &params, u32 index) {
+  const u32 heads = Work::heads(params);
+  const HeadAndStart at = Work::order(params, index, params.batch * heads, params.q_length, params.kv_length);
+  Block block = sequence_at(params, at.head / heads);
+  block.head = at.head % heads, block.row = at.start;
+  return block;
 }
 
-DEVICE KeyTile key_tile_at(const Params &params, u32 index) {
-  const KeyTile tile = order_tiles(params, index, params.batch * params.kv_heads, sequence_of(params, Block{}));
-  const u32 head = tile.sequence.head;
-  return {{int(head / params.kv_heads), int(head % params.kv_heads)}, tile.first_key};
-}
+DEVICE u32 item_count(const Params &params) { return Work::items_in(params, block_count(params)); }
 
 // A counter in the workspace, which starts at the call's number. A draw adds 1 to its lower half and that number to its
 // upper half, so a draw by any other call spoils it for good.
@@ -901,25 +1019,47 @@ struct Counter {
   }
 };
 
-DEVICE Counter tile_counter(const Params &params, int sweep) { return {params.workspace + 16 * sweep}; }
+// Every item comes from a counter, so a CTA may wait for those with earlier items: they are sure to be running.
+// A whole warp asks.
+struct Deal {
+  static constexpr int COUNTERS = 2;  // one for each sweep
+  const int sweep = 0;
+  u32 index = 0;
 
-// There are none left once the call has lost its workspace. A tile that another call drew would be waited for in vain.
-DEVICE u32 draw_tile(const Params &params, int sweep) {
-  const u32 index = tile_counter(params, sweep).draw(params);
-  if (index == Counter::SPOILED) give_up_workspace(params);
-  return owns_workspace(params) ? index : ~0u;
-}
+  DEVICE Counter counter(const Params &params) const { return {params.workspace + 16 * sweep}; }
 
-struct RowRange { int first, end; };
+  // The kernel before does this.
+  static DEVICE void open(const Params &params) {
+    if (cta_index() == 0 && thread_index() < COUNTERS) Deal{int(thread_index())}.counter(params).open(params);
+  }
 
-// The rows whose range reaches into these keys.
-DEVICE RowRange rows_seeing(const Params &params, Block block, int first_key, int last_key) {
-  const Sequence sequence = sequence_of(params, block);
-  if (first_key >= sequence.kv_length) return {};
-  RowRange rows = {0, sequence.q_length};
-  rows.first = max(first_key - sequence.diagonal, 0);
-  return rows.first < sequence.q_length ? rows : RowRange{};
-}
+  // None is left once the workspace is lost, since an item that another call drew would be waited for in vain.
+  DEVICE u32 draw_number(const Params &params) const {
+    const u32 number = counter(params).draw(params);
+    if (number == Counter::SPOILED) give_up_workspace(params);
+    return owns_workspace(params) ? number : ~0u;
+  }
+
+  DEVICE bool draw(const Params &params) {
+    index = warp_uniform(lane_index() == 0 ? draw_number(params) : 0);
+    return index < item_count(params);
+  }
+};
+
+struct Scheduler {
+  Deal deal;
+
+  // Returns whether there was one left.
+  DEVICE bool next(const Params &params, Work::Item &item) {
+    if (!deal.draw(params)) return false;
+    item = Work::item(params, block_at(params, Work::block_number(params, deal.index)), deal.index);
+    return true;
+  }
+};
+
+// ---- Visits: a CTA owns a tile of keys, and takes it through every block of rows that sees it ----
+
+constexpr bool IN_ORDER = false;  // tiles add to a block's dQ in the order of their keys
 
 // Blocks go from the last to the first, each through all the KV head's query heads. So neighbouring tiles stay on the
 // same rows of Q, dO and dQ, and a short tile never waits for a longer one to reach its next head.
@@ -936,7 +1076,7 @@ struct Visits {
   }
 
   DEVICE bool next(const Params &params) {
-    // Given the plain test that `ampere` has, ptxas would reshape the warpgroups' loops.
+    // Given a plain test, ptxas would reshape the warpgroups' loops.
     ROLLED for (rows.head++; rows.row >= first_row; rows.row -= BLOCK_M, rows.head -= params.group_size)
       if (rows.head < end_head) return true;
     return false;
@@ -950,52 +1090,155 @@ struct Visits {
   }
 };
 
-// ---- Scores, transposed: a warp's 16 rows are keys, and its columns are query rows. Weights and score gradients are
-// then A operands for dV and dK as they stand ----
+// ---- Places: the row and the key of each of a thread's scores. They are transposed: a fragment's rows are keys, and
+// its columns are query rows. Weights and score gradients are then A operands for dV and dK as they stand ----
 
-// A warp's 16 keys, and the rows that see this lane's two.
+// A warp's 16 keys, and the rows that see this lane's.
 struct WarpKeys {
   int first;
-  RowRange seen_by[2];
+  RowRange seen_by[Layout::ROWS];
 
   DEVICE void take(const Params &params, Block sequence, int first_key) {
     first = first_key;
-    UNROLL for (int half = 0; half < 2; half++)
-      seen_by[half] = rows_seeing(params, sequence, first + lane_row(half), first + lane_row(half));
+    UNROLL for (int r = 0; r < Layout::ROWS; r++)
+      seen_by[r] = rows_seeing(params, sequence, first + Layout::lane_row(r), first + Layout::lane_row(r));
   }
 };
 
-// Where a fragment of scores lies. Rows and keys past the end stand for the last one, where something is read for them.
 struct Places {
+  static constexpr bool KEYS_ARE_COLUMNS = false, HAS_RANGE = true;
   const Params &params;
-  const Block rows;
+  const Block rows;  // from the fragment's first column on
   const WarpKeys keys;
+  const bool partly_masked;
+  const int first_key = keys.first;
 
-  DEVICE int row(int i) const { return rows.row + lane_column() + column_of(i); }
-  DEVICE int key(int i) const { return keys.first + lane_row(half_of(i)); }
-  DEVICE Block query(int i) const { return nearest_query(params, rows, lane_column() + column_of(i)); }
-  DEVICE int nearest_key(int i) const { return min(key(i), sequence_of(params, rows).kv_length - 1); }
+  DEVICE Sequence sequence() const { return sequence_of(params, rows); }
+  DEVICE int lane_query() const { return rows.row + Layout::lane_column(); }
+  DEVICE int lane_key(int r) const { return first_key + Layout::lane_row(r); }
+
+  // Rows and keys past the end stand for the last one, so that something can be read for them.
+  DEVICE Block query(int i) const { return nearest_query(params, rows, Layout::lane_column() + Layout::column_of(i)); }
+  DEVICE int key(int i) const { return min(lane_key(Layout::row_of(i)), sequence().kv_length - 1); }
+
+  // From the key to the row's position, as a base and a constant.
+  static DEVICE constexpr int base_row(int) { return 0; }
+  DEVICE float base_distance(int r) const { return lane_query() + sequence().position - lane_key(r); }
+  static DEVICE constexpr int further_distance(int i) {
+    return Layout::column_of(i) - Layout::row_gap(Layout::row_of(i));
+  }
+
+  // The columns that may see a thread's key r, counted from its lane's first.
+  DEVICE int first_column(int r) const { return keys.seen_by[r].first - lane_query(); }
+  DEVICE int end_column(int r) const {
+    return HAS_RANGE ? keys.seen_by[r].end - lane_query() : lane_key(r) < sequence().kv_length ? BLOCK_M : 0;
+  }
+
+  DEVICE bool is_partly_masked() const { return partly_masked; }
+
+  template <class Tile, class Table> DEVICE void hide(Tile &scores, Table table) const {
+    UNROLL for (int i = 0; i < Tile::SIZE; i++)
+      if (table.hides(table.row_of(query(i)), key(i))) scores.at[i] = -infinity();
+  }
 };
 
-// As in the forward pass. `derivatives` gets the softcap's derivative.
-template <int ROWS> DEVICE void modify(Places at, Fragment<ROWS> &scores, Fragment<ROWS> &derivatives) {
-  [[maybe_unused]] const Params &params = at.params;
+using Where = Places;  // the forward pass tells them apart
+
+// ---- Mask: hides the scores that a row must not see. Each pass's Places say where those lie ----
+
+// It comes first, since a hidden score is minus infinity whatever the scale's sign.
+template <class Tile> DEVICE void make_scale_positive(const Params &params, Tile &scores) {
+  if (params.scale < 0)
+    UNROLL for (int i = 0; i < Tile::SIZE; i++) scores.at[i] = -scores.at[i];
 }
 
-// After this the scale counts as positive.
-template <int ROWS> DEVICE void mask(Places at, Fragment<ROWS> &scores, bool partly_masked) {
-  const Params &params = at.params;
-  if (params.scale < 0)
-    UNROLL for (int i = 0; i < scores.SIZE; i++) scores.at[i] = -scores.at[i];
-  UNROLL for (int i = 0; i < scores.SIZE; i++) {
-    const RowRange seen_by = at.keys.seen_by[half_of(i)];
-    if (column_of(i) < seen_by.first - at.row(0) || column_of(i) >= seen_by.end - at.row(0)) scores.at[i] = -infinity();
+template <bool START, bool END, class Tile> DEVICE void hide_out_of_range(Places at, Tile &scores) {
+  int first[Tile::ROWS], end[Tile::ROWS];
+  UNROLL for (int r = 0; r < Tile::ROWS; r++) {
+    if (START) first[r] = at.first_column(r);
+    if (END) end[r] = at.end_column(r);
+  }
+  UNROLL for (int i = 0; i < Tile::SIZE; i++) {
+    const int r = Tile::row_of(i), column = Tile::column_of(i);
+    if ((START && column < first[r]) || (END && column >= end[r])) scores.at[i] = -infinity();
   }
 }
+
+template <class Tile> DEVICE void hide_masked(Places at, Tile &scores) {
+}
+
+template <class Tile> DEVICE void mask(Places at, Tile &scores) {
+  hide_out_of_range<true, true>(at, scores);
+  hide_masked(at, scores);
+}
+
+// ---- Features: what happens to scores, weights and results beyond plain attention ----
+
+// The hooks, in the order of their calls. A feature's struct hides those that it needs, and may take
+// Places for Where.
+struct Feature {
+  // A modifier takes over the scale that reaches it, and params.scale is what remains after them all.
+  template <class Tile> DEVICE void on_scores(Where, Tile &scores, Tile &derivatives) const {}
+  // For the 16 rows of one step.
+  template <class... Tiles> DEVICE void zero_dropped(Where, int step, Tiles &...tiles) const {}
+  // dS for score i, times `gain`.
+  DEVICE void on_gradient(Where, int i, float gradient, float gain) const {}
+
+  // In the kernel before. A row's shares of a head's gradient are added up for each warp, and kept in its slot.
+  template <class Join> DEVICE void extra_logits(const Params &, int head, Join join) const {}
+  DEVICE void on_delta(const Params &, int head, float lse, float delta, float &share) const {}
+  // In the kernel after.
+  DEVICE void finish(const Params &) const {}
+};
+
+struct Sinks : Feature {
+  template <class Join> DEVICE void extra_logits(const Params &params, int head, Join join) const {
+    if (params.sinks) join(load_float(params.sinks, head));
+  }
+
+  DEVICE void on_delta(const Params &params, int head, float lse, float delta, float &share) const {
+    if (params.sinks) share -= fast_exp2((load_float(params.sinks, head) - lse) * LOG2_E) * delta;
+  }
+
+  // A warp adds up one head's shares, in an order that never changes.
+  DEVICE void finish(const Params &params) const {
+    constexpr u32 SHARES = BLOCK_M / 16;
+    if (!params.d_sinks || thread_index() >= 32) return;
+    ROLLED for (u32 head = cta_index(); head < params.heads; head += cta_count()) {
+      float sum = 0.f;
+      for (u32 i = lane_index(); i < slots_per_head(params) * SHARES; i += 32)
+        sum += load_float(slot_address(params, head * slots_per_head(params) + i / SHARES) + ROW_SHARES, i % SHARES);
+      UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) sum += shuffle_xor(sum, lanes);
+      if (lane_index() == 0) store_float(params.d_sinks, head, sum);
+    }
+  }
+};
+
+struct Features {
+  Sinks sinks;
+  template <class... All> DEVICE void on_scores(All &&...all) { sinks.on_scores(all...); }
+  template <class... All> DEVICE void zero_dropped(All &&...all) { sinks.zero_dropped(all...); }
+  template <class... All> DEVICE void on_gradient(All &&...all) { sinks.on_gradient(all...); }
+  template <class... All> DEVICE void extra_logits(All &&...all) { sinks.extra_logits(all...); }
+  template <class... All> DEVICE void on_delta(All &&...all) { sinks.on_delta(all...); }
+  template <class... All> DEVICE void finish(All &&...all) { sinks.finish(all...); }
+
+  // Returns the derivatives of the new scores by the old.
+  template <class Tile> DEVICE Tile modify(Where at, Tile &scores) {
+    Tile derivatives = Tile::all(1.f);
+    on_scores(at, scores, derivatives);
+    return derivatives;
+  }
+};
+
+// What the weights that are not dropped must be multiplied by.
+DEVICE float weight_gain(const Params &params) { return 1.f; }
+
+// ---- Gradients: from a visit's scores and dP to the operands of dV and dK ----
 
 constexpr int WARP_ROWS = BLOCK_M / 1;  // of a block, whose scores one warp computes
 using Scores = Fragment<WARP_ROWS>;
-using Operands = Pairs<WARP_ROWS>;
+using Operands = Scores::Rounded;
 
 // One statistic of a warp's rows, in shared memory. A step is 16 rows, of which a lane has four.
 struct StoredValues {
@@ -1015,7 +1258,7 @@ struct LoadedValues {
 // Calls use(i, value) for each of a lane's scores in a step.
 template <class Values, class Use> DEVICE void each_score(const Values &values, int step, Use use) {
   const Words words = values.of(step);
-  UNROLL for (int j = 0; j < 8; j++) use(8 * step + j, bits_to_float(words.at[j / 4 * 2 + j % 2]));
+  UNROLL for (int j = 0; j < 8; j++) use(8 * step + j, bits_to_float(words.at[Scores::rank_in_row(j)]));
 }
 
 struct Statistics {
@@ -1045,12 +1288,12 @@ struct Normalizer {
       : tops(statistics[TOP]), has_tops(statistics.has_tops()), shifts(statistics[SHIFT]) {}
 };
 
-DEVICE void recompute_weights(Places at, const Normalizer &normalizer, bool partly_masked, Scores &scores,
-                              Scores &derivatives) {
+// Turns scores into weights, and returns the modifiers' derivatives.
+DEVICE Scores recompute_weights(Places at, Features &features, const Normalizer &normalizer, Scores &scores) {
   const Params &params = at.params;
-  modify(at, scores, derivatives);
-  if (params.scale < 0 || partly_masked || !is_within_range(params, at.rows, at.keys.first, 16))
-    mask(at, scores, partly_masked);
+  const Scores derivatives = features.modify(at, scores);
+  if (params.scale < 0 || at.is_partly_masked() || !is_within_range(params, at.rows, at.first_key, 16))
+    make_scale_positive(params, scores), mask(at, scores);
   if (normalizer.has_tops)
     UNROLL for (int step = 0; step < WARP_ROWS / 16; step++)
       each_score(normalizer.tops, step, [&](int i, float top) {
@@ -1061,27 +1304,7 @@ DEVICE void recompute_weights(Places at, const Normalizer &normalizer, bool part
     each_score(normalizer.shifts, step, [&](int i, float shift) {
       scores.at[i] = fast_exp2(fmaf(scores.at[i], params.scale_log2, -shift));
     });
-}
-
-DEVICE void round_rows(int step, const Scores &values, Operands &rounded) {
-  UNROLL for (int j = 4 * step; j < 4 * step + 4; j++)
-    rounded.at[j] = pack_pair<FORMAT>(values.at[2 * j], values.at[2 * j + 1]);
-}
-
-DEVICE Operands rounded(const Scores &values) {
-  Operands pairs;
-  UNROLL for (int step = 0; step < WARP_ROWS / 16; step++) round_rows(step, values, pairs);
-  return pairs;
-}
-
-DEVICE Operands rounded_if_kept(Places at, Scores weights) {
-  return rounded(weights);
-}
-
-DEVICE Scores widened(const Operands &pairs) {
-  Scores values;
-  UNROLL for (int i = 0; i < Scores::SIZE; i++) values.at[i] = unpack_pair<FORMAT>(pairs.at[i / 2], i % 2);
-  return values;
+  return derivatives;
 }
 
 // dK is kept at the gain of the block that adds to it next.
@@ -1090,16 +1313,19 @@ template <int COLUMNS> DEVICE void change_gain(Fragment<COLUMNS> &d_k, float fro
     UNROLL for (float &value : d_k.at) value *= to * fast_reciprocal(from);
 }
 
-// From the weights and dP to the operands of dV and dK. dV's dropout gain, and dK's and dQ's scale, are left for later.
+// From the weights and dP. dV's weight gain, and dK's and dQ's scale, are left for later.
 template <class Deltas>
-DEVICE void differentiate(Places at, const Deltas &deltas, float gain, Scores &weights, Scores &gradients,
-                          const Scores &derivatives, Operands &rounded_weights, Operands &rounded_gradients) {
-  [[maybe_unused]] const Params &params = at.params;
+DEVICE void differentiate(Places at, Features &features, const Deltas &deltas, float gain, const Scores &weights,
+                          Scores &gradients, const Scores &derivatives, Operands &for_d_v, Operands &for_d_k) {
+  Scores kept = weights;
   UNROLL for (int step = 0; step < WARP_ROWS / 16; step++) {
+    features.zero_dropped(at, step, gradients, kept);
     each_score(deltas, step, [&](int i, float delta) {
-      gradients.at[i] = weights.at[i] * fmaf(gradients.at[i], gain, -delta);
+      gradients.at[i] = weights.at[i] * fmaf(gradients.at[i], weight_gain(at.params) * gain, -delta);
+      features.on_gradient(at, i, gradients.at[i], gain);
+      gradients.at[i] *= derivatives.at[i];
     });
-    round_rows(step, weights, rounded_weights), round_rows(step, gradients, rounded_gradients);
+    kept.round(for_d_v, 4 * step, 4 * step + 4), gradients.round(for_d_k, 4 * step, 4 * step + 4);
   }
 }
 
@@ -1120,7 +1346,7 @@ DEVICE void multiply(float *d, const u32 *a, u32 b0, u32 b1) {
   mma<FORMAT>(d, a, b0, b1);
 }
 
-// Rows lane_row(0) and lane_row(1) of 16, with zeros where they do not exist.
+// This lane's two rows of 16, with zeros where they do not exist.
 struct RowPair {
   u64 address[2];
   bool exists[2];
@@ -1145,13 +1371,15 @@ struct RowPair {
 };
 
 DEVICE RowPair rows_from(const Tensor &tensor, Place place, int rows_left) {
-  return {{row_address(tensor, place, lane_row(0)), row_address(tensor, place, lane_row(1))},
-          {lane_row(0) < rows_left, lane_row(1) < rows_left}};
+  return {{row_address(tensor, place, Mma::lane_row(0)), row_address(tensor, place, Mma::lane_row(1))},
+          {Mma::lane_row(0) < rows_left, Mma::lane_row(1) < rows_left}};
 }
 
+using Dots = Fragment<16, Mma>;
+
 // a b^T, added up as the main kernel does it. Where a row attends to one key alone, dP and delta then cancel exactly.
-template <int COLUMNS> DEVICE Fragment<16> dot_rows(RowPair a, RowPair b) {
-  Fragment<16> dots = {};
+template <int COLUMNS> DEVICE Dots dot_rows(RowPair a, RowPair b) {
+  Dots dots = {};
   UNROLL for (int column = 0; column < COLUMNS; column += 32) {
     Words left[2], right[2];
     a.load<COLUMNS>(column, left), b.load<COLUMNS>(column, right);
@@ -1179,19 +1407,21 @@ DEVICE void renormalize(const Params &params, Block rows, u64 slot) {
         other_sum * fast_exp2((other_top - higher) * params.scale_log2);
     top[j] = higher;
   };
+  Features features;
   ROLLED for (int key = key_start(params, sequence, rows.row) / 16 * 16; key < end; key += 16) {
     const Place keys = key_place(params, rows, kv_head_of(params, rows.head), key);
-    Fragment<16> scores = dot_rows<HEAD_DIM>(rows_from(params.k, keys, sequence.kv_length - key), queries), unused;
+    Dots scores = dot_rows<HEAD_DIM>(rows_from(params.k, keys, sequence.kv_length - key), queries);
     WarpKeys warp_keys;
     warp_keys.take(params, rows, key);
-    modify({params, rows, warp_keys}, scores, unused);
-    mask({params, rows, warp_keys}, scores, true);
-    UNROLL for (int i = 0; i < 8; i++) join(i / 4 * 2 + i % 2, scores.at[i], 1.f);
+    const Places at = {params, rows, warp_keys, true};
+    features.modify(at, scores), make_scale_positive(params, scores), mask(at, scores);
+    UNROLL for (int i = 0; i < Dots::SIZE; i++) join(Dots::rank_in_row(i), scores.at[i], 1.f);
   }
   UNROLL for (int j = 0; j < 4; j++) {
-    if (params.sinks && lane_index() < 4) join(j, load_float(params.sinks, rows.head) / fabsf(params.scale), 1.f);
+    if (lane_index() < 4)
+      features.extra_logits(params, rows.head, [&](float logit) { join(j, logit / fabsf(params.scale), 1.f); });
     UNROLL for (int lanes = 4; lanes < 32; lanes *= 2) join(j, shuffle_xor(top[j], lanes), shuffle_xor(sum[j], lanes));
-    const int row = j / 2 * 8 + lane_column() + j % 2;
+    const int row = j / 2 * 8 + Mma::lane_column() + j % 2;
     if (lane_index() >= 4 || !row_exists(params, rows, row) || !(fabsf(top[j]) < infinity())) continue;
     store_float(slot + statistic_offset(TOP, (rows.row + row) % BLOCK_M), 0, top[j]);
     store_float(slot + statistic_offset(SHIFT, (rows.row + row) % BLOCK_M), 0, fast_log2(sum[j]));
@@ -1202,44 +1432,44 @@ DEVICE void renormalize(const Params &params, Block rows, u64 slot) {
 DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
   const Place place = query_place(params, rows);
   const int rows_left = row_count(params, rows) - rows.row, warp = thread_index() / 32;
-  const Fragment<16> dots =
+  const Dots dots =
       dot_rows<VALUE_DIM>(rows_from(params.out, place, rows_left), rows_from(params.d_out, place, rows_left));
-  float sink_share = 0.f, deltas[2] = {};
+  float share = 0.f, deltas[2] = {};
   bool huge = false;
   UNROLL for (int half = 0; half < 2; half++) {
     if (lane_index() / 8 != lane_index() % 4) continue;
-    float delta = lane_row(0) % 2 ? dots.at[6 * half + 1] : dots.at[6 * half], lse = infinity();
-    if (lane_row(half) < rows_left) {
-      lse = load_float(params.lse, lse_index(params, rows, lane_row(half)));
-      if (params.d_lse) delta -= load_float(params.d_lse, lse_index(params, rows, lane_row(half)));
+    float delta = Mma::lane_row(0) % 2 ? dots.at[6 * half + 1] : dots.at[6 * half], lse = infinity();
+    if (Mma::lane_row(half) < rows_left) {
+      lse = load_float(params.lse, lse_index(params, rows, Mma::lane_row(half)));
+      if (params.d_lse) delta -= load_float(params.d_lse, lse_index(params, rows, Mma::lane_row(half)));
     }
     const bool keyless = fabsf(lse) == infinity();
-    if (params.sinks && !keyless) sink_share -= fast_exp2((load_float(params.sinks, rows.head) - lse) * LOG2_E) * delta;
+    if (!keyless) Features().on_delta(params, rows.head, lse, delta, share);
     huge |= !keyless && fabsf(lse) > HUGE_SHIFT / LOG2_E;
-    const u32 row = 16 * warp + lane_row(half);
+    const u32 row = 16 * warp + Mma::lane_row(half);
     store_float(slot + statistic_offset(SHIFT, row), 0, keyless ? infinity() : lse * LOG2_E);
     store_float(slot + statistic_offset(TOP, row), 0, 0.f);
     deltas[half] = keyless ? 0.f : delta;
   }
   UNROLL for (int half = 0; half < 2; half++)
     if (lane_index() / 8 == lane_index() % 4)
-      store_float(slot + statistic_offset(DELTA, 16 * warp + lane_row(half)), 0, deltas[half]);
-  UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) sink_share += shuffle_xor(sink_share, lanes);
-  if (lane_index() == 0) store_float(slot + SINK_SHARES, warp, sink_share);
+      store_float(slot + statistic_offset(DELTA, 16 * warp + Mma::lane_row(half)), 0, deltas[half]);
+  UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) share += shuffle_xor(share, lanes);
+  if (lane_index() == 0) store_float(slot + ROW_SHARES, warp, share);
   warp_sync();
   if (warp_any(huge) && params.scale != 0) renormalize(params, rows, slot);
 }
 
 KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
   await_predecessor(params);
-  if (cta_index() == 0 && thread_index() < 2) tile_counter(params, thread_index()).open(params);
+  Deal::open(params);
   if (has_slot(params, cta_index())) {
     const u64 slot = slot_address(params, cta_index());
     write_statistics(params, rows_of_warp(params, cta_index()), slot);
     constexpr u32 END = SUMS;
     for (u32 at = RANKS + 16 * thread_index(); at < END; at += 16 * SLOT_THREADS) global_store_if(true, slot + at, {});
   }
-  // Another call that waits for one of these turns must learn that it was cleared.
+  // Another call that waits for one of these counts must learn that it was cleared.
   if (thread_index() == 0) stamp_workspace(params);
 }
 
@@ -1259,7 +1489,7 @@ struct GradientRows {
 };
 
 template <int COLUMNS> DEVICE void store_gradient(GradientRows to, const Fragment<COLUMNS> &values, float factor) {
-  store_fragment<COLUMNS>(StagedWriter<GradientRows>{to}, values, {{factor, factor}});
+  store_fragment<COLUMNS>(StagedWriter<GradientRows>{to}, values, PerRow::all(factor));
 }
 
 // A tile's 16 keys from `key` on.
@@ -1270,24 +1500,10 @@ DEVICE GradientRows key_rows(const Params &params, const Tensor &tensor, KeyTile
           sequence_of(params, tile.sequence).kv_length - key, first_column, end_column, staging};
 }
 
-DEVICE float kept_weight(const Params &params) { return 1.f; }
-
 using Piece = Fragment<PIECE_COLUMNS>;
 
 DEVICE Words bits_of_four(const float *values) {
   return {{float_to_bits(values[0]), float_to_bits(values[1]), float_to_bits(values[2]), float_to_bits(values[3])}};
-}
-
-// A warp adds up one head's shares, in an order that never changes.
-DEVICE void add_up_sinks(const Params &params) {
-  constexpr u32 SHARES = BLOCK_M / 16;
-  ROLLED for (u32 head = cta_index(); head < params.heads; head += cta_count()) {
-    float sum = 0.f;
-    for (u32 i = lane_index(); i < slots_per_head(params) * SHARES; i += 32)
-      sum += load_float(slot_address(params, head * slots_per_head(params) + i / SHARES) + SINK_SHARES, i % SHARES);
-    UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) sum += shuffle_xor(sum, lanes);
-    if (lane_index() == 0) store_float(params.d_sinks, head, sum);
-  }
 }
 
 DEVICE void round_query_gradients(const Params &params, u32 index, bool spoiled) {
@@ -1309,7 +1525,7 @@ DEVICE void round_query_gradients(const Params &params, u32 index, bool spoiled)
 KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
   await_predecessor(params);
   const bool spoiled = global_load_latest(stamp_address(params)) != (u32)params.call;
-  if (params.d_sinks && thread_index() < 32) add_up_sinks(params);
+  Features().finish(params);
   const u32 index = cta_count() - 1 - cta_index();  // the last slots are still in L2
   if (has_slot(params, index)) round_query_gradients(params, index, spoiled);
   if (spoiled) give_up_workspace(params), spoil_results(params, thread_index(), SLOT_THREADS);
@@ -1416,6 +1632,18 @@ template <class Tiles> DEVICE constexpr u32 step_offset(int step) {
 // In any other tile a step is 16 rows.
 [[maybe_unused]] constexpr int STEP_BYTES = 16 * 128;
 
+DEVICE Operands rounded(const Scores &values) {
+  Operands pairs;
+  values.round(pairs);
+  return pairs;
+}
+
+DEVICE Scores widened(const Operands &pairs) {
+  Scores values;
+  UNROLL for (int i = 0; i < Scores::SIZE; i++) values.at[i] = unpack_pair<FORMAT>(pairs.at[i / 2], i % 2);
+  return values;
+}
+
 // A warpgroup's 64 rows of K or V, with the first HELD columns in registers.
 template <class Tiles, int COLUMNS, int HELD = 0> struct Keys : Tiles {
   Words held[HELD / 16 + 1];
@@ -1474,6 +1702,8 @@ namespace for_all {
 
 // ---- Pipeline: a tile of keys stays while the blocks of rows go round ----
 
+constexpr bool HAS_D_K = true, HAS_D_V = true;  // dQ comes with dK
+
 using QRing = TileRing<2, 198168, 65536, BLOCK_M, 2>;
 using DOutRing = TileRing<2, 198200, 98304, BLOCK_M, 2>;
 using KRing = TileRing<1, 198232, 0, BLOCK_N, 2>;
@@ -1515,11 +1745,12 @@ struct WorkQueue : Ring<2, 198328> {
 
 DEVICE void init_rings() {
   QRing().init(), DOutRing().init();
+  if (!HAS_D_K) return KRing().init(), WorkQueue().init();
   KRing().init(4), VRing().init(), GradientRing().init(4, CONSUMER_WARPS);
   PieceRing().init(1, 4), BatonRing().init(), WorkQueue().init(CONSUMER_WARPS + 4 + SENDERS);
 }
 
-// ---- Loader: one warp draws tiles from a counter, and its first lane loads them and their blocks of rows ----
+// ---- Loader: one warp takes tiles from the scheduler, and its first lane loads them and their blocks of rows ----
 
 struct Loader {
   const Params &params;
@@ -1536,14 +1767,16 @@ struct Loader {
     d_out.load(d_out_map(params), place);
   }
 
-  // The buffers may be busy until the tile before has ended. Meanwhile this one can get as far as L2.
+  // A single stage is busy until the tile before has ended. Meanwhile this one can get as far as L2.
   DEVICE void prefetch_keys(Run keys) const {
+    if (KRing::SIZE > 1) return;
     UNROLL for (int column = 0; column < HEAD_DIM; column += 64) prefetch_box(k_map(params), keys, BLOCK_N, column);
-    UNROLL for (int column = 0; column < VALUE_DIM; column += 64) prefetch_box(v_map(params), keys, BLOCK_N, column);
+    UNROLL for (int column = 0; HAS_D_K && column < VALUE_DIM; column += 64)
+      prefetch_box(v_map(params), keys, BLOCK_N, column);
   }
 
   DEVICE void load_keys(Run keys) {
-    v.load(v_map(params), keys);
+    if (HAS_D_K) v.load(v_map(params), keys);
     k.load(k_map(params), keys);
   }
 };
@@ -1551,9 +1784,10 @@ struct Loader {
 DEVICE void load_tiles(const Params &params, int sweep) {
   const bool leader = lane_index() == 0;
   Loader loader = {params};
+  Scheduler scheduler = {{sweep}};
   ROLLED for (WorkQueue queue;;) {
-    const u32 index = warp_uniform(leader ? draw_tile(params, sweep) : 0);
-    const KeyTile tile = index < key_tile_count(params) ? key_tile_at(params, index) : KeyTile{{}, -1};
+    KeyTile tile = {{}, -1};
+    scheduler.next(params, tile);
     if (leader) queue.post(tile);
     if (tile.first_key < 0) return;
     Visits visits(params, tile);
@@ -1570,6 +1804,12 @@ DEVICE void load_tiles(const Params &params, int sweep) {
 // ---- Key owners: each warpgroup has 64 of the tile's keys. They do not wait for each other, so that one's vector
 // work runs under the other's products ----
 
+// Derivatives can join the weights at once, which frees their registers, unless a feature needs dS without them.
+constexpr bool FOLDS_DERIVATIVES = true;
+// dV runs beside the vector work where it takes the same weights as dS does. Otherwise it goes first.
+constexpr bool D_V_OVERLAPS = HAS_D_V && true;
+constexpr bool D_V_LEADS = HAS_D_V && !D_V_OVERLAPS;
+
 struct KeyOwner {
   const Params &params;
   const int warp_key;
@@ -1579,80 +1819,110 @@ struct KeyOwner {
   Keys<KRing, HEAD_DIM, 0> k;
   Keys<VRing, VALUE_DIM> v;
   GradientRing d_s;
+  Features features;
   Fragment<HEAD_DIM> d_k;
-  float gain = 1.f;
   Fragment<VALUE_DIM> d_v;
+  float gain = 1.f;
 
   DEVICE KeyOwner(const Params &params, int warp) : params(params), warp_key(16 * warp) {}
 
-  DEVICE void compute_weights(Places at, bool partly_masked, Scores &weights, Scores &derivatives) {
+  // One block of rows.
+  DEVICE void visit(const Visits &visits) {
+    const Places at = {params, visits.rows, keys, visits.is_partly_masked()};
+    Scores weights, d_p;
+    Scores derivatives = compute_weights(at, weights);
+    if constexpr (!HAS_D_K) return add_d_v_alone(at, weights);
+
+    change_gain(d_k, gain, statistics_beside(q).gain());
+    gain = statistics_beside(q).gain();
+    Operands held, unused, gradients;
+    compute_d_p(at, weights, derivatives, held, d_p);
+    differentiate(at, features, statistics_beside(q)[DELTA], gain, widened(held), d_p, derivatives, unused, gradients);
+    pin(gradients.at);
+
+    share_operands(d_s.tile(), warp_key, 0, gradients);  // for dQ
+    issue_sum(d_k, gradients, q);
+    fence_async_proxy();
+    d_s.publish();
+    if (D_V_OVERLAPS) wgmma_wait<1>(), pin(held.at), d_out.release();
+    wgmma_wait<0>(), pin(d_k.at);
+    if (HAS_D_V) pin(d_v.at);
+    pin(gradients.at);
+    q.release();
+  }
+
+  // Returns the modifiers' derivatives.
+  DEVICE Scores compute_weights(Places at, Scores &weights) {
     q.await_full();
     k.issue(weights, warp_key, q);
     q.await_full();  // again, to end the basic block: ptxas would put what follows between the products
     const Normalizer normalizer(statistics_beside(q));
-    wgmma_wait<0>();
-    pin(weights.at);
-    recompute_weights(at, normalizer, partly_masked, weights, derivatives);
+    wgmma_wait<0>(), pin(weights.at);
+    return recompute_weights(at, features, normalizer, weights);
   }
 
-  // Issues dV on the way, if this sweep has it. Rounded, the weights leave their registers to dP.
+  DEVICE Operands rounded_if_kept(Places at, Scores weights) {
+    UNROLL for (int step = 0; step < WARP_ROWS / 16; step++) features.zero_dropped(at, step, weights);
+    return rounded(weights);
+  }
+
+  DEVICE void issue_d_v(Operands &kept) {
+    pin(kept.at);
+    d_out.await_full();
+    issue_sum(d_v, kept, d_out);
+  }
+
+  // Issues dV on the way, if this sweep has it. Rounded into `held`, the weights leave their registers to dP.
   DEVICE void compute_d_p(Places at, Scores &weights, Scores &derivatives, Operands &held, Scores &d_p) {
-    held = rounded(weights);
-    pin(held.at);
+    Operands kept;
+    if (D_V_LEADS) kept = rounded_if_kept(at, weights);
+    UNROLL for (int i = 0; FOLDS_DERIVATIVES && i < Scores::SIZE; i++)
+      weights.at[i] *= derivatives.at[i], derivatives.at[i] = 1.f;
+    held = rounded(weights), pin(held.at);
+    if (D_V_LEADS) issue_d_v(kept), wgmma_wait<0>(), pin(kept.at);
+
     d_out.await_full();
     v.issue(d_p, warp_key, d_out);
-    issue_sum(d_v, held, d_out);
+    if (D_V_OVERLAPS) issue_sum(d_v, held, d_out);
     d_s.await_free();
-    wgmma_wait<1>();
+    if (D_V_OVERLAPS) wgmma_wait<1>();
+    else wgmma_wait<0>(), d_out.release();
     pin(d_p.at);
   }
 
-  DEVICE void visit(const Visits &visits) {
-    const Places at = {params, visits.rows, keys};
-    Scores weights, derivatives, d_p;
-    Operands held, unused, gradients;
-    compute_weights(at, visits.is_partly_masked(), weights, derivatives);
-    change_gain(d_k, gain, statistics_beside(q).gain());
-    gain = statistics_beside(q).gain();
-    compute_d_p(at, weights, derivatives, held, d_p);
-    weights = widened(held);
-    differentiate(at, statistics_beside(q)[DELTA], gain, weights, d_p, derivatives, unused, gradients);
-    pin(gradients.at);
-
-    share_operands(d_s.tile(), warp_key, 0, gradients);
-    issue_sum(d_k, gradients, q);
-    fence_async_proxy();
-    d_s.publish();
-    wgmma_wait<1>();
-    pin(held.at);
-    d_out.release();
-    wgmma_wait<0>();
-    pin(d_k.at), pin(d_v.at), pin(gradients.at);
+  DEVICE void add_d_v_alone(Places at, const Scores &weights) {
+    Operands kept = rounded_if_kept(at, weights);
+    issue_d_v(kept);
     q.release();
+    wgmma_wait<0>(), pin(d_v.at), pin(kept.at);
+    d_out.release();
   }
 
   DEVICE void visit_all(KeyTile tile) {
     Visits visits(params, tile);
     if (!visits.next(params)) return;
     keys.take(params, tile.sequence, tile.first_key + warp_key);
-    v.take(warp_key);
+    if (HAS_D_K) v.take(warp_key);
     k.take(warp_key);
     ROLLED do visit(visits);
     while (visits.next(params));
-    v.release(), k.advance();  // dQ is the last to need K
+    if (HAS_D_K) v.release(), k.advance();  // dQ is the last to need K
+    else k.release();
   }
 
   DEVICE void run() {
     KeyTile tile;
     ROLLED for (WorkQueue queue; queue.take(tile);) {
-      d_k = {}, pin(d_k.at);
-      d_v = {}, pin(d_v.at);
+      if (HAS_D_K) d_k = {}, pin(d_k.at);
+      if (HAS_D_V) d_v = {}, pin(d_v.at);
       visit_all(tile);
-      d_s.await_free();  // results leave through the rows that this warp's next dS will take
+      if (HAS_D_K) d_s.await_free();  // results leave through the rows that this warp's next dS will take
       const u32 staging = d_s.tile() + warp_key * 128;
-      store_gradient(key_rows(params, params.d_k, tile, warp_key, 0, HEAD_DIM, staging), d_k,
-                     params.gradient_scale / gain);
-      store_gradient(key_rows(params, params.d_v, tile, warp_key, 0, VALUE_DIM, staging), d_v, kept_weight(params));
+      if (HAS_D_K)
+        store_gradient(key_rows(params, params.d_k, tile, warp_key, 0, HEAD_DIM, staging), d_k,
+                       params.gradient_scale / gain);
+      if (HAS_D_V)
+        store_gradient(key_rows(params, params.d_v, tile, warp_key, 0, VALUE_DIM, staging), d_v, weight_gain(params));
       warp_sync();  // or ptxas takes the loop for divergent, and gives up its uniform registers
     }
   }
@@ -1712,7 +1982,7 @@ DEVICE void send_pieces(PieceRing pieces, u64 slot, bool is_first) {
 }
 
 // The first tile that visits a block stores its share, so no sum needs zeroing, and the others wait for that.
-// Waiting for a turn and passing it on are both slow, so several warps send, and a baton goes round them.
+// Waiting for the tile before and admitting the next are both slow, so several warps send. A baton goes round them.
 DEVICE void send_query_gradients(const Params &params, int sender) {
   BatonRing baton;
   PieceRing pieces;
@@ -1724,12 +1994,12 @@ DEVICE void send_query_gradients(const Params &params, int sender) {
       next.advance();
       if (baton.stage == sender && elect_one()) {
         const u64 slot = slot_of(params, visits.rows);
-        const u32 turn = visits.rank(params);
-        if (turn > 0) await_rank(params, slot + RANKS, 1);
+        const u32 rank = visits.rank(params);
+        if (rank > 0) await_rank(params, slot + RANKS, IN_ORDER ? rank : 1);
         baton.await_full();
-        send_pieces(pieces, slot, turn == 0);
+        send_pieces(pieces, slot, rank == 0);
         mbarrier_arrive_if(true, next.full());
-        if (turn == 0) tma_await_stores(), global_count_up(slot + RANKS);
+        if (IN_ORDER || rank == 0) tma_await_stores(), global_count_up(slot + RANKS);
       }
       warp_sync();
       baton = next;

@@ -86,7 +86,7 @@ struct Params {
   int new_length;  // rows of new_k, which kv_offsets divides if it is set
   Tensor new_k;
   Tensor new_v;
-  Tensor unrotated_q;  // q is then its turned copy
+  Tensor unrotated_q;  // q is then its rotated copy
   u64 rotary_cos;
   u64 rotary_sin;
   u64 rotary_lengths;  // int [batch]: the first new key's position
@@ -484,40 +484,137 @@ DEVICE void await_predecessor(const Params &params) {
   if (thread_index() == 0) stamp_workspace(params);
 }
 
-// ---- Fragments: a warp's 16 rows, in the accumulator layout that mma.sync and wgmma share ----
+// ---- The layout of accumulators that mma.sync and wgmma share ----
 
-constexpr int BLOCK_M = 128;  // query rows in a block
-constexpr int BLOCK_N = 128;  // keys in a tile
+// A layout says which of a warp's values each thread holds. A thread's value i lies in row lane_row(row_of(i)), and in
+// column lane_column() + column_of(i). Values 2j and 2j + 1 are neighbours in a row.
+struct Mma {
+  static constexpr int WARP_ROWS = 16;
+  static constexpr int ROWS = 2, LANES = 4;  // a thread holds parts of two rows, and four lanes share each
 
-// A thread holds parts of two rows, its halves. The four lanes of a quad hold the same two.
-template <int COLUMNS> struct Fragment {
-  static constexpr int SIZE = COLUMNS / 2;
+  static DEVICE constexpr int row_of(int i) { return i / 2 % 2; }
+  static DEVICE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }
+  static DEVICE constexpr int index_of(int row, int column) { return column / 8 * 4 + 2 * row + column % 2; }
+  static DEVICE constexpr int rank_in_row(int i) { return i / 4 * 2 + i % 2; }
+  static DEVICE constexpr int row_gap(int row) { return 8 * row; }
+  static DEVICE int lane_row(int row) { return lane_index() / 4 + row_gap(row); }
+  static DEVICE int lane_column() { return lane_index() % 4 * 2; }
+
+  // Over the lanes that share a row.
+  static DEVICE float row_max(float value) {
+    value = fmaxf(value, shuffle_xor(value, 1));
+    return fmaxf(value, shuffle_xor(value, 2));
+  }
+  static DEVICE float row_sum(float value) {
+    value += shuffle_xor(value, 1);
+    return value + shuffle_xor(value, 2);
+  }
+
+  // Rounded values go into words, of which each four are the A operand of one MMA.
+  static DEVICE constexpr int row_of_word(int word) { return word % 2; }
+  static DEVICE u32 pack(const float *values, int word) {
+    return pack_pair<FORMAT>(values[2 * word], values[2 * word + 1]);
+  }
+};
+
+// ---- Fragments: a warp's share of a tile, in registers ----
+
+using Layout = Mma;  // of this kernel's scores and sums
+
+// A number for each row of which a thread holds a part.
+struct PerRow {
+  static constexpr int SIZE = Layout::ROWS;
   float at[SIZE];
-};
-DEVICE constexpr int half_of(int i) { return i / 2 % 2; }
-DEVICE constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }  // counted from lane_column()
-DEVICE int lane_row(int half) { return lane_index() / 4 + 8 * half; }
-DEVICE int lane_column() { return lane_index() % 4 * 2; }
 
-// A fragment, rounded and paired: four words are the A operand for 16 columns.
-template <int COLUMNS> struct Pairs {
-  static constexpr int SIZE = COLUMNS / 4;
-  u32 at[SIZE];
+  static DEVICE PerRow all(float value) {
+    PerRow rows;
+    UNROLL for (float &one : rows.at) one = value;
+    return rows;
+  }
+  DEVICE void scale(PerRow factor) { UNROLL for (int r = 0; r < SIZE; r++) at[r] *= factor.at[r]; }
 };
 
-struct PerRow { float at[2]; };
+template <class Value> DEVICE PerRow per_row(Value value) {
+  PerRow rows;
+  UNROLL for (int r = 0; r < PerRow::SIZE; r++) rows.at[r] = value(r);
+  return rows;
+}
+
+template <int ROW = 0, class Test> DEVICE bool any_row(Test test) {
+  if constexpr (ROW + 1 < PerRow::SIZE) return test(ROW) || any_row<ROW + 1>(test);
+  else return test(ROW);
+}
+
+template <int COLUMNS, class Held = Layout> struct Fragment : Held {
+  static constexpr int SIZE = COLUMNS * Held::ROWS / Held::LANES;
+  float at[SIZE];
+
+  // The same values, rounded to the format of the products.
+  struct Rounded : Held {
+    static constexpr int SIZE = Fragment::SIZE / 2;
+    u32 at[SIZE];
+  };
+
+  static DEVICE Fragment all(float value) {
+    Fragment fragment;
+    UNROLL for (float &one : fragment.at) one = value;
+    return fragment;
+  }
+
+  DEVICE void scale(PerRow factor) { UNROLL for (int i = 0; i < SIZE; i++) at[i] *= factor.at[Held::row_of(i)]; }
+
+  // Of this lane's values alone. Four chains keep the pipeline full.
+  DEVICE PerRow lane_maxima() const {
+    float chains[4];
+    UNROLL for (int i = 0; i < SIZE; i++) chains[i % 4] = i < 4 ? at[i] : fmaxf(chains[i % 4], at[i]);
+    PerRow maxima;
+    UNROLL for (int i = 0; i < 4; i++) {
+      float &maximum = maxima.at[Held::row_of(i)];
+      maximum = Held::rank_in_row(i) == 0 ? chains[i] : fmaxf(maximum, chains[i]);
+    }
+    return maxima;
+  }
+
+  DEVICE void round(Rounded &words, int first = 0, int end = Rounded::SIZE) const {
+    UNROLL for (int word = first; word < end; word++) words.at[word] = Held::pack(at, word);
+  }
+};
 
 // Byte offset of a 16-byte piece in a tile of 128-byte rows, swizzled as TMA and wgmma do it.
 DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) * 16; }
 
-constexpr int BLOCK_COLUMNS = 128;  // of V and the output, in one block
-using Scores = Fragment<BLOCK_N>;
-using Weights = Pairs<BLOCK_N>;  // exponentiated scores, rounded
-using Output = Fragment<136>;
-constexpr int SUM_COLUMN = 128;  // the eight columns of Output from here on each hold the row sum
-constexpr u32 ONES = 0x3f803f80;
+// ---- Staging: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
+
+// Sixteen columns, as the pairs of an MMA fragment, into 16 swizzled rows.
+DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
+  store_matrices(buffer + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
+}
+
+// Scales, rounds and writes a warp's 16 rows. Returns a number that is finite unless they overflowed.
+template <int COLUMNS, class Writer, class Values>
+DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow factor) {
+  float probe = 0.f;
+  UNROLL for (int first = 0; first < COLUMNS; first += 64) {
+    writer.begin(first);
+    UNROLL for (int column = first; column < first + 64 && column < COLUMNS; column += 16) {
+      Words pairs = {};
+      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < COLUMNS; j++) {
+        const int row = Values::row_of_word(j), i = Values::index_of(row, column + j / 2 * 8);
+        const float low = values.at[i] * factor.at[row], high = values.at[i + 1] * factor.at[row];
+        pairs.at[j] = pack_pair<FORMAT>(low, high);
+        probe = fmaf(low, high, probe);
+      }
+      writer.put(column, pairs);
+    }
+    writer.send(first);
+  }
+  return probe;
+}
 
 // ---- Sequences: a block's lengths, and where its rows lie in the tensors ----
+
+constexpr int BLOCK_M = 128;  // query rows in a block
+constexpr int BLOCK_N = 128;  // keys in a tile
 
 // Query rows from `row` on, counted within their sequence.
 struct Block {
@@ -529,6 +626,9 @@ struct Block {
     return lower;
   }
 };
+
+// One head's block of rows, or tile of keys.
+struct HeadAndStart { u32 head, start; };
 
 DEVICE Block warp_uniform(Block block) {
   block.batch = warp_uniform(block.batch);
@@ -553,11 +653,17 @@ DEVICE Block query_at(const Params &params, Block rows, int down) {
   return rows;
 }
 
-// Token t has the position t + position among the keys, and may see those from t + lower_diagonal to t + diagonal.
-struct Sequence { int q_length, kv_length, position, diagonal, lower_diagonal; };
+// Token t has the position t + position among the keys.
+struct Sequence {
+  int q_length, kv_length, position;
+  int diagonal;
+};
 
-DEVICE Sequence sequence_of(const Params &params, Block) {
-  return {params.q_length, params.kv_length, params.position, params.diagonal, params.lower_diagonal};
+DEVICE Sequence sequence_of(const Params &params, Block block) {
+  const int q_length = params.q_length, kv_length = params.kv_length, position = params.position;
+  Sequence sequence = {q_length, kv_length, position};
+  sequence.diagonal = params.diagonal;
+  return sequence;
 }
 
 DEVICE int row_count(const Params &params, Block block) {
@@ -588,6 +694,37 @@ DEVICE u64 query_address(const Params &params, const Tensor &tensor, Block rows,
   return row_address(tensor, query_place(params, rows), down);
 }
 
+DEVICE u32 blocks_in(const Params &params, u32 tokens) {
+  return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M;
+}
+DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
+
+// ---- Range: which keys a row sees. Both ends of that range only ever move up with the row ----
+
+// One past the last key of `row`.
+DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
+  row = token_of(params, row);
+  [[maybe_unused]] const int position = row + sequence.position;
+  int limit = sequence.kv_length;
+  limit = min(int(row + 1 + sequence.diagonal), limit);
+  return max(limit, 0);
+}
+
+// Rows past the end follow the last one, so that they too meet a key before the steady tiles.
+DEVICE int key_start(const Params &params, Sequence sequence, int row) {
+  int start = 0;
+  return start;
+}
+
+// Whether every row of the block has `count` keys from `first_key` on in its range.
+DEVICE bool is_within_range(const Params &params, Block block, int first_key, int count) {
+  const Sequence sequence = sequence_of(params, block);
+  return key_start(params, sequence, block.row + BLOCK_M - 1) <= first_key &&
+         key_limit(params, sequence, block.row) >= first_key + count;
+}
+
+// ---- Keys: where a sequence's keys lie in the tensors ----
+
 DEVICE Run key_place(const Params &params, Block block, int kv_head, int key) {
   return {{block.batch, kv_head, key}, params.kv_length - key};
 }
@@ -595,104 +732,6 @@ DEVICE Run key_place(const Params &params, Block block, int kv_head, int key) {
 // A sequence's first block.
 template <bool SOUND = false> DEVICE Block sequence_at(const Params &params, int batch) {
   Block block = {batch};
-  return block;
-}
-
-DEVICE u32 blocks_in(const Params &params, u32 tokens) {
-  return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M;
-}
-
-// ---- Range: which keys a row sees. Both ends of that range only ever move up with the row ----
-
-// One past the last key of `row`.
-DEVICE int key_limit(const Params &params, Sequence sequence, int row) {
-  int limit = sequence.kv_length;
-  limit = max(min(row + 1 + sequence.diagonal, limit), 0);
-  return limit;
-}
-
-DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }
-
-// ---- Mask: the tiles that a block visits, and the scores that they hide ----
-
-// Tiles are visited from count - 1 down to 0. Those below `steady`, down to `last_steady`, need no mask, and every
-// row has met a key before it reaches them. The others are edge tiles.
-struct KeyTiles { int count, steady, last_steady; };
-
-// Tiles are numbered from the first one that the whole block sees.
-DEVICE int unsplit_first_key(const Params &params, Block rows, int tile) {
-  return tile * BLOCK_N;
-}
-
-DEVICE KeyTiles unsplit_tiles(const Params &params, Block rows, int count) {
-  if (!row_exists(params, rows, 0)) return {};
-  const Sequence sequence = sequence_of(params, rows);
-  const int last_row = min(rows.row + count, row_count(params, rows)) - 1, origin = unsplit_first_key(params, rows, 0);
-  const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, sequence, rows.row) - origin - 1, 0);
-  return {tiles_holding(key_limit(params, sequence, last_row)), int(steady_keys / BLOCK_N), 0};
-}
-
-DEVICE int first_tile_of(Block rows) { return 0; }
-
-DEVICE int first_key_of(const Params &params, Block rows, int tile) {
-  return unsplit_first_key(params, rows, first_tile_of(rows) + tile);
-}
-
-// The tiles that `count` rows visit.
-DEVICE KeyTiles key_tiles(const Params &params, Block rows, int count) {
-  return unsplit_tiles(params, rows, count);
-}
-
-// Readies an edge tile of 16 rows. The softmax takes the scale as positive.
-DEVICE void mask_scores(const Params &params, Scores &scores, Block rows, int tile) {
-  if (params.scale < 0)
-    UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] = -scores.at[i];
-  const Sequence sequence = sequence_of(params, rows);
-  const int first_key = first_key_of(params, rows, tile);
-  if (key_limit(params, sequence, rows.row) >= first_key + BLOCK_N) return;
-  int visible[2];
-  UNROLL for (int half = 0; half < 2; half++)
-    visible[half] = key_limit(params, sequence, rows.row + lane_row(half)) - first_key - lane_column();
-  UNROLL for (int i = 0; i < Scores::SIZE; i++)
-    if (column_of(i) >= visible[half_of(i)]) scores.at[i] = -infinity();
-}
-
-// ---- Blocks: the order of the work ----
-
-// Numbers the blocks of `heads` heads that have the same lengths.
-struct HeadAndRow { u32 head, row; };
-
-// Longest blocks first, within groups of heads whose K and V fit in L2 together. Groups are counted
-// from the end, so that the last one is full and has short blocks to level the finish with.
-DEVICE HeadAndRow order_blocks(const Params &params, u32 index, u32 heads, int q_length, int kv_length) {
-  constexpr u32 KEYS_IN_L2 = (16 << 20) / (2 * (HEAD_DIM + VALUE_DIM));
-  const u32 per_head = blocks_in(params, q_length), from_end = per_head * heads - 1 - index;
-  const u32 kv_heads_in_l2 = max(KEYS_IN_L2 / max(kv_length, BLOCK_N), 1u);
-  const u32 full_group = min((u64)kv_heads_in_l2 * ((u32)block_heads(params) / params.kv_heads), (u64)heads);
-  const u32 heads_after = from_end / (full_group * per_head) * full_group;
-  const u32 group = min(full_group, heads - heads_after), within = from_end - heads_after * per_head;
-  return {heads - 1 - heads_after - within % group, within / group * BLOCK_M};
-}
-
-DEVICE u32 row_block_count(const Params &params) {
-  return blocks_in(params, params.q_length) * block_heads(params) * params.batch;
-}
-
-DEVICE Block row_block_at(const Params &params, u32 index) {
-  const u32 heads = block_heads(params);
-  const HeadAndRow at = order_blocks(params, index, params.batch * heads, params.q_length, params.kv_length);
-  Block block = sequence_at(params, at.head / heads);
-  block.head = at.head % heads, block.row = at.row;
-  return block;
-}
-
-// The same rows make several blocks where V's columns are sliced, or the keys are split.
-constexpr u32 SLICES = 1;
-DEVICE u32 split_count(const Params &params) { return 1; }
-DEVICE u32 block_count(const Params &params) { return row_block_count(params) * split_count(params) * SLICES; }
-
-DEVICE Block block_at(const Params &params, u32 index) {
-  Block block = row_block_at(params, index / SLICES / split_count(params));
   return block;
 }
 
@@ -710,117 +749,482 @@ DEVICE void fill_query(const Params &params, Place place, bool spoiled) {
   if (params.lse) store_float(params.lse, index, spoiled ? not_a_number() : -infinity());
 }
 
-// ---- Online softmax: max=frozen, row_sum=ones ----
+// ---- Tiles: those of the keys that a block visits ----
 
-// Past this, the rounding of top x scale would show in the weights, or overflow them.
-constexpr float HUGE_SHIFT = 4096.f;
-// A row's top score gets the weight 2^-HEADROOM.
-constexpr float HEADROOM = 0.f;
+// Tiles are visited from count - 1 down to 0. Those below `steady`, down to `last_steady`, need no mask, and every
+// row has met a key before it reaches them. The others are edge tiles.
+struct TileRange { int count, steady, last_steady; };
 
-DEVICE PerRow lane_maxima(const Scores &scores) {
-  float chains[4];
-  UNROLL for (int i = 0; i < Scores::SIZE; i++)
-    chains[i % 4] = i < 4 ? scores.at[i] : fmaxf(chains[i % 4], scores.at[i]);
-  return {{fmaxf(chains[0], chains[1]), fmaxf(chains[2], chains[3])}};
+// Tiles are numbered from the first one that the whole block sees.
+DEVICE int unsplit_first_key(const Params &params, Block rows, int tile) {
+  return tile * BLOCK_N;
 }
 
-DEVICE float quad_max(float value) {
-  value = fmaxf(value, shuffle_xor(value, 1));
-  return fmaxf(value, shuffle_xor(value, 2));
+DEVICE TileRange unsplit_tiles(const Params &params, Block rows, int count) {
+  if (!row_exists(params, rows, 0)) return {};
+  const Sequence sequence = sequence_of(params, rows);
+  const int last_row = min(rows.row + count, row_count(params, rows)) - 1, origin = unsplit_first_key(params, rows, 0);
+  const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, sequence, rows.row) - origin - 1, 0);
+  return {tiles_holding(key_limit(params, sequence, last_row)), int(steady_keys / BLOCK_N), 0};
 }
 
-template <int COLUMNS> DEVICE void scale_rows(Fragment<COLUMNS> &fragment, PerRow factor) {
-  UNROLL for (int i = 0; i < fragment.SIZE; i++) fragment.at[i] *= factor.at[half_of(i)];
+DEVICE int first_tile_of(Block rows) { return 0; }
+
+DEVICE int first_key_of(const Params &params, Block rows, int tile) {
+  return unsplit_first_key(params, rows, first_tile_of(rows) + tile);
 }
+
+// The tiles that `count` rows visit.
+DEVICE TileRange key_tiles(const Params &params, Block rows, int count) {
+  return unsplit_tiles(params, rows, count);
+}
+
+// ---- Work: an item is a block of rows, or its share where V's columns are sliced or the keys are split ----
+
+constexpr int BLOCK_COLUMNS = 128;  // of V and the output, in one item
+constexpr u32 SLICES = 1;
+DEVICE u32 split_count(const Params &params) { return 1; }
+
+struct Work {
+  using Item = Block;
+
+  static DEVICE u32 heads(const Params &params) { return block_heads(params); }
+  static DEVICE u32 blocks_of_head(const Params &params, int q_length, int) { return blocks_in(params, q_length); }
+
+  // Longest blocks first, within groups of heads whose K and V fit in L2 together. Groups are counted
+  // from the end, so that the last one is full and has short blocks to level the finish with.
+  static DEVICE HeadAndStart order(const Params &params, u32 index, u32 heads, int q_length, int kv_length) {
+    constexpr u32 KEYS_IN_L2 = (16 << 20) / (2 * (HEAD_DIM + VALUE_DIM));
+    const u32 per_head = blocks_in(params, q_length), from_end = per_head * heads - 1 - index;
+    const u32 kv_heads_in_l2 = max(KEYS_IN_L2 / max(kv_length, BLOCK_N), 1u);
+    const u32 full_group = min((u64)kv_heads_in_l2 * ((u32)block_heads(params) / params.kv_heads), (u64)heads);
+    const u32 heads_after = from_end / (full_group * per_head) * full_group;
+    const u32 group = min(full_group, heads - heads_after), within = from_end - heads_after * per_head;
+    return {heads - 1 - heads_after - within % group, within / group * BLOCK_M};
+  }
+
+  static DEVICE u32 items_in(const Params &params, u32 blocks) { return blocks * split_count(params) * SLICES; }
+  static DEVICE u32 block_number(const Params &params, u32 index) { return index / SLICES / split_count(params); }
+
+  static DEVICE Item item(const Params &params, Block block, u32 index) {
+    return block;
+  }
+};
+
+// ---- Scheduler: numbers a call's work items, and hands each CTA its own ----
+//
+// The pass's `Work` says what the items are and in which order they go. The `Deal` says which numbers a CTA gets.
+
+DEVICE u32 block_count(const Params &params) {
+  return Work::blocks_of_head(params, params.q_length, params.kv_length) * Work::heads(params) * params.batch;
+}
+
+// The whole batch counts as one sequence with more heads.
+DEVICE Block block_at(const Params &params, u32 index) {
+  const u32 heads = Work::heads(params);
+  const HeadAndStart at = Work::order(params, index, params.batch * heads, params.q_length, params.kv_length);
+  Block block = sequence_at(params, at.head / heads);
+  block.head = at.head % heads, block.row = at.start;
+  return block;
+}
+
+DEVICE u32 item_count(const Params &params) { return Work::items_in(params, block_count(params)); }
+
+// What another call has written into the counts and lists could be endless.
+DEVICE u32 trusted_count(const Params &params) {
+  const u32 count = item_count(params);
+  return count;
+}
+
+// A counter in the workspace, which starts at the call's number. A draw adds 1 to its lower half and that number to its
+// upper half, so a draw by any other call spoils it for good.
+struct Counter {
+  static constexpr u32 SPOILED = ~0u;
+  const u64 address;
+
+  DEVICE void open(const Params &params) const { global_store_wide(address, params.call); }
+  DEVICE void close() const { global_store_wide(address, 0); }
+
+  DEVICE u32 draw(const Params &params) const {
+    const u64 drawn = global_fetch_add_wide(address, params.call << 32 | 1) - params.call;
+    return drawn >> 32 == (u32)drawn * (u32)params.call ? drawn : SPOILED;
+  }
+};
+
+// The first item is the CTA's own; the rest come from a counter in the workspace. That may hold anything, so CTA 0
+// opens it, and the last draw closes it again. A kernel to zero it would cost a launch.
+// If it is spoiled, CTAs do without it: each computes every item that is its own in a round of the grid.
+struct Deal {
+  static constexpr u32 NO_NUMBER = ~0u, ATTEMPTS = 1024;  // CTA 0 opens the counter long before those are used up
+  int index = -1;
+  bool has_counter = true;
+
+  static DEVICE u32 draw_number(const Params &params, u32 count) {
+    ROLLED for (u32 attempt = 0; attempt < ATTEMPTS; attempt++) {
+      const u32 drawn = Counter{params.workspace}.draw(params);
+      if (drawn < count) return drawn;
+    }
+    return NO_NUMBER;
+  }
+
+  DEVICE bool draw(const Params &params) {
+    const int count = trusted_count(params);
+    if (index < 0) {
+      index = cta_index();
+      if (index == 0 && count > cta_count()) Counter{params.workspace}.open(params);
+    } else if (count <= cta_count()) {
+      index = count;
+    } else if (index < count && has_counter) {
+      const u32 number = draw_number(params, count);  // one draw follows each item
+      has_counter = number != NO_NUMBER;
+      if (number >= count - 1) Counter{params.workspace}.close();
+      index = cta_count() + (has_counter ? number : cta_index());
+    } else if (index < count) {
+      index += cta_count();
+    }
+    return index < count;
+  }
+};
+
+struct Scheduler {
+  Deal deal;
+
+  // Returns whether there was one left.
+  DEVICE bool next(const Params &params, Work::Item &item) {
+    if (!deal.draw(params)) return false;
+    item = Work::item(params, block_at(params, Work::block_number(params, deal.index)), deal.index);
+    return true;
+  }
+};
+
+// ---- Places: the row and the key of each of a thread's scores. A fragment's rows are query rows ----
+
+using Scores = Fragment<BLOCK_N>;
+using Weights = Scores::Rounded;
+
+enum Step {
+  FIRST,   // a block's first tile, in a loop that overlaps it with the end of the block before
+  EDGE,    // a tile that may need the mask, or the exact softmax
+  STEADY,  // a tile that needs neither
+  UNSEEN,  // a tile that only other warps' rows see
+};
+
+struct Where {
+  const Params &params;
+  const Block rows;  // from the fragment's first on
+  const Step step;
+  const int tile;
+};
+
+// Finding the keys may read a list of tiles, so only code that needs them asks for this.
+struct Places : Where {
+  static constexpr bool KEYS_ARE_COLUMNS = true;
+  const Sequence sequence;
+  const int first_key;
+
+  DEVICE Places(Where at)
+      : Where(at), sequence(sequence_of(params, rows)), first_key(first_key_of(params, rows, tile)) {}
+
+  // Rows and keys past the end stand for the last one, so that something can be read for them.
+  DEVICE Block query(int i) const { return nearest_query(params, rows, Scores::lane_row(Scores::row_of(i))); }
+  DEVICE int key(int i) const {
+    return min(first_key + Scores::lane_column() + Scores::column_of(i), sequence.kv_length - 1);
+  }
+
+  // From the key to the row's position, as a base and a constant. Rows of one head share their base.
+  static DEVICE constexpr int base_row(int r) { return 0; }
+  DEVICE float base_distance(int r) const {
+    return query_at(params, rows, Scores::lane_row(r)).row + sequence.position - first_key - Scores::lane_column();
+  }
+  static DEVICE constexpr int further_distance(int i) {
+    return Scores::row_gap(Scores::row_of(i) - base_row(Scores::row_of(i))) - Scores::column_of(i);
+  }
+
+  // The columns that a thread's row r may see, counted from its lane's first.
+  DEVICE bool has_hidden_start() const {
+    return false && key_start(params, sequence, rows.row + Scores::WARP_ROWS - 1) > first_key;
+  }
+  DEVICE bool has_hidden_end() const { return key_limit(params, sequence, rows.row) < first_key + BLOCK_N; }
+  DEVICE int first_column(int r) const {
+    return key_start(params, sequence, rows.row + Scores::lane_row(r)) - first_key - Scores::lane_column();
+  }
+  DEVICE int end_column(int r) const {
+    return key_limit(params, sequence, rows.row + Scores::lane_row(r)) - first_key - Scores::lane_column();
+  }
+};
+
+// ---- Mask: hides the scores that a row must not see. Each pass's Places say where those lie ----
+
+// It comes first, since a hidden score is minus infinity whatever the scale's sign.
+template <class Tile> DEVICE void make_scale_positive(const Params &params, Tile &scores) {
+  if (params.scale < 0)
+    UNROLL for (int i = 0; i < Tile::SIZE; i++) scores.at[i] = -scores.at[i];
+}
+
+template <bool START, bool END, class Tile> DEVICE void hide_out_of_range(Places at, Tile &scores) {
+  int first[Tile::ROWS], end[Tile::ROWS];
+  UNROLL for (int r = 0; r < Tile::ROWS; r++) {
+    if (START) first[r] = at.first_column(r);
+    if (END) end[r] = at.end_column(r);
+  }
+  UNROLL for (int i = 0; i < Tile::SIZE; i++) {
+    const int r = Tile::row_of(i), column = Tile::column_of(i);
+    if ((START && column < first[r]) || (END && column >= end[r])) scores.at[i] = -infinity();
+  }
+}
+
+template <class Tile> DEVICE void hide_masked(Places at, Tile &scores) {
+}
+
+template <class Tile> DEVICE void mask(Places at, Tile &scores) {
+  hide_masked(at, scores);
+  if (at.has_hidden_start()) hide_out_of_range<true, false>(at, scores);
+  if (at.has_hidden_end()) hide_out_of_range<false, true>(at, scores);
+}
+
+// ---- Features: what happens to scores, weights and results beyond plain attention ----
+
+// A row whose keys have all been seen. Its output is still to be multiplied by `factor`.
+struct Result {
+  int head;
+  u64 index;  // as in the LSE
+  bool exists;
+  float factor, lse;
+};
+
+// The hooks, in the order of their calls. A feature's struct hides those that it needs, and may take
+// Places for Where.
+struct Feature {
+  DEVICE void begin_block(const Params &, Block rows) {}
+  DEVICE void begin_tile(Where) {}
+  // A modifier takes over the scale that reaches it, and params.scale is what remains after them all.
+  template <class Tile> DEVICE void on_scores(Where, Tile &scores, Tile &derivatives) const {}
+  // A factor for each row's scores, which costs nothing because it joins the softmax's own.
+  DEVICE void on_gain(Where, PerRow &gain) const {}
+  template <class Sums> DEVICE void on_output(Where, Sums &output) const {}
+  DEVICE void on_weights(Where, Weights &weights) const {}
+  // This one may come after the next block has begun, or in another kernel, so it must not use the struct's state.
+  DEVICE void on_result(const Params &, Result &row) const {}
+};
+
+struct Features {
+  template <class... All> DEVICE void on_scores(All &&...all) { }
+  template <class... All> DEVICE void begin_block(All &&...all) { }
+  template <class... All> DEVICE void begin_tile(All &&...all) { }
+  template <class... All> DEVICE void on_gain(All &&...all) { }
+  template <class... All> DEVICE void on_output(All &&...all) { }
+  template <class... All> DEVICE void on_weights(All &&...all) { }
+  template <class... All> DEVICE void on_result(All &&...all) { }
+
+  // Returns the derivatives of the new scores by the old.
+  template <class Tile> DEVICE Tile modify(Where at, Tile &scores) {
+    Tile derivatives = Tile::all(1.f);
+    on_scores(at, scores, derivatives);
+    return derivatives;
+  }
+};
+
+// What the weights that are not dropped must be multiplied by.
+DEVICE float weight_gain(const Params &params) { return 1.f; }
+
+// ---- Online softmax. Each of its choices is a small type: Exp, Share, Sum and Max ----
 
 // What the output so far must be multiplied by, once the tensor cores have let go of it.
 struct Decay {
   bool needed;
   PerRow factor;
+  int eighths;  // of it that tensor cores may scale, because all rows have the same factor
 };
 
-struct Softmax {
-  PerRow top = {{-infinity(), -infinity()}};  // the unscaled score that the weights are relative to
+// What a row sum can be told. Each kind hides what it needs, and has total(r, from_product).
+struct AnySum {
+  static constexpr bool TAKES_SHARE = false;
+
+  DEVICE void scale(PerRow) {}
+  DEVICE void add_four(const float *) {}
+  DEVICE void add_share(const float *) {}
+  DEVICE void end_tile() {}
+  DEVICE void add_rounded(const Weights &) {}
+};
+
+struct Exp {
+  static DEVICE float of(float x, int) { return fast_exp2(x); }
+};
+
+// No arithmetic goes to the tensor cores in TF32.
+struct Share {
+  int eighths = 0;
+
+  DEVICE bool takes(int) const { return false; }
+  static DEVICE void multiply_add(float *, float, PerRow) {}
+  template <class Tile> static DEVICE void scale(Tile &tile, Decay decay) { tile.scale(decay.factor); }
+};
+
+// The tensor cores add up the rounded weights, as their product with ones. It lies in the output, and decays with it.
+struct Sum : AnySum {
+  DEVICE float total(int, float from_product) const { return from_product; }
+};
+
+// A row's top score gets the weight 2^-HEADROOM.
+constexpr float HEADROOM = 0.f;
+
+// The exact step, which edge tiles take whatever the kind of maximum. Each kind adds steady(), and hides what else it
+// needs. Both steps give the shift of the scaled scores, and keep the sum in their units.
+struct AnyMax {
+  static constexpr bool IS_SHARED = false;  // between a warp's rows
+  static constexpr float HUGE_SHIFT = 4096.f;  // past this, the rounding of top x scale would show in the weights
+  PerRow top = PerRow::all(-infinity());  // the unscaled score that the weights are relative to
 
   static DEVICE float shift_for(const Params &params, float score) { return fmaf(score, params.scale_log2, HEADROOM); }
   static DEVICE float unscaled(const Params &params, float x) {
     return x * fast_reciprocal(fmaxf(params.scale_log2, 0x1p-126f));
   }
   static DEVICE bool is_huge(float shift) { return fabsf(shift) > HUGE_SHIFT; }
-  DEVICE float origin(int half) const { return top.at[half] == -infinity() ? 0.f : top.at[half]; }
+  DEVICE float origin(int r) const { return top.at[r] == -infinity() ? 0.f : top.at[r]; }
   DEVICE PerRow shifts(const Params &params) const {
-    return {{shift_for(params, top.at[0]), shift_for(params, top.at[1])}};
+    return per_row([&](int r) { return shift_for(params, top.at[r]); });
   }
 
-  DEVICE void scale_sums(PerRow factor) {
-    // They are part of the output.
-  }
-
-  // Moves `top` up to this tile's maxima, and says by how much to shift the scaled scores.
-  template <bool FIRST> DEVICE Decay raise_top(const Params &params, Scores &scores, PerRow maxima, PerRow &shift) {
-    Decay decay = {!FIRST, {}};
-    if (FIRST) *this = Softmax();
-    UNROLL for (int half = 0; half < 2; half++) {
-      const float before = top.at[half];
-      top.at[half] = fmaxf(before, quad_max(maxima.at[half]));
-      if (!FIRST) decay.factor.at[half] = fast_exp2((before - origin(half)) * params.scale_log2);
-      shift.at[half] = shift_for(params, origin(half));
+  // Moves `top` up to this tile's maxima.
+  template <bool FIRST>
+  DEVICE Decay raise(const Params &params, Scores &scores, PerRow maxima, Sum &sum, PerRow &shift) {
+    Decay decay = {!FIRST};
+    UNROLL for (int r = 0; r < PerRow::SIZE; r++) {
+      const float before = top.at[r];
+      top.at[r] = fmaxf(before, Scores::row_max(maxima.at[r]));
+      if (!FIRST) decay.factor.at[r] = fast_exp2((before - origin(r)) * params.scale_log2);
+      shift.at[r] = shift_for(params, origin(r));
     }
-    if (!FIRST) scale_sums(decay.factor);
-    if (warp_any(is_huge(shift.at[0]) || is_huge(shift.at[1]))) {
-      UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] -= origin(half_of(i));
-      shift = {{HEADROOM, HEADROOM}};
+    if (!FIRST) sum.scale(decay.factor);
+    if (warp_any(any_row([&](int r) { return is_huge(shift.at[r]); }))) {
+      UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] -= origin(Scores::row_of(i));
+      shift = PerRow::all(HEADROOM);
     }
     return decay;
   }
 
-  template <bool STEADY> DEVICE void exponentiate(const Params &params, Scores &scores, PerRow shift) {
-    UNROLL for (int first = 0; first < Scores::SIZE; first += 4) {
-      float *x = scores.at + first;
-      UNROLL for (int i = 0; i < 4; i++)
-        x[i] = fmaf(x[i], params.scale_log2, -shift.at[half_of(i)]);
-      UNROLL for (int i = 0; i < 4; i++) x[i] = fast_exp2(x[i]);
-    }
-  }
+  DEVICE Decay begin_steady(const Params &, Sum &) { return {}; }
+  template <Step> DEVICE bool must_thaw(const Weights &) const { return false; }
+  DEVICE PerRow thaw(const Params &, Scores &, Sum &) { return {}; }
 
-  // Exponentiates any tile, whatever its scores.
-  template <bool FIRST, bool STEADY = false> DEVICE Decay exact_step(const Params &params, Scores &scores) {
-    PerRow shift;
-    const Decay decay = raise_top<FIRST>(params, scores, lane_maxima(scores), shift);
-    exponentiate<STEADY>(params, scores, shift);
-    return decay;
-  }
+  // Whether the steady steps turned out to be safe for a row.
+  DEVICE bool held(const Params &, float row_sum, int r) const { return true; }
+};
 
-  // Keeps the top that the edge tiles left. held() tells afterwards whether that was safe.
-  DEVICE Decay steady_step(const Params &params, Scores &scores) {
-    exponentiate<true>(params, scores, shifts(params));
-    return {false, {}};
-  }
+// Keeps the top that the edge tiles left. held() tells afterwards whether that was safe.
+struct Max : AnyMax {
+  DEVICE Decay steady(const Params &params, Scores &, Sum &, PerRow &shift) { return shift = shifts(params), Decay{}; }
 
-  DEVICE bool held(const Params &params, float row_sum, int half) const {
-    return (row_sum < 0x1p100f) & !is_huge(shift_for(params, origin(half)));
-  }
-
-  static DEVICE void pack(const Scores &scores, Weights &weights) {
-    UNROLL for (int i = 0; i < Weights::SIZE; i++)
-      weights.at[i] = pack_pair<FORMAT>(scores.at[2 * i], scores.at[2 * i + 1]);
-  }
-
-  // Ends a step, once the product that reads the previous weights is done.
-  template <bool STEADY>
-  DEVICE void finish_step(const Params &params, Decay decay, Scores &scores, Weights &weights, Output &output) {
-    if (decay.needed) scale_rows(output, decay.factor);
-    pack(scores, weights);
-  }
-
-  DEVICE float row_sum(const Output &output, int half) const {
-    return output.at[SUM_COLUMN / 2 + 2 * half];
-  }
-
-  DEVICE float log_sum_exp(const Params &params, float row_sum, int half) const {
-    return fmaf(origin(half), fabsf(params.scale), (fast_log2(row_sum) + HEADROOM) * 0.69314718f);
+  DEVICE bool held(const Params &params, float row_sum, int r) const {
+    return (row_sum < 0x1p100f) & !is_huge(shift_for(params, origin(r)));
   }
 };
+
+struct Softmax {
+  // For `flasht profile` to compare with, steady tiles may keep their MMAs and lose their vector work.
+  static constexpr bool IS_BARE = false;
+  Max max;
+  Sum sum;
+  Share share;
+
+  // Turns a tile's scores, times `gain`, into weights.
+  template <Step STEP> DEVICE Decay step(const Params &params, Scores &scores, PerRow gain) {
+    if (STEP == FIRST) max = {}, sum = {};
+    PerRow shift;
+    Decay decay = STEP == STEADY ? max.steady(params, scores, sum, shift)
+                                 : max.raise<STEP == FIRST>(params, scores, scores.lane_maxima(), sum, shift);
+    if (STEP == STEADY && Max::IS_SHARED) decay.eighths = share.eighths;
+    exponentiate<STEP == STEADY>(params, scores, gain, shift);
+    return decay;
+  }
+
+  template <bool STEADY> DEVICE void exponentiate(const Params &params, Scores &scores, PerRow gain, PerRow shift) {
+    constexpr bool SKIPS = IS_BARE && STEADY;
+    UNROLL for (int first = 0; first < Scores::SIZE; first += 4) {
+      float *x = scores.at + first;
+      const bool shared = share.takes(first / 4);
+      if (STEADY && shared) share.multiply_add(x, params.scale_log2, shift);
+      else if (!SKIPS) UNROLL for (int i = 0; i < 4; i++)
+        x[i] = fmaf(x[i], params.scale_log2 * gain.at[Scores::row_of(i)], -shift.at[Scores::row_of(i)]);
+      if (!SKIPS) UNROLL for (int i = 0; i < 4; i++) x[i] = Exp::of(x[i], first + i);
+      if (shared && Sum::TAKES_SHARE) sum.add_share(x);
+      else if (!SKIPS) sum.add_four(x);
+    }
+    sum.end_tile();
+  }
+
+  // Whether the rounded weights have left their format's range. thaw() then scales them, to be rounded again.
+  template <Step STEP> DEVICE bool must_thaw(const Weights &weights) const { return max.must_thaw<STEP>(weights); }
+  DEVICE PerRow thaw(const Params &params, Scores &weights) { return max.thaw(params, weights, sum); }
+
+  template <Step STEP> DEVICE void add_rounded(const Weights &weights) {
+    if (!(IS_BARE && STEP == STEADY)) sum.add_rounded(weights);
+  }
+
+  DEVICE float log_sum_exp(const Params &params, float row_sum, int r) const {
+    return fmaf(max.origin(r), fabsf(params.scale), (fast_log2(row_sum) + HEADROOM) * 0.69314718f);
+  }
+};
+
+// ---- Output: the sum of P V so far ----
+
+constexpr int SUM_COLUMN = 128;  // the eight columns from here on each hold the row sum
+constexpr u32 ONES = 0x3f803f80;
+
+struct Output : Fragment<136> {
+  static constexpr int VALUES = Fragment<BLOCK_COLUMNS>::SIZE;  // those before any row sum
+  float unit = 1.f;  // what they have yet to be multiplied by
+
+  DEVICE void decay(Decay decay) {
+    if (decay.needed) Share::scale(*this, decay);
+  }
+  DEVICE void scale_values(float factor) { UNROLL for (int i = 0; i < VALUES; i++) at[i] *= factor; }
+  DEVICE float product_with_ones(int r) const {
+    return at[index_of(r, SUM_COLUMN)];
+  }
+};
+
+DEVICE u32 output_staging(Block rows) {
+  return shared_base() + 196608 + (u32)rows.row % BLOCK_M * 128;
+}
+
+// ---- From scores to weights: the two halves of a step that every family shares ----
+
+// The scores become weights in float32. The output may meanwhile be busy with the tile before.
+template <Step STEP> DEVICE Decay exponentiate(Where at, Features &features, Softmax &softmax, Scores &scores) {
+  features.modify(at, scores);
+  if (STEP != STEADY) make_scale_positive(at.params, scores), mask(at, scores);
+  PerRow gain = PerRow::all(1.f);
+  features.on_gain(at, gain);
+  return softmax.step<STEP>(at.params, scores, gain);
+}
+
+// Rounds them for P V, and brings the output to their scale.
+template <Step STEP, class Sums>
+DEVICE void round_weights(const Params &params, Softmax &softmax, Decay decay, Scores &scores, Weights &weights,
+                          Sums &output) {
+  output.decay(decay);
+  scores.round(weights);
+  if (softmax.must_thaw<STEP>(weights)) {
+    output.decay({true, softmax.thaw(params, scores)});
+    scores.round(weights);
+  }
+  softmax.add_rounded<STEP>(weights);
+}
+
+// ---- Walk: takes a worker through its tiles from `tile` down, each with the step that it needs ----
+
+template <class Worker> DEVICE void walk_steady_tiles(const Params &params, Worker &worker, int tile, int last) {
+  if constexpr (Max::IS_SHARED)
+    if (tile >= last) worker.begin_steady();
+  // Counted apart from `tile`: ptxas otherwise lets the last exponentials slip past the wait for P V.
+  ROLLED for (int left = tile + 1 - last; left > 0; left--) worker.template step<STEADY>(left - 1 + last);
+}
+
+template <class Worker> DEVICE void walk_tiles(const Params &params, Worker &worker, int tile, TileRange tiles) {
+  ROLLED for (; tile >= tiles.steady; tile--) worker.template step<EDGE>(tile);
+  walk_steady_tiles(params, worker, tile, 0);
+}
 
 DEVICE const TensorMap &q_map(const Params &params) { return params.q_map; }
 DEVICE const TensorMap &k_map(const Params &params) { return params.k_map; }
@@ -830,17 +1234,6 @@ DEVICE const TensorMap &out_map(const Params &params) { return params.out_map; }
 // Brings a box of `size` rows as far as L2.
 DEVICE void prefetch_box(const TensorMap &map, Run from, int, int column) {
   tma_prefetch(map, column, from.row, from.head, from.batch);
-}
-
-// ---- Staging: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
-
-// Sixteen columns, as the pairs of an MMA fragment, into 16 swizzled rows.
-DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
-  store_matrices(buffer + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
-}
-
-DEVICE u32 output_staging(Block rows) {
-  return shared_base() + 196608 + (u32)rows.row % BLOCK_M * 128;
 }
 
 // ---- Writer: the staged rows leave by TMA, 64 columns at a time ----
@@ -872,57 +1265,52 @@ struct Writer {
   }
 };
 
-// ---- Epilogue: normalizes a warp's 16 rows and writes them out ----
+// ---- Epilogue: normalizes a warp's rows and writes them out ----
 
-DEVICE void store_lse(const Params &params, Block rows, int half, float lse) {
-  if (lane_column() == 0 && row_exists(params, rows, lane_row(half)) && first_column_of(rows) == 0)
-    store_float(params.lse, lse_index(params, rows, lane_row(half)), lse);
+constexpr bool MAY_FAIL = true;  // if the softmax's steady steps were not safe, a block is done again
+
+DEVICE void store_lse(const Params &params, Block rows, int r, float lse) {
+  if (Output::lane_column() == 0 && row_exists(params, rows, Output::lane_row(r)) && first_column_of(rows) == 0)
+    store_float(params.lse, lse_index(params, rows, Output::lane_row(r)), lse);
 }
 
-DEVICE float lse_of(const Params &params, Block rows, const Softmax &softmax, float sum, int half) {
-  const float lse = softmax.log_sum_exp(params, sum, half);
-  return lse;
-}
-
-// Scales, rounds and writes a warp's 16 rows. Returns a number that is finite unless they overflowed.
-template <int COLUMNS, class Writer, class Values>
-DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow factor) {
-  float probe = 0.f;
-  UNROLL for (int first = 0; first < COLUMNS; first += 64) {
-    writer.begin(first);
-    UNROLL for (int column = first; column < first + 64 && column < COLUMNS; column += 16) {
-      Words pairs = {};
-      UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < COLUMNS; j++) {
-        const int i = column / 2 + 2 * j;
-        const float low = values.at[i] * factor.at[half_of(i)], high = values.at[i + 1] * factor.at[half_of(i)];
-        pairs.at[j] = pack_pair<FORMAT>(low, high);
-        probe = fmaf(low, high, probe);
-      }
-      writer.put(column, pairs);
-    }
-    writer.send(first);
-  }
-  return probe;
+// What the features make of a row's factor and LSE.
+DEVICE Result result_of(const Params &params, Block rows, int r, float factor, float lse) {
+  const int down = Output::lane_row(r);
+  Result row = {query_at(params, rows, down).head, lse_index(params, rows, down), row_exists(params, rows, down),
+                factor, lse};
+  Features().on_result(params, row);
+  return row;
 }
 
 // Returns whether this lane's results can be trusted.
-DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax, const Output &output) {
-  PerRow sum, inverse;
-  UNROLL for (int half = 0; half < 2; half++) {
-    sum.at[half] = softmax.row_sum(output, half);
-    inverse.at[half] =
-        sum.at[half] == 0.f ? 0.f : fast_reciprocal(sum.at[half]);
+template <class Sums>
+DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax, const Sums &output) {
+  PerRow sum, factor;
+  UNROLL for (int r = 0; r < PerRow::SIZE; r++) {
+    sum.at[r] = softmax.sum.total(r, output.product_with_ones(r));
+    factor.at[r] = (sum.at[r] == 0.f ? 0.f : fast_reciprocal(sum.at[r]) * weight_gain(params)) * output.unit;
   }
 
-  [[maybe_unused]] float probe = 0.f;
+  float probe = 0.f;
   if (split_count(params) == 1) {
-    probe = store_fragment<BLOCK_COLUMNS>(Writer{params, rows}, output, inverse);
+    constexpr bool HAS_HOOKS = false;  // otherwise the LSE may not be needed at all
+    const auto plain_lse = [&](int r) { return softmax.log_sum_exp(params, sum.at[r], r); };
+    PerRow lse;
+    UNROLL for (int r = 0; HAS_HOOKS && r < PerRow::SIZE; r++) {
+      const Result row = result_of(params, rows, r, factor.at[r], plain_lse(r));
+      factor.at[r] = row.factor, lse.at[r] = row.lse;
+    }
+    probe = store_fragment<BLOCK_COLUMNS>(Writer{params, rows}, output, factor);
     if (params.lse)
-      UNROLL for (int half = 0; half < 2; half++) store_lse(params, rows, half, lse_of(params, rows, softmax, sum.at[half], half));
+      UNROLL for (int r = 0; r < PerRow::SIZE; r++) store_lse(params, rows, r, HAS_HOOKS ? lse.at[r] : plain_lse(r));
   }
-  bool trusted = fabsf(probe) < infinity();
-  UNROLL for (int half = 0; half < 2; half++)
-    trusted &= softmax.held(params, sum.at[half], half) | !row_exists(params, rows, lane_row(half));
+
+  // Only bf16's weights are large enough to overflow the output.
+  constexpr bool PROBES = MAY_FAIL && true && !Softmax::IS_BARE;
+  bool trusted = !PROBES || fabsf(probe) < infinity();
+  UNROLL for (int r = 0; r < PerRow::SIZE; r++)
+    trusted &= softmax.max.held(params, sum.at[r], r) | !row_exists(params, rows, Output::lane_row(r));
   return trusted;
 }
 
@@ -1047,7 +1435,7 @@ DEVICE void init_shared_memory() {
     KRing().init(), VRing().init();
     WorkQueue().init(CONSUMER_WARPS + 0);
     mbarrier_init(work_wanted(), 1);
-    for (WorkQueue queue; queue.lap == 0; queue.advance()) shared_store_word(queue.failure_flag(), 0);
+    for (WorkQueue queue; MAY_FAIL && queue.lap == 0; queue.advance()) shared_store_word(queue.failure_flag(), 0);
   }
   for (u32 at = 16 * thread_index(); at < ONES_BYTES; at += 16 * THREADS)
     shared_store(ones_block() + at, {{ONES, ONES, ONES, ONES}});
@@ -1055,82 +1443,24 @@ DEVICE void init_shared_memory() {
   cta_sync();
 }
 
-// ---- Deck: hands out this CTA's blocks ----
+// ---- Producers: one posts work items and loads Q; another loads K and V ----
 
-// What another call has written into the counts and lists could be endless.
-DEVICE u32 blocks_to_deal(const Params &params) {
-  const u32 count = block_count(params);
-  return count;
-}
-
-// A counter in the workspace, which starts at the call's number. A draw adds 1 to its lower half and that number to its
-// upper half, so a draw by any other call spoils it for good.
-struct Counter {
-  static constexpr u32 SPOILED = ~0u;
-  const u64 address;
-
-  DEVICE void open(const Params &params) const { global_store_wide(address, params.call); }
-  DEVICE void close() const { global_store_wide(address, 0); }
-
-  DEVICE u32 draw(const Params &params) const {
-    const u64 drawn = global_fetch_add_wide(address, params.call << 32 | 1) - params.call;
-    return drawn >> 32 == (u32)drawn * (u32)params.call ? drawn : SPOILED;
-  }
-};
-
-// The first block is the CTA's own; the rest come from a counter in the workspace. That may hold anything, so CTA 0
-// opens it, and the last draw closes it again. A kernel to zero it would cost a launch.
-// If it is spoiled, CTAs do without it: each computes every block that is its own in a round of the grid.
-struct Deck {
-  static constexpr u32 NO_NUMBER = ~0u, ATTEMPTS = 1024;  // CTA 0 opens the counter long before those are used up
-  int index = -1;
-  bool has_counter = true;
-
-  static DEVICE u32 draw_number(const Params &params, u32 count) {
-    ROLLED for (u32 attempt = 0; attempt < ATTEMPTS; attempt++) {
-      const u32 drawn = Counter{params.workspace}.draw(params);
-      if (drawn < count) return drawn;
-    }
-    return NO_NUMBER;
-  }
-
-  DEVICE bool draw(const Params &params) {
-    const int count = blocks_to_deal(params);
-    if (index < 0) {
-      index = cta_index();
-      if (index == 0 && count > cta_count()) Counter{params.workspace}.open(params);
-    } else if (count <= cta_count()) {
-      index = count;
-    } else if (index < count && has_counter) {
-      const u32 number = draw_number(params, count);  // one draw follows each block
-      has_counter = number != NO_NUMBER;
-      if (number >= count - 1) Counter{params.workspace}.close();
-      index = cta_count() + (has_counter ? number : cta_index());
-    } else if (index < count) {
-      index += cta_count();
-    }
-    return index < count;
-  }
-};
-
-// ---- Producers: one deals blocks and loads Q; another loads K and V ----
-
-struct Dealer {
-  Deck deck;
+struct Poster {
+  Scheduler scheduler;
   WorkQueue queue;
   int pauses = 0;
 
-  DEVICE WorkItem deal(const Params &params) {
+  DEVICE WorkItem post_next(const Params &params) {
     mbarrier_wait(work_wanted(), ~queue.stage & 1);
     queue.await_free();
     WorkItem item = {{0, 0, int(params.q_length * rows_per_token(params))}, STOP};
-    // A block whose frozen maximum failed is dealt again. Until every slot has come back clean, one may yet.
-    if (shared_load_word(queue.failure_flag())) {
+    // A block whose frozen maximum failed is posted again. Until every slot has come back clean, one may yet.
+    if (MAY_FAIL && shared_load_word(queue.failure_flag())) {
       shared_store_word(queue.failure_flag(), 0);
       item = {queue.read().block, COMPUTE_EXACTLY};
-    } else if (deck.draw(params)) {
-      item = {block_at(params, deck.index), COMPUTE};
-    } else if (pauses < QUEUE_SLOTS - 1) {
+    } else if (scheduler.next(params, item.block)) {
+      item.order = COMPUTE;
+    } else if (MAY_FAIL && pauses < QUEUE_SLOTS - 1) {
       item.order = PAUSE;
     }
     pauses = item.order == PAUSE ? pauses + 1 : 0;
@@ -1149,19 +1479,19 @@ DEVICE void load_queries(const Params &params, Block block, QRing &q) {
   q.advance();
 }
 
-DEVICE void deal_blocks(const Params &params) {
-  Dealer dealer;
+DEVICE void schedule_blocks(const Params &params) {
+  Poster poster;
   QRing q;
   stamp_workspace(params);
   ROLLED for (;;) {
-    const WorkItem item = dealer.deal(params);
+    const WorkItem item = poster.post_next(params);
     if (item.order == STOP) break;
     if (key_tiles(params, item.block, BLOCK_M).count > 0) load_queries(params, item.block, q);
   }
   owns_workspace(params);  // the results are right even if not, but the caller should know
 }
 
-constexpr int LEAD = 2;  // tiles' worth of time for the dealer to find the next block
+constexpr int LEAD = 2;  // tiles' worth of time for the scheduler to find the next block
 
 // K runs one tile ahead of V, across blocks too, because that is the order of their use.
 DEVICE void load_keys_and_values(const Params &params) {
@@ -1213,9 +1543,11 @@ template <class Tiles> DEVICE constexpr u32 step_offset(int step) {
 [[maybe_unused]] constexpr int STEP_BYTES = 16 * 128;
 
 struct Query {
+  static constexpr bool IS_HELD = true;  // wholly, so that its buffer is soon free
   u32 held[32];  // the first 128 columns
 
-  DEVICE void load(const QRing &q, int warp_row) {
+  DEVICE void take(const QRing &q, int warp_row) {
+    q.await_full();
     UNROLL for (int step = 0; step < 8; step++) {
       const u32 chunk = q.tile() + step / 4 * QRing::CHUNK_GAP + (u32)warp_row % Q_ROWS * 128;
       const Words words = load_matrices(chunk + swizzled(lane_index() % 16, step % 4 * 2 + lane_index() / 16));
@@ -1229,6 +1561,7 @@ struct Query {
     wgmma_fresh<BF16, 128, K_MAJOR>(scores.at, held, keys.descriptor());
     UNROLL for (int step = 1; step < 8; step++)
       wgmma<BF16, 128, K_MAJOR>(scores.at, held + 4 * step, keys.descriptor(step_offset<KRing>(step)), true);
+    wgmma_commit();
   }
 };
 
@@ -1241,23 +1574,35 @@ DEVICE void issue_output(Output &output, const Weights &weights, const VRing &v,
         output.at + 0, weights.at + 4 * step, values.descriptor(step * STEP_BYTES), accumulate || step > 0);
 }
 
-// ---- Walk: takes a worker through its tiles from `tile` down, each with the step that it needs ----
-
-enum Step {
-  FIRST,   // a block's first tile, which overlaps the end of the block before
-  EDGE,    // a tile that may need the mask, or the exact softmax
-  STEADY,
+// A 16-bit wgmma adds in float32, so no sums need promoting.
+struct Accumulator : Output {
+  DEVICE void begin_block() {}
+  DEVICE void promote(const Writer &, int) {}
+  template <class Rows> DEVICE void add_promoted(const Params &, Rows) {}
 };
 
-template <class Worker> DEVICE void walk_steady_tiles(const Params &params, Worker &worker, int tile, int last) {
-  // Counted apart from `tile`: ptxas otherwise lets the last exponentials slip past the wait for P V.
-  ROLLED for (int left = tile + 1 - last; left > 0; left--) worker.template step<STEADY>(left - 1 + last);
-}
+// Warpgroups may take turns on the tensor cores, so that one's softmax runs under another's products.
+struct Turns {
+  static constexpr bool ARE_TAKEN = true, COVER_VALUES = true;
+  const int group;
 
-template <class Worker> DEVICE void walk_tiles(const Params &params, Worker &worker, int tile, KeyTiles tiles) {
-  ROLLED for (; tile >= tiles.steady; tile--) worker.template step<EDGE>(tile);
-  walk_steady_tiles(params, worker, tile, 0);
-}
+  DEVICE void await() const {
+    if (ARE_TAKEN) barrier_sync(1 + group, 256);
+  }
+  DEVICE void end() const {
+    if (ARE_TAKEN) barrier_arrive(group == GROUPS - 1 ? 1 : 2 + group, 256);
+  }
+  DEVICE void start() const {
+    if (group == GROUPS - 1) end();
+  }
+  DEVICE void skip() const { await(), end(); }
+  DEVICE void after_scores() const {
+    if (!COVER_VALUES) end();
+  }
+  DEVICE void after_values() const {
+    if (COVER_VALUES) end();
+  }
+};
 
 // ---- Consumers: each warpgroup computes 64 rows of every block ----
 
@@ -1268,39 +1613,77 @@ DEVICE void store_rows_without_keys(const Params &params, Block rows) {
     global_store_if(row_exists(params, rows, i / PIECES),
                     query_address(params, params.out, rows, i / PIECES) + slice_offset + i % PIECES * 16, {});
   if (params.lse)
-    UNROLL for (int half = 0; half < 2; half++)
-      store_lse(params, rows, half, -infinity());
+    UNROLL for (int r = 0; r < PerRow::SIZE; r++)
+      store_lse(params, rows, r, result_of(params, rows, r, 0.f, -infinity()).lse);
 }
+
+// A wait for the next K after the softmax ends the basic block there. ptxas would otherwise lift the wait for P V over
+// the softmax, and round the weights between the exponentials.
+constexpr bool AWAITS_K_AHEAD = true;
+constexpr bool TRUSTS_WORKSPACE = false;
 
 struct Consumer {
   const Params &params;
   const int group, warp_row;
+  const Turns turns;
   QRing q;
   KRing k;
   VRing v;
-  WorkQueue unfinished;  // the oldest item not yet given back
-  Block rows;  // this warp's share of the current block
+  WorkQueue unfinished;  // at the oldest item not yet given back
+  Block rows;            // this warp's share of the current block
   Query query;
+  Features features;
   Softmax softmax;
   Weights weights;
-  Output output;
+  Accumulator output;
   bool accumulate;  // whether `output` already belongs to the same block as `weights`
 
   DEVICE Consumer(const Params &params, int warp)
-      : params(params), group(warp / 4), warp_row(16 * warp), weights(), output(), accumulate(false) {
+      : params(params), group(warp / 4), warp_row(16 * warp), turns{group}, weights(), output{}, accumulate(false) {
     if (Q_RINGS > 1) q.which = group;
   }
 
-  // Warpgroups take turns on the tensor cores, so that one's softmax runs under another's products.
-  DEVICE void await_turn() const { barrier_sync(1 + group, 256); }
-  DEVICE void end_turn() const { barrier_arrive(group == GROUPS - 1 ? 1 : 2 + group, 256); }
+  // The scores and softmax of one tile, overlapped with P V for the tile before, if that is in flight.
+  template <Step STEP> DEVICE void step(int tile, bool in_flight = true) {
+    const Where at = {params, rows, STEP, tile};
+    if (STEP == FIRST) query.take(q, warp_row);
+    if (STEP == FIRST || !AWAITS_K_AHEAD) k.await_full();
+    features.begin_tile(at);
 
-  DEVICE void start_output() {
+    Scores scores;
+    turns.await();
+    query.issue_scores(scores, q, k, group);
+    turns.after_scores();
+    if (in_flight) issue_values();
+    wgmma_commit();  // even if empty: ptxas serializes the products when a wait's count depends on a branch
+    turns.after_values();
+
+    wgmma_wait<1>(), pin(scores.at);
+    k.release();
+    if (Query::IS_HELD ? STEP == FIRST : tile == 0) q.release();
+    const Softmax finished = softmax;
+    const Decay decay = exponentiate<STEP>(at, features, softmax, scores);
+    pin(scores.at);
+
+    if (AWAITS_K_AHEAD && tile > 0) k.await_full();
+    await_values();
+    if (in_flight) v.release();
+    round_weights<STEP>(params, softmax, decay, scores, weights, output);
+    if (STEP != FIRST) features.on_output(at, output), output.promote({params, rows}, tile);
+    features.on_weights(at, weights);
+    pin(weights.at), pin(output.at);
+
+    if (STEP == FIRST && in_flight) finish_block(finished);
+    if (STEP == FIRST) output.begin_block(), features.on_output(at, output);
+    accumulate = STEP != FIRST;
+  }
+
+  DEVICE void issue_values() {
     v.await_full();
     issue_output(output, weights, v, accumulate);
   }
 
-  DEVICE void await_output() {
+  DEVICE void await_values() {
     wgmma_wait<0>();
     pin(output.at), pin(weights.at);
   }
@@ -1309,63 +1692,27 @@ struct Consumer {
   DEVICE Block unfinished_rows() const { return warp_uniform(unfinished.read().block).down(warp_row); }
 
   DEVICE void finish_block(const Softmax &finished) {
-    const bool exact = unfinished.read().order == COMPUTE_EXACTLY;
+    output.add_promoted(params, [&] { return unfinished_rows(); });
+    const bool exact = MAY_FAIL && unfinished.read().order == COMPUTE_EXACTLY;
     if (exact) tma_await_stores();  // the failed attempt must land first
     const bool trusted = store_rows(params, unfinished_rows(), finished, output);
     if (!trusted && !exact) shared_store_word(unfinished.failure_flag(), 1);
-    warp_sync();
+    if (MAY_FAIL) warp_sync();
     unfinished.release();
   }
 
   // Ends a block when there is no next tile to overlap it with.
   DEVICE void drain() {
-    start_output();
+    issue_values();
     wgmma_commit();
-    await_output();
+    await_values();
     v.release();
     finish_block(softmax);
   }
 
-  // The scores and softmax of one tile, overlapped with P V for the tile before, if that is in flight.
-  template <Step STEP> DEVICE void step(int tile, bool in_flight = true) {
-    if (STEP == FIRST) {
-      q.await_full();
-      query.load(q, warp_row);
-    }
-    if (STEP == FIRST) k.await_full();
-
-    Scores scores;
-    await_turn();
-    query.issue_scores(scores, q, k, group);
-    wgmma_commit();
-    if (in_flight) start_output();
-    wgmma_commit();  // even if empty: ptxas serializes the products when a wait's count depends on a branch
-    end_turn();
-
-    wgmma_wait<1>();
-    pin(scores.at);
-    k.release();
-    if (STEP == FIRST) q.release();
-
-    const Softmax finished = softmax;
-    if (STEP != STEADY) mask_scores(params, scores, rows, tile);
-    const Decay decay = STEP == STEADY ? softmax.steady_step(params, scores)
-                                       : softmax.exact_step<STEP == FIRST>(params, scores);
-    pin(scores.at);
-
-    // Waiting for the next K here ends the basic block; ptxas would otherwise lift the wait below over the softmax.
-    if (tile > 0) k.await_full();
-    await_output();
-    if (in_flight) v.release();
-    softmax.finish_step<STEP == STEADY>(params, decay, scores, weights, output);
-    pin(weights.at), pin(output.at);
-    if (STEP == FIRST && in_flight) finish_block(finished);
-    accumulate = STEP != FIRST;
-  }
-
   // Returns whether the call still has its workspace.
   DEVICE bool run() {
-    if (group == GROUPS - 1) end_turn();
+    turns.start();
     bool in_flight = false;  // whether the last block's final P V is still to be issued
     ROLLED for (WorkQueue queue;; queue.advance()) {
       queue.await_full();
@@ -1373,17 +1720,17 @@ struct Consumer {
       const Block block = warp_uniform(item.block);
       const int order = warp_uniform(item.order);
       rows = block.down(warp_row);
-      KeyTiles tiles = key_tiles(params, block.down(64 * group), 64);
+      TileRange tiles = key_tiles(params, block.down(64 * group), 64);
       const int unseen = key_tiles(params, block, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
 
-      if (unseen > 0) await_turn(), end_turn();
+      if (unseen > 0) turns.skip();
       if (in_flight && (unseen > 0 || tiles.count == 0)) {
         drain();
         in_flight = false;
       }
-      if (order == STOP) return true;
+      if (order == STOP) return !TRUSTS_WORKSPACE || block.head == 0;
       ROLLED for (int i = 0; i < unseen; i++) {
-        if (i > 0) await_turn(), end_turn();
+        if (i > 0) turns.skip();
         k.skip(), v.skip();
       }
       if (tiles.count == 0) {
@@ -1393,8 +1740,9 @@ struct Consumer {
         continue;
       }
 
+      features.begin_block(params, rows);
       step<FIRST>(tiles.count - 1, in_flight);
-      if (order == COMPUTE_EXACTLY) tiles.steady = 0;
+      if (MAY_FAIL && order == COMPUTE_EXACTLY) tiles.steady = 0;
       walk_tiles(params, *this, tiles.count - 2, tiles);
       in_flight = true;
     }
@@ -1419,7 +1767,7 @@ KERNEL(THREADS, 1) void flasht_forward_bf16_d128_causal(ARGUMENT(Params) params)
   if (warp < 4) {
     shrink_registers<24>();
     // Branches that never meet again let ptxas use uniform registers, and keep nothing for later.
-    if (warp == 0) return elect_one() ? deal_blocks(params) : void();
+    if (warp == 0) return elect_one() ? schedule_blocks(params) : void();
     if (warp == 1 && elect_one()) return load_keys_and_values(params);
   } else {
     grow_registers<240>();

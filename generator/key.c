@@ -22,10 +22,8 @@ static const char *const PASS_SPELLINGS[FT_PASS_COUNT][3] = {
     [FT_MERGE] = {"merge"},
 };
 
-static const char *const FEATURE_NAMES[FT_FEATURE_COUNT] = {
-    "window",        "chunk",   "softcap", "alibi",          "sinks",   "ragged",     "cache",
-    "paged",         "dropout", "mask",    "block_mask",     "bias",    "float_bias", "bias_gradient",
-    "deterministic", "e4m3",    "e4m3_kv", "block_descales", "quantize"};
+#define FEATURE_WORD(id, word) word,
+static const char *const FEATURE_NAMES[] = {FT_FEATURES(FEATURE_WORD)};
 
 const char *ft_dtype_name(int dtype) { return DTYPE_SPELLINGS[dtype][0]; }
 
@@ -55,6 +53,33 @@ ft_key ft_essential_key(ft_key key) {
   if (key.pass != FT_MERGE) return key;
   return (ft_key){
       .arch = key.arch, .pass = FT_MERGE, .dtype = key.dtype, .head_dim = key.value_dim, .value_dim = key.value_dim};
+}
+
+static bool check_dimension(const char *name, int size, int most, ft_error *error) {
+  return (size > 0 && size <= most && size % 8 == 0) ||
+         FT_FAIL(error, size > 0 ? FT_UNSUPPORTED : FT_INVALID, "%s is %d: it must be a multiple of 8 from 8 to %d%s",
+                 name, size, most, size > 0 && size < most ? "; pad with zeros" : "");
+}
+
+static const char *obstacle_to(const ft_key *key) {
+  const int *has = key->features;
+  const bool is_wide = key->head_dim > 256 || key->value_dim > 256, has_e4m3 = has[FT_ALL_E4M3] || has[FT_KV_E4M3];
+  if (key->pass == FT_BACKWARD && has[FT_CACHE]) return "a KV cache has no backward pass: use plain k and v";
+  if (key->pass == FT_BACKWARD && is_wide) return "the backward pass takes head dimensions up to 256";
+  if (key->pass == FT_BACKWARD && has_e4m3) return "e4m3 has no backward pass";
+  if (has[FT_QUANTIZE] && has[FT_CACHE]) return "quantize takes 16-bit q, k and v, and no cache";
+  if (has_e4m3 && (key->head_dim % 16 != 0 || key->value_dim % 16 != 0))
+    return "e4m3 needs head dimensions that are multiples of 16: pad with zeros";
+  if (has[FT_ALL_E4M3] && is_wide) return "e4m3 queries take head dimensions up to 256";
+  return has[FT_ALL_E4M3] && has[FT_DROPOUT] ? "dropout needs 16-bit queries" : NULL;
+}
+
+bool ft_check_key(const ft_key *key, ft_error *error) {
+  enum { MAX_HEAD_DIM = 576, MAX_VALUE_DIM = 512 };
+  const char *obstacle = obstacle_to(key);
+  return check_dimension("head_dim", key->head_dim, MAX_HEAD_DIM, error) &&
+         check_dimension("value_dim", key->value_dim, MAX_VALUE_DIM, error) &&
+         (!obstacle || FT_FAIL(error, FT_UNSUPPORTED, "%s", obstacle));
 }
 
 static const char *after_prefix(const char *text, const char *prefix) {

@@ -15,29 +15,30 @@ typedef enum { FT_UNTIMED, FT_TIMED, FT_TIMED_BARE } ft_instrument;
 
 typedef enum { FT_FORWARD, FT_BACKWARD, FT_MERGE, FT_PASS_COUNT } ft_pass;
 
-// In the order of a key's text, so a new one goes last.
-typedef enum {
-  FT_WINDOW,
-  FT_CHUNK,
-  FT_SOFTCAP,
-  FT_ALIBI,
-  FT_SINKS,
-  FT_RAGGED,
-  FT_CACHE,
-  FT_PAGED,
-  FT_DROPOUT,
-  FT_MASKED,
-  FT_BLOCK_MASKED,
-  FT_BIASED,
-  FT_FLOAT_BIAS,
-  FT_BIAS_GRADIENT,
-  FT_DETERMINISTIC,
-  FT_ALL_E4M3,
-  FT_KV_E4M3,
-  FT_BLOCK_DESCALES,
-  FT_QUANTIZE,
-  FT_FEATURE_COUNT,
-} ft_feature;
+// Each feature and its word, in the order of a key's text. A new one goes last.
+#define FT_FEATURES(X)                   \
+  X(FT_WINDOW, "window")                 \
+  X(FT_CHUNK, "chunk")                   \
+  X(FT_SOFTCAP, "softcap")               \
+  X(FT_ALIBI, "alibi")                   \
+  X(FT_SINKS, "sinks")                   \
+  X(FT_RAGGED, "ragged")                 \
+  X(FT_CACHE, "cache")                   \
+  X(FT_PAGED, "paged")                   \
+  X(FT_DROPOUT, "dropout")               \
+  X(FT_MASKED, "mask")                   \
+  X(FT_BLOCK_MASKED, "block_mask")       \
+  X(FT_BIASED, "bias")                   \
+  X(FT_FLOAT_BIAS, "float_bias")         \
+  X(FT_BIAS_GRADIENT, "bias_gradient")   \
+  X(FT_DETERMINISTIC, "deterministic")   \
+  X(FT_ALL_E4M3, "e4m3")                 \
+  X(FT_KV_E4M3, "e4m3_kv")               \
+  X(FT_BLOCK_DESCALES, "block_descales") \
+  X(FT_QUANTIZE, "quantize")
+
+#define FT_FEATURE_ID(id, word) id,
+typedef enum { FT_FEATURES(FT_FEATURE_ID) FT_FEATURE_COUNT } ft_feature;
 
 // All ints, so that keys can be hashed and compared as bytes.
 typedef struct {
@@ -60,6 +61,9 @@ ft_key_text ft_format_key(const ft_key *key);
 
 // Spells out what a feature implies, and leaves out what does not matter to the key's pass.
 ft_key ft_essential_key(ft_key key);
+
+// Refuses an essential key that no architecture has a kernel for.
+bool ft_check_key(const ft_key *key, ft_error *error);
 
 const char *ft_dtype_name(int dtype);
 

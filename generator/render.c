@@ -29,6 +29,20 @@ static int read_template(lua_State *lua) {
   return 1;
 }
 
+// The paths that begin with a folder's, in no particular order.
+static int list_templates(lua_State *lua) {
+  const ft_templates *templates = (*(const request **)lua_getextraspace(lua))->templates;
+  size_t length = 0;
+  const char *folder = luaL_checklstring(lua, 1, &length);
+  lua_newtable(lua);
+  for (size_t i = 0; i < templates->count; i++) {
+    if (strncmp(templates->files[i].name, folder, length) != 0) continue;
+    lua_pushstring(lua, templates->files[i].name);
+    lua_seti(lua, -2, luaL_len(lua, -2) + 1);
+  }
+  return 1;
+}
+
 // Stands in for `require`, which would search the file system.
 static int require_module(lua_State *lua) {
   static const char BYTE_ORDER_MARK[3] = "\xef\xbb\xbf";
@@ -59,6 +73,7 @@ static void open_sandbox(lua_State *lua) {
     lua_setglobal(lua, REMOVED[i]);
   }
   lua_register(lua, "read_template", read_template);
+  lua_register(lua, "list_templates", list_templates);
   lua_newtable(lua);
   lua_pushcclosure(lua, require_module, 1);
   lua_setglobal(lua, "require");
@@ -125,7 +140,7 @@ static bool collect(lua_State *lua, ft_rendering *result, ft_error *error) {
 bool ft_render(const char *function, const ft_key *key, const char *overrides, ft_rendering *result, ft_error *error) {
   *result = (ft_rendering){0};
   const request call = {ft_get_templates(error), ft_get_tuning(error), key, function, overrides};
-  if (!call.templates || !call.tuning) return false;
+  if (!call.templates || !call.tuning || !ft_check_key(key, error)) return false;
   lua_State *lua = luaL_newstate();
   if (!lua) return FT_OUT_OF_MEMORY(error);
   *(const request **)lua_getextraspace(lua) = &call;

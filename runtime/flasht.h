@@ -162,7 +162,7 @@ typedef struct flasht_problem {
   flasht_tensor new_k, new_v;
   int64_t new_length; /* default 0 */
 
-  /* New key t is turned for position cache_seqlens + t, and stored so. Queries are turned likewise under a causal mask,
+  /* New key t is rotated for position cache_seqlens + t, and stored so. So are queries under a causal mask,
    * window or chunk, and otherwise all for position cache_seqlens. */
   const void *rotary_cos, *rotary_sin; /* optional, on the device: dense [rotary_length][rotary_dim / 2] */
   const int32_t *rotary_seqlens;       /* optional, on the device: positions to use in place of cache_seqlens */

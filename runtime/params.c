@@ -86,7 +86,7 @@ static void set_cache(const flasht_problem *problem, ft_params *params) {
   params->new_v = view_of(problem, FT_NEW_V);
 }
 
-// Attention then reads a turned copy of q from the workspace.
+// Attention then reads a rotated copy of q from the workspace.
 static void set_rotary(const flasht_problem *problem, const ft_work *work, ft_params *params) {
   params->unrotated_q = params->q;
   params->q = dense_view(problem, FT_Q, params->workspace + work->offsets[FT_ROTATED_Q], FT_ELEMENT_BYTES);

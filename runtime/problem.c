@@ -6,10 +6,6 @@
 #include <string.h>
 
 enum {
-  MAX_HEAD_DIM = 576,
-  MAX_VALUE_DIM = 512,
-  MAX_BACKWARD_DIM = 256,
-  MAX_E4M3_DIM = 256,
   DECODE_ROWS = 64,
   SHORT_KEYS = 4096,
   LARGEST_STRUCT = 1 << 16,
@@ -84,13 +80,6 @@ static bool check_size(const char *name, int64_t size, ft_error *error) {
   return check_range(name, size, 0, FT_MAX_SIZE, error);
 }
 
-static bool check_dimension(const char *name, int64_t size, int most, ft_error *error) {
-  return (size > 0 && size <= most && size % 8 == 0) ||
-         FT_FAIL(error, size > 0 ? FT_UNSUPPORTED : FT_INVALID,
-                 "%s is %" PRId64 ": it must be a multiple of 8 from 8 to %d%s", name, size, most,
-                 size > 0 && size < most ? "; pad with zeros" : "");
-}
-
 static bool check_total(const char *name, const int32_t *offsets, int64_t total, ft_error *error) {
   if (offsets && total == FLASHT_AUTO)
     return FT_FAIL(error, FT_INVALID, "a ragged batch needs %s, the rows of its tensors", name);
@@ -117,10 +106,11 @@ static bool resolve_sizes(flasht_problem *problem, ft_error *error) {
   default_to(&problem->value_dim, problem->head_dim);
   if (!check_size("batch", problem->batch, error) || !check_size("heads", problem->heads, error) ||
       !check_size("kv_heads", problem->kv_heads, error) || !check_size("q_length", problem->q_length, error) ||
-      !check_size("kv_length", problem->kv_length, error) ||
-      !check_dimension("head_dim", problem->head_dim, MAX_HEAD_DIM, error) ||
-      !check_dimension("value_dim", problem->value_dim, MAX_VALUE_DIM, error))
+      !check_size("kv_length", problem->kv_length, error) || !check_size("head_dim", problem->head_dim, error) ||
+      !check_size("value_dim", problem->value_dim, error))
     return false;
+  const ft_key key = ft_key_of(problem, 0);
+  if (!ft_check_key(&key, error)) return false;
   if (problem->heads > 0 && (problem->kv_heads == 0 || problem->heads % problem->kv_heads != 0))
     return FT_FAIL(error, FT_INVALID, "heads (%" PRId64 ") must be a multiple of kv_heads (%" PRId64 ")",
                    problem->heads, problem->kv_heads);
@@ -222,10 +212,6 @@ static bool resolve_cache(flasht_problem *problem, ft_error *error) {
 
 static bool check_backward(const flasht_problem *problem, ft_error *error) {
   if (problem->pass != FLASHT_BACKWARD) return true;
-  if (ft_has_cache(problem))
-    return FT_FAIL(error, FT_UNSUPPORTED, "a KV cache has no backward pass: use plain k and v");
-  if (problem->head_dim > MAX_BACKWARD_DIM || problem->value_dim > MAX_BACKWARD_DIM)
-    return FT_FAIL(error, FT_UNSUPPORTED, "the backward pass takes head dimensions up to %d", MAX_BACKWARD_DIM);
   if (problem->d_bias.data && !problem->bias.data)
     return FT_FAIL(error, FT_INVALID, "d_bias is set, and there is no bias");
   return !problem->d_sinks || problem->sinks || FT_FAIL(error, FT_INVALID, "d_sinks is set, and there are no sinks");
@@ -242,16 +228,9 @@ static bool check_descales(const char *name, const flasht_tensor *descales, bool
 }
 
 static const char *obstacle_to_e4m3(const flasht_problem *problem, bool q, bool kv) {
-  if (problem->pass == FLASHT_BACKWARD) return "e4m3 has no backward pass";
   if (q && !kv) return "an e4m3 q needs e4m3 k and v too";
-  if (problem->quantize && (kv || ft_has_cache(problem))) return "quantize takes 16-bit q, k and v, and no cache";
-  if (problem->head_dim % 16 != 0 || problem->value_dim % 16 != 0)
-    return "e4m3 needs head dimensions that are multiples of 16: pad with zeros";
-  if (!q && !problem->quantize) return NULL;
-  if (problem->head_dim > MAX_E4M3_DIM || problem->value_dim > MAX_E4M3_DIM)
-    return "e4m3 queries take head dimensions up to 256";
-  if (problem->rotary_cos) return "rotary needs 16-bit queries and new keys";
-  return problem->dropout > 0 ? "dropout needs 16-bit queries" : NULL;
+  if (problem->quantize && kv) return "quantize takes 16-bit q, k and v, and no cache";
+  return q && problem->rotary_cos ? "rotary needs 16-bit queries and new keys" : NULL;
 }
 
 static bool check_e4m3(const flasht_problem *problem, ft_error *error) {
@@ -259,7 +238,7 @@ static bool check_e4m3(const flasht_problem *problem, ft_error *error) {
   if ((!q && problem->q_dtype && problem->q_dtype != problem->dtype) ||
       (!kv && problem->kv_dtype && problem->kv_dtype != problem->dtype))
     return FT_FAIL(error, FT_UNSUPPORTED, "q_dtype and kv_dtype must each be the problem's dtype or FLASHT_E4M3");
-  const char *obstacle = q || kv || problem->quantize ? obstacle_to_e4m3(problem, q, kv) : NULL;
+  const char *obstacle = obstacle_to_e4m3(problem, q, kv);
   if (obstacle) return FT_FAIL(error, FT_UNSUPPORTED, "%s", obstacle);
   return check_descales("q", &problem->q_descale, q, error) && check_descales("k", &problem->k_descale, kv, error) &&
          check_descales("v", &problem->v_descale, kv, error);
@@ -304,32 +283,33 @@ ft_shape ft_shape_of(const flasht_problem *problem) {
   return problem->kv_length <= SHORT_KEYS ? FT_SHAPE_SHORT : FT_SHAPE_LONG;
 }
 
-ft_key ft_key_of(const flasht_problem *problem, int arch) {
-  return ft_essential_key(
-      (ft_key){.arch = arch,
-               .pass = problem->pass,
-               .dtype = problem->dtype == FLASHT_FP16 ? FT_FP16 : FT_BF16,
-               .head_dim = (int)problem->head_dim,
-               .value_dim = (int)problem->value_dim,
-               .causal = problem->causal != FLASHT_CAUSAL_NONE || problem->window_right >= 0,
-               .features = {[FT_WINDOW] = problem->window_left >= 0,
-                            [FT_CHUNK] = problem->chunk > 0,
-                            [FT_SOFTCAP] = problem->softcap > 0,
-                            [FT_ALIBI] = problem->alibi_slopes != NULL,
-                            [FT_SINKS] = problem->sinks != NULL,
-                            [FT_RAGGED] = ft_is_ragged(problem),
-                            [FT_CACHE] = ft_has_cache(problem),
-                            [FT_PAGED] = problem->page_table != NULL,
-                            [FT_DROPOUT] = problem->dropout > 0,
-                            [FT_MASKED] = problem->mask.data != NULL,
-                            [FT_BLOCK_MASKED] = problem->block_mask.data != NULL,
-                            [FT_BIASED] = problem->bias.data != NULL,
-                            [FT_FLOAT_BIAS] = problem->bias.data && problem->bias_dtype == FLASHT_FP32,
-                            [FT_BIAS_GRADIENT] = problem->d_bias.data != NULL,
-                            [FT_DETERMINISTIC] = problem->deterministic != 0,
-                            [FT_ALL_E4M3] = problem->q_dtype == FLASHT_E4M3,
-                            [FT_KV_E4M3] = problem->kv_dtype == FLASHT_E4M3,
-                            [FT_BLOCK_DESCALES] = ft_has_block_descales(problem),
-                            [FT_QUANTIZE] = problem->quantize != 0},
-               .shape = (int)ft_shape_of(problem)});
+ft_key ft_whole_key_of(const flasht_problem *problem, int arch) {
+  return (ft_key){.arch = arch,
+                  .pass = problem->pass,
+                  .dtype = problem->dtype == FLASHT_FP16 ? FT_FP16 : FT_BF16,
+                  .head_dim = (int)problem->head_dim,
+                  .value_dim = (int)problem->value_dim,
+                  .causal = problem->causal != FLASHT_CAUSAL_NONE || problem->window_right >= 0,
+                  .features = {[FT_WINDOW] = problem->window_left >= 0,
+                               [FT_CHUNK] = problem->chunk > 0,
+                               [FT_SOFTCAP] = problem->softcap > 0,
+                               [FT_ALIBI] = problem->alibi_slopes != NULL,
+                               [FT_SINKS] = problem->sinks != NULL,
+                               [FT_RAGGED] = ft_is_ragged(problem),
+                               [FT_CACHE] = ft_has_cache(problem),
+                               [FT_PAGED] = problem->page_table != NULL,
+                               [FT_DROPOUT] = problem->dropout > 0,
+                               [FT_MASKED] = problem->mask.data != NULL,
+                               [FT_BLOCK_MASKED] = problem->block_mask.data != NULL,
+                               [FT_BIASED] = problem->bias.data != NULL,
+                               [FT_FLOAT_BIAS] = problem->bias.data && problem->bias_dtype == FLASHT_FP32,
+                               [FT_BIAS_GRADIENT] = problem->d_bias.data != NULL,
+                               [FT_DETERMINISTIC] = problem->deterministic != 0,
+                               [FT_ALL_E4M3] = problem->q_dtype == FLASHT_E4M3,
+                               [FT_KV_E4M3] = problem->kv_dtype == FLASHT_E4M3,
+                               [FT_BLOCK_DESCALES] = ft_has_block_descales(problem),
+                               [FT_QUANTIZE] = problem->quantize != 0},
+                  .shape = (int)ft_shape_of(problem)};
 }
+
+ft_key ft_key_of(const flasht_problem *problem, int arch) { return ft_essential_key(ft_whole_key_of(problem, arch)); }

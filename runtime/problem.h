@@ -14,8 +14,9 @@ bool ft_resolve_problem(const flasht_problem *given, flasht_problem *problem, ft
 // The same, whatever pass the caller's struct names.
 bool ft_resolve_for_pass(const flasht_problem *given, int pass, flasht_problem *problem, ft_error *error);
 
-// These take a resolved problem.
+// These take a problem whose sizes are resolved.
 ft_shape ft_shape_of(const flasht_problem *problem);
 ft_key ft_key_of(const flasht_problem *problem, int arch);
+ft_key ft_whole_key_of(const flasht_problem *problem, int arch);  // with the features that its pass ignores
 
 #endif

@@ -77,17 +77,28 @@ function engine.render(text, name, scope)
   return table.concat(output, "\n")
 end
 
----Renders a template file, in which include(name, more) renders another with the same scope, and any more names.
+---Renders a template file. In it, include(name, more) renders another with the same scope and any more names,
+---include_all(names) renders several but for those that are false, and expand(text, name) renders a text.
 ---@param name string
 ---@param scope table<string, any>
 ---@return string
 function engine.render_file(name, scope)
-  local with_include = setmetatable({
-    include = function(other, more)
-      return engine.render_file(other, more and setmetatable(more, { __index = scope }) or scope)
-    end,
-  }, { __index = scope })
-  return engine.render(read_template(name), name, with_include)
+  local whole = setmetatable({}, { __index = scope })
+  function whole.include(other, more)
+    return engine.render_file(other, more and setmetatable(more, { __index = scope }) or scope)
+  end
+  function whole.include_all(names)
+    local parts = {}
+    for _, other in ipairs(names) do
+      local part = other and whole.include(other) or ""
+      parts[#parts + 1] = part ~= "" and part or nil
+    end
+    return table.concat(parts, "\n\n")
+  end
+  function whole.expand(text, origin)
+    return engine.render(text, origin, whole)
+  end
+  return engine.render(read_template(name), name, whole)
 end
 
 return engine

@@ -15,7 +15,7 @@ local function scope_of(plan, key_text)
     plan = plan,
     key = plan.key,
     key_text = key_text,
-    features = keys.features(plan.key, ", "),
+    features = plan.key.features,
     symbol = keys.symbol(plan.key),
     schedule = plan.schedule,
     schedule_text = schedules.format(plan.family.fields, plan.schedule),

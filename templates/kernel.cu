@@ -1,6 +1,6 @@
 @local body = include(plan.family.template)
 @local dimensions = ("head dimension %d, value dimension %d"):format(key.head_dim, key.value_dim)
-// FlashT attention, ${key.pass}: ${key.dtype}, ${dimensions}${features}.
+// FlashT attention, ${key.pass}: ${key.dtype}, ${table.concat({ dimensions, table.unpack(key.words) }, ", ")}.
 // Generated; edit the templates instead. Compile as C++17 for ${plan.chip.target}.
 // ${(schedule_text:gsub(("%S+ "):rep(6), "%0\n// "):gsub(" \n", "\n"))}
 

@@ -8,11 +8,11 @@ local TILING_VALUES = { block_m = { 32, 64, 128 }, warp_keys = { 16, 32 }, slice
 ---@type Field
 shared.L2_MIB = { name = "l2_mib", least = 1, most = 64, meaning = "Q, dO and dQ that a group of heads keeps in L2" }
 
----Short tiles that take turns need more heads between them, to start far enough apart.
+---Short tiles that wait for each other need more heads between them, to start far enough apart.
 ---@param key Key
 ---@return integer
 function shared.l2_mib(key)
-  return key.deterministic and key.causal and 32 or 16
+  return key.features.have.orders_sums and key.features.have.triangular and 32 or 16
 end
 
 ---@param fixed Schedule

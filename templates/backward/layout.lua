@@ -1,7 +1,6 @@
 -- The part of a backward layout that both families work out alike: the workspace's slots and the small kernels.
 local common = require("plan.layout")
 local Record = require("plan.record")
-local refusal = require("plan.refusal")
 
 local divide_up, CHUNK_COLUMNS, ROW_BYTES = common.divide_up, common.CHUNK_COLUMNS, common.ROW_BYTES
 local STATISTICS = 3
@@ -23,8 +22,8 @@ local function plan_slot(layout, key, schedule)
   local function aligned(bytes)
     return divide_up(bytes, ROW_BYTES) * ROW_BYTES
   end
-  local row_tiles, slot = schedule.block_m // 16, { sink_shares = layout.statistics_bytes }
-  slot.ranks = aligned(slot.sink_shares + 4 * row_tiles)
+  local row_tiles, slot = schedule.block_m // 16, { row_shares = layout.statistics_bytes }
+  slot.ranks = aligned(slot.row_shares + 4 * row_tiles)
   slot.sums = aligned(slot.ranks + 4 * row_tiles * layout.pieces_across)
   slot.bytes = slot.sums + 4 * schedule.block_m * key.head_dim
   layout.slot = slot
@@ -35,17 +34,11 @@ end
 ---@param piece_columns integer
 ---@return BackwardLayout
 function backward.begin(key, schedule, piece_columns)
-  if key.cache then
-    refusal.raise("a KV cache has no backward pass")
-  end
-  if math.max(key.head_dim, key.value_dim) > 256 then
-    refusal.raise("the backward pass takes head dimensions up to 256")
-  end
   local layout = common.add_features(key, {
     head_chunks = divide_up(key.head_dim, CHUNK_COLUMNS),
     value_chunks = divide_up(key.value_dim, CHUNK_COLUMNS),
     slices = schedule.slices or 1,
-    first_stores = key.deterministic,
+    first_stores = key.features.have.orders_sums,
     has_gains = key.dtype == "fp16",
     statistics_bytes = 4 * STATISTICS * schedule.block_m + (key.dtype == "fp16" and ROW_BYTES or 0),
     piece_columns = math.min(piece_columns, key.head_dim),
@@ -53,14 +46,6 @@ function backward.begin(key, schedule, piece_columns)
   }) --[[@as BackwardLayout]]
   plan_slot(layout, key, schedule)
   return layout
-end
-
----@param layout BackwardLayout
----@param key Key
----@param schedule Schedule
----@return integer registers that a softcap, a bias or dropout adds
-function backward.modifier_registers(layout, key, schedule)
-  return (key.softcap or key.bias or key.dropout) and schedule.block_m // layout.slices // 4 or 0
 end
 
 ---@param layout BackwardLayout

@@ -1,14 +1,6 @@
-@for _, part in ipairs({ "basics", "tile/fragments", "work/sequences", "work/range", "work/fill" }) do
-${include(part .. ".cu")}
-
-@end
-@for _, part in ipairs({
-@  layout.has_tile_lists and "work/explicit_masks", layout.has_tile_lists and "work/tile_lists", key.dropout and "features/dropout",
-@  "tile/writer", "tile/store", "backward/slots", "backward/visits", layout.checked and "work/check",
-@  "backward/scores", "backward/prepare", "backward/results",
-@}) do
-@  if part then
-${include(part .. ".cu")}
-
-@  end
-@end
+@local parts = {
+@  "preamble.cu", "tile/writer.cu", "backward/slots.cu", "backward/work.cu", "work/scheduler.cu", "backward/visits.cu",
+@  layout.checked and "work/check.cu", "backward/places.cu", "work/mask.cu", "features/hooks.cu",
+@  "backward/gradients.cu", "backward/prepare.cu", "backward/results.cu",
+@}
+${include_all(parts)}

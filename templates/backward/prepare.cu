@@ -2,7 +2,7 @@
 
 ${include("pipeline/ampere/multiply.cu")}
 
-// Rows lane_row(0) and lane_row(1) of 16, with zeros where they do not exist.
+// This lane's two rows of 16, with zeros where they do not exist.
 struct RowPair {
   u64 address[2];
   bool exists[2];
@@ -27,13 +27,15 @@ struct RowPair {
 };
 
 DEVICE RowPair rows_from(const Tensor &tensor, Place place, int rows_left) {
-  return {{row_address(tensor, place, lane_row(0)), row_address(tensor, place, lane_row(1))},
-          {lane_row(0) < rows_left, lane_row(1) < rows_left}};
+  return {{row_address(tensor, place, Mma::lane_row(0)), row_address(tensor, place, Mma::lane_row(1))},
+          {Mma::lane_row(0) < rows_left, Mma::lane_row(1) < rows_left}};
 }
 
+using Dots = Fragment<16, Mma>;
+
 // a b^T, added up as the main kernel does it. Where a row attends to one key alone, dP and delta then cancel exactly.
-template <int COLUMNS> DEVICE Fragment<16> dot_rows(RowPair a, RowPair b) {
-  Fragment<16> dots = {};
+template <int COLUMNS> DEVICE Dots dot_rows(RowPair a, RowPair b) {
+  Dots dots = {};
   UNROLL for (int column = 0; column < COLUMNS; column += 32) {
     Words left[2], right[2];
     a.load<COLUMNS>(column, left), b.load<COLUMNS>(column, right);
@@ -61,19 +63,21 @@ DEVICE void renormalize(const Params &params, Block rows, u64 slot) {
         other_sum * fast_exp2((other_top - higher) * params.scale_log2);
     top[j] = higher;
   };
+  Features features;
   ROLLED for (int key = key_start(params, sequence, rows.row) / 16 * 16; key < end; key += 16) {
     const Place keys = key_place(params, rows, kv_head_of(params, rows.head), key);
-    Fragment<16> scores = dot_rows<HEAD_DIM>(rows_from(params.k, keys, sequence.kv_length - key), queries), unused;
+    Dots scores = dot_rows<HEAD_DIM>(rows_from(params.k, keys, sequence.kv_length - key), queries);
     WarpKeys warp_keys;
     warp_keys.take(params, rows, key);
-    modify({params, rows, warp_keys}, scores, unused);
-    mask({params, rows, warp_keys}, scores, true);
-    UNROLL for (int i = 0; i < 8; i++) join(i / 4 * 2 + i % 2, scores.at[i], 1.f);
+    const Places at = {params, rows, warp_keys, true};
+    features.modify(at, scores), make_scale_positive(params, scores), mask(at, scores);
+    UNROLL for (int i = 0; i < Dots::SIZE; i++) join(Dots::rank_in_row(i), scores.at[i], 1.f);
   }
   UNROLL for (int j = 0; j < 4; j++) {
-    if (params.sinks && lane_index() < 4) join(j, load_float(params.sinks, rows.head) / fabsf(params.scale), 1.f);
+    if (lane_index() < 4)
+      features.extra_logits(params, rows.head, [&](float logit) { join(j, logit / fabsf(params.scale), 1.f); });
     UNROLL for (int lanes = 4; lanes < 32; lanes *= 2) join(j, shuffle_xor(top[j], lanes), shuffle_xor(sum[j], lanes));
-    const int row = j / 2 * 8 + lane_column() + j % 2;
+    const int row = j / 2 * 8 + Mma::lane_column() + j % 2;
     if (lane_index() >= 4 || !row_exists(params, rows, row) || !(fabsf(top[j]) < infinity())) continue;
     store_float(slot + statistic_offset(TOP, (rows.row + row) % BLOCK_M), 0, top[j]);
     store_float(slot + statistic_offset(SHIFT, (rows.row + row) % BLOCK_M), 0, fast_log2(sum[j]));
@@ -87,10 +91,10 @@ ${include("tile/cta_max.cu")}
 constexpr float LONGEST_VALUE = 8192.f;
 
 DEVICE float choose_gain(const Params &params, RowPair d_out, const float (&deltas)[2]) {
-  const Fragment<16> dots = dot_rows<VALUE_DIM>(d_out, d_out);
+  const Dots dots = dot_rows<VALUE_DIM>(d_out, d_out);
   float square = 0.f;  // the largest is on the diagonal
   UNROLL for (float dot : dots.at) square = fmaxf(square, dot);
-  const float length = fast_exp2(fast_log2(square) / 2)${key.dropout and " * params.dropout_gain" or ""};
+  const float length = fast_exp2(fast_log2(square) / 2) * weight_gain(params);
   const float delta = fmaxf(fabsf(deltas[0]), fabsf(deltas[1]));
   const float bound = cta_max<SLOT_THREADS / 32>(length * LONGEST_VALUE / 2 + delta);
   return bits_to_float(float_to_bits(fmaxf(fminf(65000.f / bound, 1.f), 0x1p-40f)) & 0x7f800000);
@@ -101,21 +105,21 @@ DEVICE float choose_gain(const Params &params, RowPair d_out, const float (&delt
 DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
   const Place place = query_place(params, rows);
   const int rows_left = row_count(params, rows) - rows.row, warp = thread_index() / 32;
-  const Fragment<16> dots =
+  const Dots dots =
       dot_rows<VALUE_DIM>(rows_from(params.out, place, rows_left), rows_from(params.d_out, place, rows_left));
-  float sink_share = 0.f, deltas[2] = {};
+  float share = 0.f, deltas[2] = {};
   bool huge = false;
   UNROLL for (int half = 0; half < 2; half++) {
     if (lane_index() / 8 != lane_index() % 4) continue;
-    float delta = lane_row(0) % 2 ? dots.at[6 * half + 1] : dots.at[6 * half], lse = infinity();
-    if (lane_row(half) < rows_left) {
-      lse = load_float(params.lse, lse_index(params, rows, lane_row(half)));
-      if (params.d_lse) delta -= load_float(params.d_lse, lse_index(params, rows, lane_row(half)));
+    float delta = Mma::lane_row(0) % 2 ? dots.at[6 * half + 1] : dots.at[6 * half], lse = infinity();
+    if (Mma::lane_row(half) < rows_left) {
+      lse = load_float(params.lse, lse_index(params, rows, Mma::lane_row(half)));
+      if (params.d_lse) delta -= load_float(params.d_lse, lse_index(params, rows, Mma::lane_row(half)));
     }
     const bool keyless = fabsf(lse) == infinity();
-    if (params.sinks && !keyless) sink_share -= fast_exp2((load_float(params.sinks, rows.head) - lse) * LOG2_E) * delta;
+    if (!keyless) Features().on_delta(params, rows.head, lse, delta, share);
     huge |= !keyless && fabsf(lse) > HUGE_SHIFT / LOG2_E;
-    const u32 row = 16 * warp + lane_row(half);
+    const u32 row = 16 * warp + Mma::lane_row(half);
     store_float(slot + statistic_offset(SHIFT, row), 0, keyless ? infinity() : lse * LOG2_E);
     store_float(slot + statistic_offset(TOP, row), 0, 0.f);
     deltas[half] = keyless ? 0.f : delta;
@@ -127,22 +131,24 @@ DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
 @end
   UNROLL for (int half = 0; half < 2; half++)
     if (lane_index() / 8 == lane_index() % 4)
-      store_float(slot + statistic_offset(DELTA, 16 * warp + lane_row(half)), 0, deltas[half]);
-  UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) sink_share += shuffle_xor(sink_share, lanes);
-  if (lane_index() == 0) store_float(slot + SINK_SHARES, warp, sink_share);
+      store_float(slot + statistic_offset(DELTA, 16 * warp + Mma::lane_row(half)), 0, deltas[half]);
+  UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) share += shuffle_xor(share, lanes);
+  if (lane_index() == 0) store_float(slot + ROW_SHARES, warp, share);
   warp_sync();
   if (warp_any(huge) && params.scale != 0) renormalize(params, rows, slot);
 }
 
 KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
   await_predecessor(params);
-  if (cta_index() == 0 && thread_index() < 2) tile_counter(params, thread_index()).open(params);
+@if layout.deal == "ordered" then
+  Deal::open(params);
+@end
   if (has_slot(params, cta_index())) {
     const u64 slot = slot_address(params, cta_index());
     write_statistics(params, rows_of_warp(params, cta_index()), slot);
     constexpr u32 END = ${layout.first_stores and "SUMS" or "SLOT_BYTES"};
     for (u32 at = RANKS + 16 * thread_index(); at < END; at += 16 * SLOT_THREADS) global_store_if(true, slot + at, {});
   }
-  // Another call that waits for one of these turns must learn that it was cleared.
+  // Another call that waits for one of these counts must learn that it was cleared.
   if (thread_index() == 0) ${key.ragged and "owns_workspace" or "stamp_workspace"}(params);
 }

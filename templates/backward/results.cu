@@ -14,7 +14,7 @@ struct GradientRows {
 };
 
 template <int COLUMNS> DEVICE void store_gradient(GradientRows to, const Fragment<COLUMNS> &values, float factor) {
-  store_fragment<COLUMNS>(StagedWriter<GradientRows>{to}, values, {{factor, factor}});
+  store_fragment<COLUMNS>(StagedWriter<GradientRows>{to}, values, PerRow::all(factor));
 }
 
 // A tile's 16 keys from `key` on.
@@ -25,24 +25,10 @@ DEVICE GradientRows key_rows(const Params &params, const Tensor &tensor, KeyTile
           sequence_of(params, tile.sequence).kv_length - key, first_column, end_column, staging};
 }
 
-DEVICE float kept_weight(const Params &params) { return ${key.dropout and "params.dropout_gain" or "1.f"}; }
-
 using Piece = Fragment<PIECE_COLUMNS>;
 
 DEVICE Words bits_of_four(const float *values) {
   return {{float_to_bits(values[0]), float_to_bits(values[1]), float_to_bits(values[2]), float_to_bits(values[3])}};
-}
-
-// A warp adds up one head's shares, in an order that never changes.
-DEVICE void add_up_sinks(const Params &params) {
-  constexpr u32 SHARES = BLOCK_M / 16;
-  ROLLED for (u32 head = cta_index(); head < params.heads; head += cta_count()) {
-    float sum = 0.f;
-    for (u32 i = lane_index(); i < slots_per_head(params) * SHARES; i += 32)
-      sum += load_float(slot_address(params, head * slots_per_head(params) + i / SHARES) + SINK_SHARES, i % SHARES);
-    UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) sum += shuffle_xor(sum, lanes);
-    if (lane_index() == 0) store_float(params.d_sinks, head, sum);
-  }
 }
 
 DEVICE void round_query_gradients(const Params &params, u32 index, bool spoiled) {
@@ -70,7 +56,7 @@ DEVICE void round_query_gradients(const Params &params, u32 index, bool spoiled)
 KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
   await_predecessor(params);
   const bool spoiled = global_load_latest(stamp_address(params)) != (u32)params.call;
-  if (params.d_sinks && thread_index() < 32) add_up_sinks(params);
+  Features().finish(params);
   const u32 index = cta_count() - 1 - cta_index();  // the last slots are still in L2
   if (has_slot(params, index)) round_query_gradients(params, index, spoiled);
   if (spoiled) give_up_workspace(params), spoil_results(params, thread_index(), SLOT_THREADS);

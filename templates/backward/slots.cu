@@ -16,8 +16,8 @@ DEVICE float gain_in(u64) { return 1.f; }
 // dQ is added up in pieces of 16 rows by this many columns.
 constexpr int PIECE_COLUMNS = ${layout.piece_columns}, PIECES_ACROSS = ${layout.pieces_across};
 
-// After the statistics: a share of the sink's gradient for each 16 rows, turn counters, and dQ.
-constexpr u32 SINK_SHARES = ${layout.slot.sink_shares}, RANKS = ${layout.slot.ranks}, SUMS = ${layout.slot.sums};
+// After the statistics: a number of the features' for each 16 rows, how many tiles have added to dQ, and dQ.
+constexpr u32 ROW_SHARES = ${layout.slot.row_shares}, RANKS = ${layout.slot.ranks}, SUMS = ${layout.slot.sums};
 constexpr u32 SLOT_BYTES = ${layout.slot.bytes};
 
 // Ordered so that the four rows that a lane has of every 16 lie together.

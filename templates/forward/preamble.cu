@@ -1,15 +1,7 @@
-@for _, part in ipairs({
-@  "basics", "tile/fragments", "forward/accumulators", layout.has_e4m3 and "features/fp8/e4m3", "work/sequences", "work/range", "forward/mask", "work/blocks", "work/fill",
-@  layout.checked and "work/check", key.cache and "features/cache/append", key.quantize and "features/fp8/center", key.quantize and "features/fp8/quantize",
-@  key.sinks and "features/sinks", layout.packs_heads and "merge/merge",
-@}) do
-@  if part then
-${include(part .. ".cu")}
-
-@  end
-@end
-${include("softmax/softmax.cu")}
-@if layout.has_e4m3 then
-
-${include("features/fp8/descales.cu")}
-@end
+@local parts = {
+@  "preamble.cu", "forward/tiles.cu", "forward/work.cu", "work/scheduler.cu", layout.checked and "work/check.cu",
+@  "forward/places.cu", "work/mask.cu", "features/hooks.cu", "softmax/softmax.cu", "forward/output.cu",
+@  "forward/weights.cu", "forward/walk.cu", layout.packs_heads and "forward/splits.cu",
+@  table.unpack(features:all("kernels")),
+@}
+${include_all(parts)}

@@ -4,20 +4,9 @@
 ${include("forward/stopwatch.cu")}
 
 @end
-enum Step {
-@if schedule.family == "hopper" then
-  FIRST,   // a block's first tile, which overlaps the end of the block before
-@else
-  UNSEEN,  // a tile that only other warps' rows see
-@end
-  EDGE,    // a tile that may need the mask, or the exact softmax
-  STEADY,
-};
-
 template <class Worker> DEVICE void walk_steady_tiles(const Params &params, Worker &worker, int tile, int last) {
-@if schedule.max == "surrogate" then
-  if (tile >= last) worker.begin_steady();
-@end
+  if constexpr (Max::IS_SHARED)
+    if (tile >= last) worker.begin_steady();
 @if key.instrument then
   start_stopwatch(params, max(tile + 1 - last, 0));
 @end
@@ -28,8 +17,8 @@ template <class Worker> DEVICE void walk_steady_tiles(const Params &params, Work
 @end
 }
 
-template <class Worker> DEVICE void walk_tiles(const Params &params, Worker &worker, int tile, KeyTiles tiles) {
-@if (key.window or key.chunk) and not layout.has_tile_lists then
+template <class Worker> DEVICE void walk_tiles(const Params &params, Worker &worker, int tile, TileRange tiles) {
+@if features.have.first_key and not layout.has_tile_lists then
   // Edge tiles lie on both sides of the steady ones. Going round twice saves a second copy of their step.
   ROLLED for (int last_edge = tiles.steady;; last_edge = 0) {
     ROLLED for (; tile >= last_edge; tile--) worker.template step<EDGE>(tile);

@@ -1,6 +1,7 @@
 -- The part of a layout that every family works out alike.
 local records = require("plan.record")
 local refusal = require("plan.refusal")
+local schedules = require("plan.schedule")
 
 local common = {}
 
@@ -22,16 +23,13 @@ common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 ---@field packs_heads boolean a block holds a KV head's query heads, and perhaps only a split of the keys
 ---@field transposes_ahead boolean a kernel before may transpose V
 ---@field has_tile_lists boolean blocks take their tiles from lists
----@field masks string[] the functions that give the explicit masks, the coarser first
----@field modified boolean scores pass through modifiers
----@field caps_lengths boolean a mask, a bias or descales limit how long a sequence can be
+---@field deal "own"|"static"|"dynamic"|"ordered" how CTAs get their work; each is a file, work/deal_*.cu
+---@field stores_matrices boolean? staging may use stmatrix
 ---@field checked boolean flasht_check_sequences runs first
 ---@field trusts_workspace boolean the results depend on what the workspace holds
 ---@field block_groups string[][] Block's fields, by purpose
 ---@field block_fields string[]
 ---@field has_e4m3 boolean some input is e4m3
----@field folds_descales boolean steady tiles take them in the softmax's own multiplication
----@field offsets_lse boolean what centering the keys takes out of the scores goes back into the LSE alone
 ---@field staging_pitch integer bytes of the output's staging for each row
 ---@field reformatters integer? warps that transpose or widen e4m3 tiles
 ---@field may_fail boolean whether the softmax must be checked, and a block perhaps done again
@@ -87,7 +85,7 @@ local function plan_block(key, layout)
   for _, group in ipairs({
     { "batch", "head", "row" },
     key.ragged and { "q_start", "q_length" },
-    (key.ragged or key.cache) and { "kv_start", "kv_length" },
+    key.has_own_lengths and { "kv_start", "kv_length" },
     key.cache and not key.paged and { "cache_row" },
     layout.slices > 1 and forward and { "column", comment = "the first of V's and the output's" },
     layout.has_tile_lists and forward and { "whole_tiles", "listed_tiles" },
@@ -105,13 +103,9 @@ end
 ---@param layout table
 ---@return TiledLayout
 function common.add_features(key, layout)
-  layout.masks = { key.block_mask and "block_mask" or nil }
-  layout.masks[#layout.masks + 1] = key.mask and "score_mask" or nil
-  layout.has_tile_lists = #layout.masks > 0
-  layout.modified = key.softcap or key.alibi or key.bias
-  layout.caps_lengths = layout.has_tile_lists or key.bias or key.block_descales and not key.quantize
+  layout.has_tile_lists = key.features.have.mask
   layout.checked = key.ragged or key.paged
-  layout.trusts_workspace = key.pass == "backward" or key.ragged or key.cache or key.quantize or layout.has_tile_lists
+  layout.trusts_workspace = key.pass == "backward" or key.features.have.uses_workspace or layout.has_tile_lists
     or layout.packs_heads or layout.transposes_ahead
   layout.helper_threads = records.HELPER_THREADS
   plan_block(key, layout)
@@ -127,14 +121,8 @@ local function check_choices(key, schedule)
   if schedule.q_registers % depth(key) ~= 0 then
     refusal.raise("q_registers=%d is no multiple of %d", schedule.q_registers, depth(key))
   end
-  if key.block_descales and 128 % schedule.block_n ~= 0 then
-    refusal.raise("a tile of %d keys would straddle the descales' blocks of 128", schedule.block_n)
-  end
-  if key.dropout and (schedule.row_sum == "ones" or schedule.row_sum == "mma") then
-    refusal.raise("row_sum=%s would add up the weights after dropout: use row_sum=vector", schedule.row_sum)
-  end
-  if key.dropout and schedule.decode == "on" then
-    refusal.raise("dropout draws for 16 rows of one head at a time: use decode=off")
+  for _, feature in ipairs(key.features:with("check")) do
+    feature.check(schedule)
   end
 end
 
@@ -159,39 +147,31 @@ function common.begin(key, schedule)
     has_e4m3 = key.e4m3 or key.e4m3_kv,
     staging_pitch = common.ROW_BYTES,
   }
-  common.add_features(key, layout)
-  layout.offsets_lse = key.quantize and not key.softcap
-  layout.folds_descales = layout.has_e4m3 and schedule.max == "frozen" and not layout.modified
-  return layout
-end
-
----A bias, or ALiBi with no causal mask, may favour keys far from the first tile visited.
----@param key Key
----@return boolean
-local function defeats_a_frozen_maximum(key)
-  return key.bias or key.alibi and not key.causal
+  return common.add_features(key, layout)
 end
 
 ---The choices that no family makes differently.
 ---Decoding waits for memory, and would gain nothing by a frozen maximum, unless it also has e4m3 to widen.
 ---@param key Key
+---@param own Schedule the family's
 ---@return Schedule
-function common.defaults(key)
-  local lazy = defeats_a_frozen_maximum(key) or key.shape == "decode" and not key.e4m3_kv or key.value_dim > 256
-  return {
+function common.defaults(key, own)
+  local lazy = key.shape == "decode" and not key.e4m3_kv or key.value_dim > 256
+  return schedules.merge({
     max = lazy and "lazy" or "frozen",
-    row_sum = key.dropout and "vector" or "tensor",
+    row_sum = "tensor",
     exp2_poly = 0,
     l2_mib = 16,
-    decode = key.shape == "decode" and not key.dropout and "on" or "off",
-  }
+    decode = key.shape == "decode" and "on" or "off",
+  }, own, key.features:schedule())
 end
 
----Those that tuning may choose from. Random inputs would not show how often a frozen one fails.
+---Those that tuning may choose from. A feature knows better, since random inputs never make a frozen one fail.
 ---@param key Key
 ---@return string[]
 function common.maxima(key)
-  return defeats_a_frozen_maximum(key) and { "lazy" } or { "lazy", "frozen" }
+  local wanted = key.features:schedule().max
+  return wanted and { wanted } or { "lazy", "frozen" }
 end
 
 return common

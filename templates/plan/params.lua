@@ -89,7 +89,7 @@ local DECLARED = {
   { "new_length", "int", "rows of new_k, which kv_offsets divides if it is set" },
   { "new_k", "tensor" },
   { "new_v", "tensor" },
-  { "unrotated_q", "tensor", "q is then its turned copy" },
+  { "unrotated_q", "tensor", "q is then its rotated copy" },
   { "rotary_cos", "address" },
   { "rotary_sin", "address" },
   { "rotary_lengths", "address", "int [batch]: the first new key's position" },

@@ -130,9 +130,6 @@ function planner.plan(key_text, override_text, rows)
   if key.dtype == "bf16" and chip.capability < 80 then
     refusal.raise("%s has no bf16: use fp16", key.arch)
   end
-  if (key.e4m3 or key.e4m3_kv) and key.pass == "backward" then
-    refusal.raise("e4m3 has no backward pass")
-  end
   local name = key.pass ~= "merge" and family_name(key, chip, override_text)
   ---@type Family
   local family = require(name and ("%s.%s.family"):format(key.pass, name) or "merge.family")

@@ -94,11 +94,8 @@ function Record:finish_forward(key, schedule, layout, grid)
   if layout.checked then
     self:helper("flasht_check_sequences", "per_sm when=writing")
   end
-  if key.cache then
-    self:helper("flasht_append", "per_sm when=appending")
-  end
-  if key.quantize then
-    self:helper("flasht_center_keys", "per_kv_head"):helper("flasht_quantize", "per_descale")
+  for _, feature in ipairs(key.features:with("launches")) do
+    feature.launches(self)
   end
   if layout.transposes_ahead then
     self:add("transposed_v rows=%d", schedule.v_ahead)

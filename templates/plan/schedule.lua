@@ -1,5 +1,4 @@
 -- A schedule says how a kernel computes. This reads and prints its fields; families declare them.
-local keys = require("plan.key")
 local refusal = require("plan.refusal")
 
 local schedules = {}
@@ -13,6 +12,16 @@ local schedules = {}
 ---@field least integer?
 ---@field most integer?
 ---@field step integer?
+
+---@param text string
+---@return {name: string, value: string}[]
+function schedules.split(text)
+  local list = {}
+  for name, value in text:gmatch("([^%s=]+)=(%S*)") do
+    list[#list + 1] = { name = name, value = value }
+  end
+  return list
+end
 
 ---@param field Field
 ---@return string
@@ -59,7 +68,7 @@ function schedules.parse(fields, text)
   for index, field in ipairs(fields) do
     by_name[field.name], names[index] = field, field.name
   end
-  for _, pair in ipairs(keys.split(expand_block_size(text))) do
+  for _, pair in ipairs(schedules.split(expand_block_size(text))) do
     local field = by_name[pair.name]
     if not field then
       refusal.raise("'%s' is not a schedule field; the fields are %s", pair.name, table.concat(names, ", "))

@@ -7,9 +7,6 @@
 // Softmax arithmetic on TF32 MMAs, as in FlashAttention-T. They cut each value to 10 mantissa bits, and turn a whole
 // fragment to NaN if it holds an infinity.
 
-// Spreads `eighths` of a tile's 8-column fragments evenly, so that the two kinds of instruction interleave.
-DEVICE constexpr bool on_tensor_cores(int eighths, int fragment) { return fragment * eighths % 8 < eighths; }
-
 DEVICE float constant_in(u32 lanes, float constant) { return lanes >> lane_index() & 1 ? constant : 0.f; }
 
 // x = factor x + the addend of its row, for one fragment.
@@ -29,12 +26,12 @@ DEVICE void tensor_multiply_add(float *x, float factor, float upper_addend, floa
 struct TensorSum {
   float parts[4];
 
-  static DEVICE constexpr int half_in(int part) { return "${table.concat(row_sum.source)}"[part] - '0'; }
+  static DEVICE constexpr int row_in(int part) { return "${table.concat(row_sum.source)}"[part] - '0'; }
   DEVICE void add(const float *x) { mma_tf32(parts, x, ${b_operand(row_sum, "1.f")}); }
-  DEVICE void scale(PerRow factor) { UNROLL for (int i = 0; i < 4; i++) parts[i] *= factor.at[half_in(i)]; }
-  DEVICE float total(int half) const {
+  DEVICE void scale(PerRow factor) { UNROLL for (int i = 0; i < 4; i++) parts[i] *= factor.at[row_in(i)]; }
+  DEVICE float total(int row) const {
     float sum = 0.f;
-    UNROLL for (int i = 0; i < 4; i++) sum += half_in(i) == half ? parts[i] : 0.f;
+    UNROLL for (int i = 0; i < 4; i++) sum += row_in(i) == row ? parts[i] : 0.f;
     return sum;
   }
 };

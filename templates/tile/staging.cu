@@ -2,16 +2,11 @@
 
 // Sixteen columns, as the pairs of an MMA fragment, into 16 swizzled rows.
 DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
-@if schedule.family == "hopper" then
+@if layout.stores_matrices then
   store_matrices(buffer + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
 @else
   UNROLL for (int j = 0; j < 4; j++)
-    shared_store_word(buffer + swizzled(lane_row(j % 2), column % 64 / 8 + j / 2) + 2 * lane_column(), pairs.at[j]);
+    shared_store_word(buffer + swizzled(Mma::lane_row(j % 2), column % 64 / 8 + j / 2) + 2 * Mma::lane_column(),
+                      pairs.at[j]);
 @end
 }
-@if key.pass == "forward" then
-
-DEVICE u32 output_staging(Block rows) {
-  return shared_base() + ${layout.at.staging} + (u32)rows.row % BLOCK_M * ${layout.staging_pitch};
-}
-@end

@@ -7,8 +7,8 @@ DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow f
     UNROLL for (int column = first; column < first + 64 && column < COLUMNS; column += 16) {
       Words pairs = {};
       UNROLL for (int j = 0; j < 4 && column + j / 2 * 8 < COLUMNS; j++) {
-        const int i = column / 2 + 2 * j;
-        const float low = values.at[i] * factor.at[half_of(i)], high = values.at[i + 1] * factor.at[half_of(i)];
+        const int row = Values::row_of_word(j), i = Values::index_of(row, column + j / 2 * 8);
+        const float low = values.at[i] * factor.at[row], high = values.at[i + 1] * factor.at[row];
         pairs.at[j] = pack_pair<FORMAT>(low, high);
         probe = fmaf(low, high, probe);
       }

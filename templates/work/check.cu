@@ -3,6 +3,10 @@
 constexpr u32 CHECKERS = ${layout.helper_threads};
 @if key.ragged then
 
+DEVICE u32 blocks_of(const Params &params, Spans spans) {
+  return Work::blocks_of_head(params, spans.queries.length, spans.keys.length);
+}
+
 // Each thread of one CTA counts a run of sequences.
 DEVICE void count_blocks(const Params &params, u32 ordered) {
   const u32 run = params.batch / CHECKERS + 1;

@@ -1,59 +1,47 @@
-// ---- Deck: hands out this CTA's blocks ----
+// ---- Scheduler: numbers a call's work items, and hands each CTA its own ----
+//
+// The pass's `Work` says what the items are and in which order they go. The `Deal` says which numbers a CTA gets.
 
-// What another call has written into the counts and lists could be endless.
-DEVICE u32 blocks_to_deal(const Params &params) {
-  const u32 count = block_count(params);
-  return ${(key.ragged or layout.has_tile_lists) and "owns_workspace(params) ? count : 0" or "count"};
+@if key.ragged then
+DEVICE u32 block_count(const Params &params) {
+  return global_load_word(blocks_before(params, params.batch)) * Work::heads(params);
 }
 
-@if schedule.deal == "dynamic" then
-${include("work/counter.cu")}
-
-// The first block is the CTA's own; the rest come from a counter in the workspace. That may hold anything, so CTA 0
-// opens it, and the last draw closes it again. A kernel to zero it would cost a launch.
-// If it is spoiled, CTAs do without it: each computes every block that is its own in a round of the grid.
-struct Deck {
-  static constexpr u32 NO_NUMBER = ~0u, ATTEMPTS = 1024;  // CTA 0 opens the counter long before those are used up
-  int index = -1;
-  bool has_counter = true;
-
-  static DEVICE u32 draw_number(const Params &params, u32 count) {
-    ROLLED for (u32 attempt = 0; attempt < ATTEMPTS; attempt++) {
-      const u32 drawn = Counter{params.workspace}.draw(params);
-      if (drawn < count) return drawn;
-    }
-    return NO_NUMBER;
-  }
-
-  DEVICE bool draw(const Params &params) {
-    const int count = blocks_to_deal(params);
-    if (index < 0) {
-      index = cta_index();
-      if (index == 0 && count > cta_count()) Counter{params.workspace}.open(params);
-    } else if (count <= cta_count()) {
-      index = count;
-    } else if (index < count && has_counter) {
-      const u32 number = draw_number(params, count);  // one draw follows each block
-      has_counter = number != NO_NUMBER;
-      if (number >= count - 1) Counter{params.workspace}.close();
-      index = cta_count() + (has_counter ? number : cta_index());
-    } else if (index < count) {
-      index += cta_count();
-    }
-    return index < count;
-  }
-};
+// Sequences go one after another.
+DEVICE Block block_at(const Params &params, u32 index) {
+  const u32 heads = Work::heads(params);
+  Block block = sequence_at<true>(params, search(blocks_before(params, 0), params.batch, index / heads));
+  index -= global_load_word(blocks_before(params, block.batch)) * heads;
+  const HeadAndStart at = Work::order(params, index, heads, block.q_length, block.kv_length);
+  block.head = at.head, block.row = at.start;
+  return block;
+}
 @else
-// They go round the grid.
-struct Deck {
-  u32 index = cta_index();
-  bool started = false;
+DEVICE u32 block_count(const Params &params) {
+  return Work::blocks_of_head(params, params.q_length, params.kv_length) * Work::heads(params) * params.batch;
+}
 
-  DEVICE bool draw(const Params &params) {
-    const u32 count = blocks_to_deal(params);
-    if (started && index < count) index += cta_count();
-    started = true;
-    return index < count;
+// The whole batch counts as one sequence with more heads.
+DEVICE Block block_at(const Params &params, u32 index) {
+  const u32 heads = Work::heads(params);
+  const HeadAndStart at = Work::order(params, index, params.batch * heads, params.q_length, params.kv_length);
+  Block block = sequence_at(params, at.head / heads);
+  block.head = at.head % heads, block.row = at.start;
+  return block;
+}
+@end
+
+DEVICE u32 item_count(const Params &params) { return Work::items_in(params, block_count(params)); }
+
+${include("work/deal_" .. layout.deal .. ".cu")}
+
+struct Scheduler {
+  Deal deal;
+
+  // Returns whether there was one left.
+  DEVICE bool next(const Params &params, Work::Item &item) {
+    if (!deal.draw(params)) return false;
+    item = Work::item(params, block_at(params, Work::block_number(params, deal.index)), deal.index);
+    return true;
   }
 };
-@end

@@ -1,5 +1,8 @@
 // ---- Sequences: a block's lengths, and where its rows lie in the tensors ----
 
+constexpr int BLOCK_M = ${schedule.block_m};  // query rows in a block
+constexpr int BLOCK_N = ${schedule.block_n};  // keys in a tile
+
 // Query rows from `row` on, counted within their sequence.
 struct Block {
 @for _, group in ipairs(layout.block_groups) do
@@ -12,6 +15,9 @@ struct Block {
     return lower;
   }
 };
+
+// One head's block of rows, or tile of keys.
+struct HeadAndStart { u32 head, start; };
 
 DEVICE Block warp_uniform(Block block) {
 @for _, field in ipairs(layout.block_fields) do
@@ -43,21 +49,28 @@ DEVICE Block query_at(const Params &params, Block rows, int down) {
   return rows;
 }
 
-// Token t has the position t + position among the keys, and may see those from t + lower_diagonal to t + diagonal.
-struct Sequence { int q_length, kv_length, position, diagonal, lower_diagonal; };
-
-@if key.ragged or key.cache then
-DEVICE Sequence sequence_of(const Params &params, Block block) {
-  const int q_length = ${key.ragged and "block" or "params"}.q_length;
-  const int position = params.bottom_right ? block.kv_length - q_length : 0;
-  return {q_length, block.kv_length, position, position + min(params.window_right, block.kv_length - position),
-          position - min(params.window_left, q_length + position)};
-}
-@else
-DEVICE Sequence sequence_of(const Params &params, Block) {
-  return {params.q_length, params.kv_length, params.position, params.diagonal, params.lower_diagonal};
-}
+@local numbers = features:all("per_sequence")
+// Token t has the position t + position among the keys.
+struct Sequence {
+  int q_length, kv_length, position;
+@for _, number in ipairs(numbers) do
+  int ${number.name};
 @end
+};
+
+DEVICE Sequence sequence_of(const Params &params, Block block) {
+@if key.has_own_lengths then
+  const int q_length = ${key.ragged and "block" or "params"}.q_length, kv_length = block.kv_length;
+  const int position = params.bottom_right ? kv_length - q_length : 0;
+@else
+  const int q_length = params.q_length, kv_length = params.kv_length, position = params.position;
+@end
+  Sequence sequence = {q_length, kv_length, position};
+@for _, number in ipairs(numbers) do
+  sequence.${number.name} = ${number.value};
+@end
+  return sequence;
+}
 
 DEVICE int row_count(const Params &params, Block block) {
   return sequence_of(params, block).q_length * rows_per_token(params);
@@ -101,39 +114,7 @@ DEVICE u64 query_address(const Params &params, const Tensor &tensor, Block rows,
   return row_address(tensor, query_place(params, rows), down);
 }
 
-@if key.ragged or key.cache then
-${include("work/spans.cu")}
-
-@end
-@if key.cache then
-${include("features/cache/cache.cu")}
-@elseif key.ragged then
-DEVICE Run key_place(const Params &, Block block, int kv_head, int key) {
-  return {{0, kv_head, block.kv_start + key}, block.kv_length - key};
-}
-@else
-DEVICE Run key_place(const Params &params, Block block, int kv_head, int key) {
-  return {{block.batch, kv_head, key}, params.kv_length - key};
-}
-@end
-
-// A sequence's first block.
-template <bool SOUND = false> DEVICE Block sequence_at(const Params &params, int batch) {
-  Block block = {batch};
-@if key.ragged or key.cache then
-  const Spans spans = spans_of<SOUND>(params, batch);
-@end
-@if key.ragged then
-  block.q_start = spans.queries.start, block.q_length = spans.queries.length;
-@end
-@if key.cache then
-  find_in_cache(params, spans, block);
-@elseif key.ragged then
-  block.kv_start = spans.keys.start, block.kv_length = spans.keys.length;
-@end
-  return block;
-}
-
 DEVICE u32 blocks_in(const Params &params, u32 tokens) {
   return (tokens * rows_per_token(params) + BLOCK_M - 1) / BLOCK_M;
 }
+DEVICE int tiles_holding(u32 keys) { return (keys + BLOCK_N - 1) / BLOCK_N; }

@@ -13,7 +13,7 @@ struct Spans {
 DEVICE Span span_of(u64 offsets, u64 used, u32 sequence, u32 total, int longest, Mistake &mistake) {
   const u32 start = load_int(offsets, sequence), end = load_int(offsets + 4, sequence);
   const u32 length = used ? load_int(used, sequence) : end - start;
-@if layout.caps_lengths then
+@if features.have.caps_lengths then
   if (!mistake && length > longest && length <= end - start) mistake = LONGER_THAN_MASK;
 @end
   if (!mistake && length > end - start) mistake = BAD_SEQUSED;

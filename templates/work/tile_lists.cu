@@ -1,9 +1,9 @@
 @if key.pass == "forward" then
-// Under an explicit mask, each block has a list of the tiles that it visits. After the two counts come the tiles that
+// Under a byte mask, each block has a list of the tiles that it visits. After the two counts come the tiles that
 // are wholly visible, and from the list's end backwards the others. An entry is a tile's first key, and this flag.
 constexpr u32 PARTLY_MASKED = 1;
 @else
-// Under an explicit mask, each block has an entry for every tile, after two counts: these flags, and how many tiles
+// Under a byte mask, each block has an entry for every tile, after two counts: these flags, and how many tiles
 // before it are visited.
 constexpr u32 PARTLY_MASKED = 1, VISITED = 2, EARLIER_VISIT = 4;
 @end

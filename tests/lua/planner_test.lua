@@ -109,7 +109,6 @@ function tests.the_backward_pass_has_a_plan_for_every_pair_of_dimensions()
       end
     end
   end
-  refuses(key(512, "pass=backward"), "", "up to 256")
   refuses(key(64, "pass=backward"), "max=lazy", "the fields are family, block_m, block_n, sweeps, stages")
 end
 
@@ -122,13 +121,11 @@ function tests.e4m3_has_a_plan_for_every_pair_of_dimensions()
       end
     end
   end
-  refuses(key(72, "e4m3=1"), "", "multiples of 16")
   refuses(key(64, "e4m3=1"), "family=ampere", "need the hopper family")
   refuses(key(64, "e4m3=1"), "block_n=48", "32, 64, 96 or 128")
   refuses(key(64, "e4m3=1"), "row_sum=vector", "needs max=running")
   refuses(key(64, "e4m3=1 block_descales=1"), "block_n=96", "straddle")
   refuses(key(256, "e4m3=1 ragged=1"), "v_ahead=1", "a dense batch")
-  refuses(key(64, "e4m3_kv=1 pass=backward"), "", "no backward pass")
 end
 
 function tests.presets_stand_for_fields_and_yield_to_them()
@@ -152,8 +149,6 @@ function tests.a_vertical_split_fills_one_row_tile_first()
 end
 
 function tests.refusals_give_the_reason()
-  refuses(key(100), "", "multiple of 8")
-  refuses(key(64, "value_dim=520"), "", "value dimension 520")
   refuses(key(64, "dropout=1"), "row_sum=ones", "after dropout")
   refuses(key(64, "dropout=1"), "decode=on", "use decode=off")
   refuses("arch=sm_70 dtype=fp16 head_dim=64", "", "no kernels for sm_70")

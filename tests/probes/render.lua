@@ -5,7 +5,7 @@ local Ptx = require("ptx.layer")
 
 local plan = require("plan.planner").plan("arch=sm_90 dtype=bf16 head_dim=64", "")
 plan.family = { template = tests .. "/probes/probes.cu" }
-local scope = { plan = plan, key = plan.key, features = "", schedule_text = "probes", params = require("plan.params") }
+local scope = { plan = plan, key = plan.key, schedule_text = "probes", params = require("plan.params") }
 scope.ptx = Ptx.new(plan.chip)
 local source = engine.render_file("kernel.cu", scope)
 

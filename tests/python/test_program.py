@@ -46,6 +46,9 @@ def test_plan_shows_overrides_and_budgets(program):
         ("emit --head-dim 256 --block-size 256x128", 1, "registers per consumer thread"),
         ("emit --head-dim 100", 1, "multiple of 8"),
         ("emit --arch sm_70", 1, "no kernels for sm_70"),
+        ("emit --value-dim 520", 1, "value_dim is 520"),
+        ("emit --head-dim 72 --e4m3", 1, "multiples of 16"),
+        ("emit --head-dim 512 --pass backward", 1, "up to 256"),
         ("emit --arch sm_75", 1, "sm_75 has no bf16"),
         ("emit --arch sm_80 --set family=hopper", 1, "sm_80 runs ampere"),
         ("emit --window 5,", 2, "LEFT,RIGHT"),
@@ -135,7 +138,7 @@ def test_bad_features_name_the_cause(emulated, options, status, message):
 
 
 def test_run_fails_on_a_wrong_result(emulated, templates):
-    mask = templates / "work/range.cu"
+    mask = templates / "features/causal.lua"
     mask.write_text(mask.read_text().replace("row + 1 + sequence.diagonal", "row + 2 + sequence.diagonal"))
     assert "WRONG RESULT" in emulated.using(FLASHT_TEMPLATES=templates)(*SMALL_RUN, "--causal", status=1)
 
@@ -143,11 +146,11 @@ def test_run_fails_on_a_wrong_result(emulated, templates):
 @pytest.mark.parametrize(
     ("file", "line", "message"),
     [
-        ("forward/mask.cu", "${nothing}", "forward/mask.cu:1: 'nothing' is not declared"),
-        ("forward/mask.cu", "@os.exit()", "'os' is not declared"),
-        ("forward/mask.cu", "not CUDA", "kernel.cu("),
-        ("chips.lua", "io.open('x')", "chips.lua:1: 'io' is not declared"),
-        ("chips.lua", "leak = 1", "'leak' is not declared"),
+        ("work/mask.cu", "${nothing}", "work/mask.cu:1: 'nothing' is not declared"),
+        ("work/mask.cu", "@os.exit()", "'os' is not declared"),
+        ("work/mask.cu", "not CUDA", "kernel.cu("),
+        ("plan/chips.lua", "io.open('x')", "chips.lua:1: 'io' is not declared"),
+        ("plan/chips.lua", "leak = 1", "'leak' is not declared"),
     ],
 )
 def test_faults_in_edited_templates_are_cited(program, templates, file, line, message):
@@ -174,9 +177,9 @@ def test_doctor_says_what_to_do(emulated):
 
 
 def test_ctas_share_the_blocks_out_by_themselves_if_their_counter_is_spoiled(emulated, templates):
-    deck = templates / "work/scheduler.cu"
-    opening = "global_store_wide(params.workspace, params.call)"
-    assert opening in deck.read_text()
-    deck.write_text(deck.read_text().replace(opening, "global_store_wide(params.workspace, params.call + 1)"))
+    counter = templates / "work/counter.cu"
+    opening = "global_store_wide(address, params.call)"
+    assert opening in counter.read_text()
+    counter.write_text(counter.read_text().replace(opening, "global_store_wide(address, params.call + 1)"))
     many_blocks = ("--head-dim", "16", "--batch", "7", "--heads", "1", "--seqlen", "70", "--set", "deal=dynamic")
     assert "correct" in emulated.using(FLASHT_TEMPLATES=templates)("run", *many_blocks)

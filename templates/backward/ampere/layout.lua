@@ -12,6 +12,7 @@ local OTHER_REGISTERS, SPARE_REGISTERS = 40, 20
 ---@field key_columns integer a warp's share of dK; value_columns is that of dV
 ---@field q_chunks integer in shared memory, where slices may need more than the tensor has
 ---@field d_out_chunks integer
+---@field drawn_at integer where one thread tells the others what it drew
 ---@field at table<string, integer> shared-memory offsets
 
 ---@param key Key
@@ -59,7 +60,7 @@ local function plan_registers(layout, key, schedule)
   local budget, tiles = Budget.new("registers per thread", limit), schedule.warp_keys // 16
   budget:take("dK and dV", tiles * (layout.key_columns + layout.value_columns) // 2)
   budget:take("scores and dP", tiles * schedule.block_m // schedule.slices)
-  budget:take("modifiers", backward.modifier_registers(layout, key, schedule))
+  budget:take("features", key.features:registers(schedule.block_m // schedule.slices // 2))
   budget:take("other (estimate)", OTHER_REGISTERS)
   budget:enforce("lower block_m or warp_keys, or set slices=2")
   layout.registers, layout.tight = budget, budget.used + SPARE_REGISTERS > limit
@@ -80,7 +81,7 @@ local function plan_shared_memory(layout, schedule, chip)
   at.gradients = budget:take("dS", operand_bytes)
   at.weights = budget:take("weights", schedule.slices > 1 and operand_bytes or 0)
   at.statistics = budget:take("statistics", schedule.stages * layout.statistics_bytes)
-  at.queue = budget:take("work item", 16)
+  layout.drawn_at = budget:take("the tile's number", 16)
   budget:enforce("lower block_m, block_n or stages")
   layout.shared, layout.at = budget, at
 end
@@ -93,7 +94,7 @@ return function(key, schedule, chip)
   check_choices(key, schedule, chip)
   local warps = schedule.block_n // schedule.warp_keys * schedule.slices
   local layout = backward.begin(key, schedule, piece_columns(key, schedule, warps)) --[[@as AmpereBackwardLayout]]
-  layout.threads = 32 * warps
+  layout.threads, layout.deal = 32 * warps, key.features.have.orders_sums and "ordered" or "own"
   layout.key_columns, layout.q_chunks = share(key.head_dim, schedule.slices)
   layout.value_columns, layout.d_out_chunks = share(key.value_dim, schedule.slices)
   plan_registers(layout, key, schedule)

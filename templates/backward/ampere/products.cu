@@ -2,10 +2,10 @@
 
 constexpr int WARP_KEYS = ${schedule.warp_keys}, KEY_TILES = WARP_KEYS / 16, KEY_WARPS = BLOCK_N / WARP_KEYS;
 constexpr int KEY_COLUMNS = ${layout.key_columns}, VALUE_COLUMNS = ${layout.value_columns};  // in a slice
-using KTile = Tile<${layout.at.k}, BLOCK_N, HEAD_DIM>;
-using VTile = Tile<${layout.at.v}, BLOCK_N, VALUE_DIM>;
-using QTile = Tile<${layout.at.q}, BLOCK_M, HEAD_DIM, ${layout.q_chunks}>;
-using DOutTile = Tile<${layout.at.d_out}, BLOCK_M, VALUE_DIM, ${layout.d_out_chunks}>;
+using KTile = SharedTile<${layout.at.k}, BLOCK_N, HEAD_DIM>;
+using VTile = SharedTile<${layout.at.v}, BLOCK_N, VALUE_DIM>;
+using QTile = SharedTile<${layout.at.q}, BLOCK_M, HEAD_DIM, ${layout.q_chunks}>;
+using DOutTile = SharedTile<${layout.at.d_out}, BLOCK_M, VALUE_DIM, ${layout.d_out_chunks}>;
 
 DEVICE u32 gradient_buffer() { return shared_base() + ${layout.at.gradients}; }
 
@@ -81,7 +81,7 @@ DEVICE Piece compute_piece(int row, int across) {
   return piece;
 }
 
-// Where tiles take turns, the first one stores, which saves zeroing the sums.
+// Where tiles add in order, the first one stores, which saves zeroing the sums.
 DEVICE void add_four(u64 sums, const float *four, bool is_first) {
 @if ptx.vector_adds then
   is_first ? global_store_if(true, sums, bits_of_four(four)) : global_add_four(sums, four);

@@ -8,7 +8,8 @@ local tabulate = schedules.tabulate
 ---@return Schedule[]
 local function candidates(key)
   local fixed = { family = "hopper", block_n = 128, l2_mib = shared.l2_mib(key) }
-  local list = shared.each_tiling(fixed, tabulate({ "block_m", "sweeps" }, { { 128, 1 }, { 64, 1 }, { 64, 2 } }), tabulate(
+  local tilings = tabulate({ "block_m", "sweeps" }, { { 128, 1 }, { 64, 1 }, { 64, 2 } })
+  local list = shared.each_tiling(fixed, tilings, tabulate(
     { "stages", "gradient_stages", "kv_stages", "piece_stages" },
     { { 2, 2, 2, 2 }, { 2, 2, 2, 1 }, { 2, 2, 1, 2 }, { 2, 2, 1, 1 }, { 2, 1, 1, 1 } }))
   list[#list + 1] = schedules.merge(list[#list], { stages = 1 })

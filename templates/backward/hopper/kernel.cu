@@ -1,4 +1,5 @@
 ${include("backward/preamble.cu")}
+
 constexpr int CONSUMER_WARPS = BLOCK_N / 16;
 
 ${include("pipeline/hopper/maps.cu")}

@@ -33,6 +33,7 @@ local SPARE_KEY_COLUMNS = 96 -- of K, which a sweep for dV alone has registers t
 ---@field mapped string[] the tensors that have maps
 ---@field queue_slots integer
 ---@field senders integer
+---@field visits_by_loop boolean which form of Visits::next suits ptxas
 
 ---@param sweep Sweep
 ---@param layout HopperBackwardLayout
@@ -46,7 +47,7 @@ local function plan_registers(sweep, layout, key, schedule)
   budget:take("weights", schedule.block_m // 4)
   budget:take("other", OTHER_REGISTERS)
   budget:enforce("lower block_m, or set sweeps=2")
-  local spare = budget.limit - budget.used - backward.modifier_registers(layout, key, schedule)
+  local spare = budget.limit - budget.used - key.features:registers(schedule.block_m // 2)
   sweep.held_columns = sweep.d_k and 0 or math.max(math.min(4 * spare, key.head_dim, SPARE_KEY_COLUMNS), 0) // 16 * 16
   sweep.registers, layout.tight = budget, layout.tight or spare < 0
 end
@@ -102,6 +103,7 @@ end
 return function(key, schedule, chip)
   local layout = backward.begin(key, schedule, common.CHUNK_COLUMNS) --[[@as HopperBackwardLayout]]
   layout.overlap, layout.queue_slots, layout.senders = true, QUEUE_SLOTS, SENDERS
+  layout.stores_matrices, layout.deal, layout.visits_by_loop = true, "ordered", true
   layout.first_stores, layout.mapped = true, { "q", "k", "v", "d_out" }
   local entry = keys.symbol(key)
   layout.sweeps = schedule.sweeps == 1

@@ -1,13 +1,11 @@
-// ---- Loader: one warp draws tiles from a counter, and its first lane loads them and their blocks of rows ----
+// ---- Loader: one warp takes tiles from the scheduler, and its first lane loads them and their blocks of rows ----
 
 struct Loader {
   const Params &params;
   QRing q;
   DOutRing d_out;
   KRing k;
-@if sweep.d_k then
   VRing v;
-@end
 
   DEVICE void load_rows(Block rows) {
     const Run place = query_place(params, rows);
@@ -17,20 +15,16 @@ struct Loader {
     d_out.load(d_out_map(params), place);
   }
 
-  // The buffers may be busy until the tile before has ended. Meanwhile this one can get as far as L2.
+  // A single stage is busy until the tile before has ended. Meanwhile this one can get as far as L2.
   DEVICE void prefetch_keys(Run keys) const {
-@if sweep.kv_stages == 1 then
+    if (KRing::SIZE > 1) return;
     UNROLL for (int column = 0; column < HEAD_DIM; column += 64) prefetch_box(k_map(params), keys, BLOCK_N, column);
-@  if sweep.d_k then
-    UNROLL for (int column = 0; column < VALUE_DIM; column += 64) prefetch_box(v_map(params), keys, BLOCK_N, column);
-@  end
-@end
+    UNROLL for (int column = 0; HAS_D_K && column < VALUE_DIM; column += 64)
+      prefetch_box(v_map(params), keys, BLOCK_N, column);
   }
 
   DEVICE void load_keys(Run keys) {
-@if sweep.d_k then
-    v.load(v_map(params), keys);
-@end
+    if (HAS_D_K) v.load(v_map(params), keys);
     k.load(k_map(params), keys);
   }
 };
@@ -38,9 +32,10 @@ struct Loader {
 DEVICE void load_tiles(const Params &params, int sweep) {
   const bool leader = lane_index() == 0;
   Loader loader = {params};
+  Scheduler scheduler = {{sweep}};
   ROLLED for (WorkQueue queue;;) {
-    const u32 index = warp_uniform(leader ? draw_tile(params, sweep) : 0);
-    const KeyTile tile = index < key_tile_count(params) ? key_tile_at(params, index) : KeyTile{{}, -1};
+    KeyTile tile = {{}, -1};
+    scheduler.next(params, tile);
     if (leader) queue.post(tile);
     if (tile.first_key < 0) return;
     Visits visits(params, tile);

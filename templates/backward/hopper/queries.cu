@@ -52,10 +52,7 @@ DEVICE void send_pieces(PieceRing pieces, u64 slot, bool is_first) {
 }
 
 // The first tile that visits a block stores its share, so no sum needs zeroing, and the others wait for that.
-@if key.deterministic then
-// They then add in the order of their keys.
-@end
-// Waiting for a turn and passing it on are both slow, so several warps send, and a baton goes round them.
+// Waiting for the tile before and admitting the next are both slow, so several warps send. A baton goes round them.
 DEVICE void send_query_gradients(const Params &params, int sender) {
   BatonRing baton;
   PieceRing pieces;
@@ -67,12 +64,12 @@ DEVICE void send_query_gradients(const Params &params, int sender) {
       next.advance();
       if (baton.stage == sender && elect_one()) {
         const u64 slot = slot_of(params, visits.rows);
-        const u32 turn = visits.rank(params);
-        if (turn > 0) await_rank(params, slot + RANKS, ${key.deterministic and "turn" or 1});
+        const u32 rank = visits.rank(params);
+        if (rank > 0) await_rank(params, slot + RANKS, IN_ORDER ? rank : 1);
         baton.await_full();
-        send_pieces(pieces, slot, turn == 0);
+        send_pieces(pieces, slot, rank == 0);
         mbarrier_arrive_if(true, next.full());
-        ${key.deterministic and "" or "if (turn == 0) "}tma_await_stores(), global_count_up(slot + RANKS);
+        if (IN_ORDER || rank == 0) tma_await_stores(), global_count_up(slot + RANKS);
       }
       warp_sync();
       baton = next;

@@ -1,4 +1,4 @@
-// ---- Append: writes new keys and values into the cache, and turns keys and queries. A warp takes a row at a time ----
+// ---- Append: writes new keys and values into the cache, and rotates keys and queries. A warp takes one row ----
 
 DEVICE int rotary_position(const Params &params, int batch, int token) {
   return params.rotary_dim ? load_int(params.rotary_lengths, batch) + token : 0;

@@ -4,7 +4,7 @@ DEVICE int cached_length(const Params &params, int batch) {
   return params.cache_lengths ? load_int(params.cache_lengths, batch) : params.kv_length;
 }
 
-constexpr bool ROTATES_EACH_QUERY = ${tostring(key.causal or key.window or key.chunk or false)};  // for its own position
+constexpr bool ROTATES_EACH_QUERY = ${features.have.range};  // for its own position
 
 DEVICE bool leaves_rotary_tables(const Params &params, Spans spans, int batch) {
   if (params.rotary_dim == 0) return false;
@@ -44,10 +44,8 @@ DEVICE void find_in_cache(const Params &params, Spans spans, Block &block) {
 @end
 }
 
-@local frees_pages = key.paged and (key.window or key.chunk)
+@local frees_pages = key.paged and features.have.first_key
 @if frees_pages then
-DEVICE int key_start(const Params &, Sequence, int row);
-
 // Engines free the pages before this key, which no row sees.
 DEVICE int first_key_seen(const Params &params, Block block) {
   return key_start(params, sequence_of(params, block), 0);

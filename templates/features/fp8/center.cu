@@ -5,12 +5,6 @@ DEVICE u64 center_of(const Params &params, int batch, int kv_head) {
   return params.key_centers + u64(batch * params.kv_heads + kv_head) * 2 * HEAD_DIM;
 }
 
-// What was taken out of the scores of one of this lane's rows.
-DEVICE float score_offset(const Params &params, Block rows, int half) {
-  const Block query = nearest_query(params, rows, lane_row(half));
-  return row_exists(params, rows, 0) ? load_float(params.score_offsets, first_lse(params, query) + query.row) : 0.f;
-}
-
 // A thread takes one column. Its center is the middle of the means of eight stretches of the sequence, if all but one
 // agree in sign. So neither an outlier nor some padding can move it.
 KERNEL(${layout.helper_threads}, 1) void flasht_center_keys(ARGUMENT(Params) params) {

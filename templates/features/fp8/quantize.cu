@@ -50,17 +50,17 @@ template <int COLUMNS> struct Rows {
   // An MMA mixes each 16 columns, and butterflies do the rest.
   DEVICE void rotate() {
     constexpr u32 SIGNS = 0x80008000;
-    const u32 common = lane_column() & lane_row(0), odd = (common >> 1 ^ common >> 2) & 1;
-    const u32 matrix = pack_pair<FORMAT>(1.f, lane_row(0) % 2 ? -1.f : 1.f) ^ odd * SIGNS;
+    const u32 common = Mma::lane_column() & Mma::lane_row(0), odd = (common >> 1 ^ common >> 2) & 1;
+    const u32 matrix = pack_pair<FORMAT>(1.f, Mma::lane_row(0) % 2 ? -1.f : 1.f) ^ odd * SIGNS;
     UNROLL for (int step = 0; step < STEPS; step++) {
       u32 a[4];
       UNROLL for (int i = 0; i < 4; i++) {
         const u32 seed = (8 * step + i / 2 * 4 + lane_index() % 4 + 1) * 0x9e3779b1;
         a[i] = pairs[i % 2][2 * step + i / 2] ^ (seed ^ seed >> 15) * 0x85ebca6b & SIGNS;
       }
-      Fragment<16> mixed = {};
+      Fragment<16, Mma> mixed = {};
       multiply(mixed.at, a, matrix, matrix), multiply(mixed.at + 4, a, matrix, matrix ^ SIGNS);
-      UNROLL for (int i = 0; i < 8; i++) values[half_of(i)][4 * step + i / 4 * 2 + i % 2] = mixed.at[i];
+      UNROLL for (int i = 0; i < 8; i++) values[Mma::row_of(i)][4 * step + i / 4 * 2 + i % 2] = mixed.at[i];
     }
     UNROLL for (int gap = 4; gap < HADAMARD / 4; gap *= 2)
       UNROLL for (auto &row : values)
@@ -104,16 +104,16 @@ DEVICE void quantize(const Params &params, const Tensor &from, const Tensor &to,
   const int first = thread_index() / 32 * 16, left = source.length - source.row - first;
   Rows<COLUMNS> rows, center;
   UNROLL for (int half = 0; half < 2; half++)
-    rows.load(row_address(from, place, first + min(lane_row(half), left - 1)), half);  // or the last row again
+    rows.load(row_address(from, place, first + min(Mma::lane_row(half), left - 1)), half);  // or the last again
   if (ROLE != VALUES)
     center.load(center_of(params, source.batch, ROLE == KEYS ? source.head : source.head / params.group_size), 0);
   if (ROLE == KEYS) rows.subtract_and_halve(center);
   UNROLL for (int half = 0; ROLE == QUERIES && half < 2; half++) {
-    const u64 head = place.batch * params.heads + place.head, row = place.row + first + lane_row(half);
-@-- A softcap needs the score as it was. Otherwise the LSE takes it, scaled.
-@local scale = key.softcap and "1.f" or layout.modified and "params.bias_gain" or "params.scale"
+    const u64 head = place.batch * params.heads + place.head, row = place.row + first + Mma::lane_row(half);
+@-- offsets.cu adds it to the scores as it is, or to the LSE, scaled.
+@local scale = features.have.derivative and "1.f" or features.have.adds and "params.bias_gain" or "params.scale"
     const float offset = rows.dot(half, center) * ${scale};
-    if (lane_column() == 0 && lane_row(half) < left)
+    if (Mma::lane_column() == 0 && Mma::lane_row(half) < left)
       store_float(params.score_offsets, head * params.q_length + row, offset);
   }
   if constexpr (ROLE == VALUES) rows.keep();
@@ -122,7 +122,7 @@ DEVICE void quantize(const Params &params, const Tensor &from, const Tensor &to,
   const float least = fmaxf(cta_max<QUANTIZER_WARPS>(rows.largest()) / 448, 0x1p-50f);
   const float descale = bits_to_float(float_to_bits(least) + 0x7fffff & 0x7f800000);
   UNROLL for (int half = 0; half < 2; half++)
-    rows.store(row_address(to, place, first + lane_row(half)), lane_row(half) < left, half, 1 / descale);
+    rows.store(row_address(to, place, first + Mma::lane_row(half)), Mma::lane_row(half) < left, half, 1 / descale);
   if (thread_index() == 0)
     store_float(descale_address(descales, source.batch, source.head, source.start, source.row), 0, descale * GAIN);
 }

@@ -59,7 +59,7 @@ local function candidates(key, overrides, chip)
         { "stages", turing and { 1 } or { 2, 1 } },
         { "q_registers", { q_columns(key), 0 } },
       })) do
-        list[#list + 1] = schedules.merge(defaults(key), fixed, buffers)
+        list[#list + 1] = schedules.merge(defaults(key, fixed), buffers)
       end
     end
   end
@@ -84,7 +84,7 @@ local function space(key, current)
       { "row_sum", { "ones", "vector" } },
       { "max", maxima(key) },
       { "exp2_poly", { current.exp2_poly - 1, current.exp2_poly + 1 } },
-      { "l2_mib", key.causal and { current.l2_mib // 4, current.l2_mib * 2 } or {} },
+      { "l2_mib", key.features.have.triangular and { current.l2_mib // 4, current.l2_mib * 2 } or {} },
     }),
   }
 end

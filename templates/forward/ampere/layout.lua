@@ -71,6 +71,7 @@ end
 return function(key, schedule, chip)
   check_choices(key, schedule, chip)
   local layout = common.begin(key, schedule) --[[@as AmpereLayout]]
+  layout.deal = "own"
   layout.row_tiles = schedule.warp_rows // 16
   layout.threads = schedule.block_m // schedule.warp_rows * 32
   layout.sum_column = schedule.row_sum == "ones" and layout.value_columns or nil

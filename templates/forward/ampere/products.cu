@@ -2,9 +2,9 @@
 // ---- Products: S = Q K^T and O += P V. Each piece of K or V is read once, for all of a warp's row tiles ----
 
 constexpr int WARP_ROWS = ${schedule.warp_rows}, ROW_TILES = WARP_ROWS / 16;
-using QTile = Tile<${layout.at.q}, BLOCK_M, HEAD_DIM>;
-using KTile = Tile<${layout.at.k}, BLOCK_N, HEAD_DIM, ${layout.head_chunks}, ${key.e4m3_kv and 1 or 2}>;
-using VTile = Tile<${layout.at.v}, BLOCK_N, BLOCK_COLUMNS, ${layout.value_chunks}, ${key.e4m3_kv and 1 or 2}>;
+using QTile = SharedTile<${layout.at.q}, BLOCK_M, HEAD_DIM>;
+using KTile = SharedTile<${layout.at.k}, BLOCK_N, HEAD_DIM, ${layout.head_chunks}, ${key.e4m3_kv and 1 or 2}>;
+using VTile = SharedTile<${layout.at.v}, BLOCK_N, BLOCK_COLUMNS, ${layout.value_chunks}, ${key.e4m3_kv and 1 or 2}>;
 
 ${include("pipeline/ampere/multiply.cu")}
 
@@ -17,13 +17,14 @@ struct Query {
   DEVICE Words read(int row_tile, int step) const {
     return load_matrices(QTile().address(warp_row + 16 * row_tile, lane_index() % 16, step, lane_index() / 16));
   }
-@if held > 0 then
 
   DEVICE void hold() {
+@if held > 0 then
+    await_tiles();
     UNROLL for (int r = 0; r < ROW_TILES; r++)
       UNROLL for (int step = 0; step < ${held}; step++) held[step][r] = read(r, step);
-  }
 @end
+  }
 
   // Adds 16 columns' share to the scores of 16 keys.
   static DEVICE void add_step(Scores (&scores)[ROW_TILES], const Words (&q)[ROW_TILES], const KTile &k,

@@ -22,7 +22,7 @@ function e4m3.plan_products(layout, schedule)
   end
   layout.sum_column = schedule.row_sum ~= "vector" and columns or nil
   layout.output_columns = columns + (layout.sum_column and 8 or 0)
-  layout.staging_pitch = common.divide_up(columns, 64) * ROW_BYTES -- it holds the bank too
+  layout.staging_pitch = common.divide_up(columns, 64) * ROW_BYTES -- it holds the promoted sums too
 end
 
 ---Two squares of 16 keys by 16 columns, which one ldmatrix reads. Each goes to its mirror image in the chunk.
@@ -69,23 +69,19 @@ function e4m3.can_transpose_ahead(key, block_n, packed)
   return key.e4m3 and block_n == 128 and not (key.ragged or key.cache or packed)
 end
 
----Wide heads wait for shared memory, and transposing in it is a fifth of their traffic. Sparse masks reuse too little.
+---Wide heads wait for shared memory, and transposing in it is a fifth of their traffic.
 ---@param key Key
 ---@param block_n integer
 ---@param overrides Schedule
 ---@return integer
 function e4m3.usual_v_ahead(key, block_n, overrides)
   local packed = key.shape == "decode" or overrides.decode == "on"
-  local sparse = key.window or key.chunk or key.mask or key.block_mask
-  return e4m3.can_transpose_ahead(key, block_n, packed) and key.value_dim > 128 and not sparse and 2048 or 0
+  return e4m3.can_transpose_ahead(key, block_n, packed) and key.value_dim > 128 and 2048 or 0
 end
 
 ---@param key Key
 ---@param schedule Schedule
 function e4m3.check(key, schedule)
-  if math.max(key.head_dim, key.value_dim) > 256 or key.dropout then
-    refusal.raise("e4m3 queries take head dimensions up to 256, and no dropout")
-  end
   if schedule.block_n > 128 or schedule.block_n % 32 ~= 0 then
     refusal.raise("in e4m3, block_n is 32, 64, 96 or 128")
   end

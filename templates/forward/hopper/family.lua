@@ -46,8 +46,7 @@ local function tile_sizes(key)
     return { { 64, 128 }, { 64, 64 }, { 64, 32 }, { 64, 16 } }
   end
   local sizes = { { 128, 128 }, { 128, 64 }, { 128, 32 }, { 128, 16 }, { 64, 16 } }
-  -- Larger blocks would straddle the usual cells of a block mask, and leave too few registers for dropout or a bias.
-  if key.head_dim + key.value_dim <= 224 and not (key.block_mask or key.dropout or key.bias) then
+  if key.head_dim + key.value_dim <= 224 and key.features:suit_blocks_of(256) then
     table.insert(sizes, 1, { 192, 64 })
     table.insert(sizes, 1, { 256, 64 })
   end
@@ -69,7 +68,7 @@ end
 ---@param overrides Schedule
 ---@return Schedule[]
 local function candidates(key, overrides)
-  local list, masked = {}, key.mask or key.block_mask
+  local list = {}
   for _, size in ipairs(tile_sizes(key)) do
     local block_m, block_n = overrides.block_m or size[1], overrides.block_n or size[2]
     -- With many warpgroups the softmax sets the pace, and rounding is best hidden in it. In fp16 that is slower.
@@ -83,14 +82,14 @@ local function candidates(key, overrides)
       bank_keys = 1024,
       v_ahead = e4m3.usual_v_ahead(key, block_n, overrides),
       turns = crowded and not interleaved and "off" or "both",
-      deal = (key.causal or key.ragged or key.cache or masked) and "dynamic" or "static",
+      deal = "static",
     }
     for _, buffers in ipairs(schedules.combinations({
       { "stages", stage_counts(key, block_n) },
       { "q_registers", { q_columns(key), 0 } },
       { "q_stages", { block_m == 256 and 2 or 1, 1 } },
     })) do
-      list[#list + 1] = schedules.merge(defaults(key), fixed, buffers)
+      list[#list + 1] = schedules.merge(defaults(key, fixed), buffers)
     end
   end
   -- What fits only with a single stage is slow, but possible.
@@ -124,7 +123,7 @@ local function space(key, current)
     },
     steps = schedules.singles({
       { "v_ahead", key.e4m3 and { 0, 1024 } or {} },
-      { "turns", one_warpgroup and {} or { "off", "scores", "both" } },
+      { "turns", one_warpgroup and {} or { "off", "both" } },
       { "rounding", { "after", "between" } },
       { "exp2_poly", { current.exp2_poly - 1, current.exp2_poly + 1 } },
       { "q_registers", { 0, q_columns(key), q_columns(key) // 64 * 32 } },
@@ -133,7 +132,7 @@ local function space(key, current)
       { "row_sum", { "ones", "mma", "vector" } },
       { "max", maxima(key) },
       { "deal", { "static", "dynamic" } },
-      { "l2_mib", key.causal and { current.l2_mib // 2, current.l2_mib * 2 } or {} },
+      { "l2_mib", key.features.have.triangular and { current.l2_mib // 2, current.l2_mib * 2 } or {} },
     }),
   }
 end

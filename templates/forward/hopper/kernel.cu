@@ -1,14 +1,12 @@
-@for _, part in ipairs({
-@  "forward/preamble", "pipeline/hopper/maps", layout.packs_heads and "pipeline/copies",
-@  layout.packs_heads and "tile/writer" or "forward/hopper/writer", "forward/epilogue", "forward/hopper/pipeline", "work/scheduler",
-@  "forward/hopper/producers", layout.has_e4m3 and "forward/hopper/reformat", "forward/hopper/products", "forward/walk",
-@  key.e4m3 and "forward/hopper/promotion", "forward/hopper/consumer",
-@}) do
-@  if part then
-${include(part .. ".cu")}
+@local packs, own = layout.packs_heads, "forward/hopper/"
+@local parts = {
+@  "forward/preamble.cu", "pipeline/hopper/maps.cu", packs and "pipeline/copies.cu",
+@  packs and "forward/writer.cu" or own .. "writer.cu", "forward/epilogue.cu", own .. "pipeline.cu",
+@  own .. "producers.cu", layout.has_e4m3 and own .. "reformat.cu", own .. "products.cu", own .. "promotion.cu",
+@  own .. "turns.cu", own .. "consumer.cu",
+@}
+${include_all(parts)}
 
-@  end
-@end
 // ---- Entry points ----
 
 // Persistent: one CTA for each SM. Warpgroup 0 produces, the others consume.
@@ -33,10 +31,10 @@ KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
 @end
 @if layout.first_reformatter == 1 then
     // These two share a warp, and leave three to reformat.
-    if (thread_index() == 0) return deal_blocks(params);
+    if (thread_index() == 0) return schedule_blocks(params);
     if (thread_index() == 1) return load_keys_and_values(params);
 @else
-    if (warp == 0) return ${layout.packs_heads and "deal_blocks(params)" or "elect_one() ? deal_blocks(params) : void()"};
+    if (warp == 0) return ${packs and "schedule_blocks(params)" or "elect_one() ? schedule_blocks(params) : void()"};
 @  if key.paged then
     if (warp <= 2) return load_pages(params, warp == 1);
 @  else

@@ -6,7 +6,7 @@ local records = require("plan.record")
 local refusal = require("plan.refusal")
 
 local CHUNK_COLUMNS, ROW_BYTES = common.CHUNK_COLUMNS, common.ROW_BYTES
-local QUEUE_SLOTS = 4 -- even: the dealer counts work_wanted's phases by its stage
+local QUEUE_SLOTS = 4 -- even: the scheduler counts work_wanted's phases by its stage
 local OTHER_REGISTERS, REGISTERS_BESIDE_A_WGMMA = 26, 30
 
 -- A thread's registers, by the number of consumer warpgroups that share the SM's 65,536.
@@ -69,15 +69,15 @@ local function plan_products(layout, schedule)
   layout.output_columns = layout.sum_column and layout.sum_column + 8 or layout.value_columns
 end
 
----Whether the dealer and the loader share a warp, to leave a third for reformatting. That delays them both, and makes
----the widest heads spill when blocks come from a counter.
+---Whether the scheduler and the loader share a warp, to leave a third for reformatting. That delays them both, and
+---makes the widest heads spill when blocks come from a counter.
 ---@param layout HopperLayout
 ---@param key Key
 ---@param schedule Schedule
 ---@return boolean
 local function producers_share_a_warp(layout, key, schedule)
   if layout.packs_heads then
-    return false -- the dealer's whole warp gathers Q
+    return false -- the scheduler's whole warp gathers Q
   elseif not key.e4m3 then
     return true
   end
@@ -111,7 +111,7 @@ local function plan_registers(layout, key, schedule)
   budget:take("weights", schedule.block_n // (key.e4m3 and 8 or 4))
   budget:take("output", layout.output_columns // 2)
   budget:take("Q", 4 * layout.q_register_steps)
-  budget:take("bias", key.bias and schedule.block_n // 4 or 0)
+  budget:take("features", key.features:registers(schedule.block_n // 2))
   budget:take("other (estimate)", OTHER_REGISTERS)
   budget:enforce("lower block_m, block_n or q_registers")
   layout.registers = budget
@@ -190,7 +190,7 @@ local function place(key, schedule, chip, interleaved)
   layout.q_rings = layout.waits_for_q and layout.groups == 2 and not (layout.packs_heads or layout.has_e4m3) and 2 or 1
   plan_warps(layout, key, schedule)
   layout.interleaved, layout.v_padding = interleaved, 0
-  layout.overlap = true
+  layout.overlap, layout.stores_matrices, layout.deal = true, true, schedule.deal
   layout.mapped = layout.packs_heads and { "k", "v" } or { "q", "k", "v", "out" }
   -- A block's fields and its order, and then the failure flag.
   layout.queue_slots = QUEUE_SLOTS

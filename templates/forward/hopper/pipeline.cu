@@ -31,9 +31,7 @@ struct WorkItem {
 constexpr int QUEUE_SLOTS = ${layout.queue_slots};
 struct WorkQueue : Ring<QUEUE_SLOTS, ${layout.at.queue_barriers}> {
   DEVICE u32 slot() const { return shared_base() + ${layout.at.queue} + ${layout.item_bytes} * stage; }
-@if schedule.max == "frozen" then
   DEVICE u32 failure_flag() const { return slot() + ${layout.item_bytes - 16}; }
-@end
 @local fields = {}
 @for index, field in ipairs(layout.block_fields) do
 @  fields[index] = "item.block." .. field
@@ -74,9 +72,7 @@ DEVICE void init_shared_memory() {
     ${layout.has_e4m3 and "init_tiles<KRing>(), init_tiles<VRing>()" or "KRing().init(), VRing().init()"};
     WorkQueue().init(CONSUMER_WARPS + ${(key.paged and 1 or 0) + layout.reformatters});
     mbarrier_init(work_wanted(), 1);
-@if schedule.max == "frozen" then
-    for (WorkQueue queue; queue.lap == 0; queue.advance()) shared_store_word(queue.failure_flag(), 0);
-@end
+    for (WorkQueue queue; MAY_FAIL && queue.lap == 0; queue.advance()) shared_store_word(queue.failure_flag(), 0);
   }
 @if layout.ones_bytes > 0 then
   for (u32 at = 16 * thread_index(); at < ONES_BYTES; at += 16 * THREADS)

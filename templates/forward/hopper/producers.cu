@@ -1,31 +1,24 @@
-@local frozen = schedule.max == "frozen"
-// ---- Producers: one deals blocks and loads Q; another loads K and V ----
+// ---- Producers: one posts work items and loads Q; another loads K and V ----
 
-struct Dealer {
-  Deck deck;
+struct Poster {
+  Scheduler scheduler;
   WorkQueue queue;
-@if frozen then
   int pauses = 0;
-@end
 
-  DEVICE WorkItem deal(const Params &params) {
+  DEVICE WorkItem post_next(const Params &params) {
     mbarrier_wait(work_wanted(), ~queue.stage & 1);
     queue.await_free();
     WorkItem item = {{0, 0, int(params.q_length * rows_per_token(params))}, STOP};
-@if frozen then
-    // A block whose frozen maximum failed is dealt again. Until every slot has come back clean, one may yet.
-    if (shared_load_word(queue.failure_flag())) {
+    // A block whose frozen maximum failed is posted again. Until every slot has come back clean, one may yet.
+    if (MAY_FAIL && shared_load_word(queue.failure_flag())) {
       shared_store_word(queue.failure_flag(), 0);
       item = {queue.read().block, COMPUTE_EXACTLY};
-    } else if (deck.draw(params)) {
-      item = {block_at(params, deck.index), COMPUTE};
-    } else if (pauses < QUEUE_SLOTS - 1) {
+    } else if (scheduler.next(params, item.block)) {
+      item.order = COMPUTE;
+    } else if (MAY_FAIL && pauses < QUEUE_SLOTS - 1) {
       item.order = PAUSE;
     }
     pauses = item.order == PAUSE ? pauses + 1 : 0;
-@else
-    if (deck.draw(params)) item = {block_at(params, deck.index), COMPUTE};
-@end
 @if layout.trusts_workspace then
     if (item.order == STOP) item.block.head = !owns_workspace(params);
 @end
@@ -66,18 +59,18 @@ DEVICE void load_queries(const Params &params, Block block, QRing &q) {
 }
 @end
 
-DEVICE void deal_blocks(const Params &params) {
-  Dealer dealer;
+DEVICE void schedule_blocks(const Params &params) {
+  Poster poster;
   QRing q;
   ${layout.packs_heads and "if (lane_index() == 0) " or ""}stamp_workspace(params);
 @if layout.packs_heads then
   ROLLED for (WorkQueue posted;; posted.advance()) {
-    if (lane_index() == 0) dealer.deal(params);
+    if (lane_index() == 0) poster.post_next(params);
     warp_sync();
     const WorkItem item = posted.read();
 @else
   ROLLED for (;;) {
-    const WorkItem item = dealer.deal(params);
+    const WorkItem item = poster.post_next(params);
 @end
     if (item.order == STOP) break;
     if (key_tiles(params, item.block, BLOCK_M).count > 0) load_queries(params, item.block, q);
@@ -87,7 +80,7 @@ DEVICE void deal_blocks(const Params &params) {
 @end
 }
 
-constexpr int LEAD = 2;  // tiles' worth of time for the dealer to find the next block
+constexpr int LEAD = 2;  // tiles' worth of time for the scheduler to find the next block
 
 @if key.paged then
 // Pages take many small copies, so K and V have a whole warp each.

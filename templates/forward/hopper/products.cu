@@ -4,18 +4,22 @@
 ${include("pipeline/hopper/operands.cu")}
 
 struct Query {
+  static constexpr bool IS_HELD = ${held == layout.q_steps};  // wholly, so that its buffer is soon free
 @if held > 0 then
   u32 held[${4 * held}];  // the first ${schedule.q_registers} columns
+@end
 
-  DEVICE void load(const QRing &q, int warp_row) {
+  DEVICE void take(const QRing &q, int warp_row) {
+    q.await_full();
+@if held > 0 then
     UNROLL for (int step = 0; step < ${held}; step++) {
       const u32 chunk = q.tile() + step / 4 * QRing::CHUNK_GAP + (u32)warp_row % Q_ROWS * 128;
       const Words words = load_matrices(chunk + swizzled(lane_index() % 16, step % 4 * 2 + lane_index() / 16));
       UNROLL for (int i = 0; i < 4; i++) held[4 * step + i] = words.at[i];
     }
+@end
   }
 
-@end
   DEVICE void issue_scores(Scores &scores, const QRing &q, const KRing &k, int group) const {
 @if held < layout.q_steps then
     const Operand rows = Operand::at(q.tile() + (Q_RINGS == 1 ? group * 64 * 128 : 0));
@@ -39,6 +43,7 @@ struct Query {
       ${qk("shared")}(scores.at, rows.descriptor(step_offset<QRing>(step)),
           keys.descriptor(step_offset<KRing>(step)), true);
 @end
+    wgmma_commit();
   }
 };
 

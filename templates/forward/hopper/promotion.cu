@@ -1,43 +1,68 @@
-// ---- Bank: an e4m3 wgmma keeps 14 bits of its sums, and cuts off whatever is smaller. So the output's leading bits
-// move to shared memory now and then, as bf16, and only the exact remainder stays in the accumulators ----
+@if key.e4m3 then
+// ---- Promotion: an e4m3 wgmma keeps 14 bits of its sums, and cuts off whatever is smaller. So the output's leading
+// bits move to shared memory now and then, as bf16, and only the exact remainder stays in the accumulators ----
 
-constexpr int BANK_PERIOD = ${math.max(schedule.bank_keys // schedule.block_n, 1)};  // tiles
+struct Accumulator : Output {
+  static constexpr int PERIOD = ${math.max(schedule.bank_keys // schedule.block_n, 1)};  // tiles
+  PerRow promoted_factor = {};  // what the promoted sums must be multiplied by, or 0 while there are none
+  PerRow row_sums = {};         // of the tiles before the last
 
-// The upper of a pair counts with the lower's bits still on its end, which saves clearing them.
-DEVICE float banked_value(u32 pair, bool upper) { return bits_to_float(upper ? pair : pair << 16); }
+  DEVICE void begin_block() { promoted_factor = row_sums = {}; }
 
-// It lies in the warp's staging.
-template <bool DEPOSIT> DEVICE void visit_bank(const Writer &writer, PerRow factor, bool is_used, Output &output) {
-  UNROLL for (int first = 0; first < BLOCK_COLUMNS / 2; first += 8) {
-    const u32 address = writer.buffer() + 64 * first + 16 * lane_index();
-    Words pairs = is_used ? shared_load(address) : Words{};
-    UNROLL for (int j = 0; j < 4; j++) {
-      float *x = output.at + first + 2 * j;
-      UNROLL for (int i = 0; i < 2; i++) x[i] = fmaf(banked_value(pairs.at[j], i), factor.at[j % 2], x[i]);
-      pairs.at[j] = pack_pair<BF16>(x[0], x[1]);
-      UNROLL for (int i = 0; DEPOSIT && i < 2; i++) x[i] -= banked_value(pairs.at[j], i);
+  DEVICE void decay(Decay decay) {
+    if (decay.needed) promoted_factor.scale(decay.factor), row_sums.scale(decay.factor), scale(decay.factor);
+  }
+  DEVICE void scale_values(float factor) { Output::scale_values(factor), promoted_factor.scale(PerRow::all(factor)); }
+  DEVICE float product_with_ones(int r) const { return Output::product_with_ones(r) + row_sums.at[r]; }
+
+  DEVICE bool has_promoted() const { 
+    return any_row([&](int r) { return promoted_factor.at[r] != 0.f; });
+  }
+
+  // The upper of a pair counts with the lower's bits still on its end, which saves clearing them.
+  static DEVICE float value_in(u32 pair, bool upper) { return bits_to_float(upper ? pair : pair << 16); }
+
+  // They lie in the warp's staging.
+  template <bool PROMOTES> DEVICE void visit_promoted(const Writer &writer, bool are_there) {
+    UNROLL for (int first = 0; first < VALUES; first += 8) {
+      const u32 address = writer.buffer() + 64 * first + 16 * lane_index();
+      Words pairs = are_there ? shared_load(address) : Words{};
+      UNROLL for (int j = 0; j < 4; j++) {
+        float *x = at + first + 2 * j;
+        const float factor = promoted_factor.at[row_of_word(j)];
+        UNROLL for (int i = 0; i < 2; i++) x[i] = fmaf(value_in(pairs.at[j], i), factor, x[i]);
+        pairs.at[j] = pack_pair<BF16>(x[0], x[1]);
+        UNROLL for (int i = 0; PROMOTES && i < 2; i++) x[i] -= value_in(pairs.at[j], i);
+      }
+      if (PROMOTES) shared_store(address, pairs);
     }
-    if (DEPOSIT) shared_store(address, pairs);
   }
-}
 
-DEVICE bool has_banked(const Softmax &softmax) { return softmax.banked.at[0] != 0.f || softmax.banked.at[1] != 0.f; }
-
-// Between two products.
-DEVICE void deposit(const Writer &writer, int tile, Softmax &softmax, Output &output) {
-@if layout.sum_column then
-  // Row sums only ever grow, and would be the first to suffer.
-  UNROLL for (int half = 0; half < 2; half++) {
-    float &recent = output.at[SUM_COLUMN / 2 + 2 * half];
-    softmax.sum.at[half] += recent, recent = 0.f;
+  // Between two products.
+  DEVICE void promote(const Writer &writer, int tile) {
+@  if layout.sum_column then
+    // Row sums only ever grow, and would be the first to suffer.
+    UNROLL for (int r = 0; r < ROWS; r++) {
+      float &recent = at[index_of(r, SUM_COLUMN)];
+      row_sums.at[r] += recent, recent = 0.f;
+    }
+@  end
+    if ((u32)tile % PERIOD != PERIOD - 1) return;
+    writer.begin(0);
+    visit_promoted<true>(writer, has_promoted());
+    promoted_factor = PerRow::all(1.f);
   }
+
+  template <class Rows> DEVICE void add_promoted(const Params &params, Rows rows) {
+    const Writer writer = {params, rows()};
+    if (warp_any(has_promoted())) visit_promoted<false>(writer, true);
+  }
+};
+@else
+// A 16-bit wgmma adds in float32, so no sums need promoting.
+struct Accumulator : Output {
+  DEVICE void begin_block() {}
+  DEVICE void promote(const Writer &, int) {}
+  template <class Rows> DEVICE void add_promoted(const Params &, Rows) {}
+};
 @end
-  if ((u32)tile % BANK_PERIOD != BANK_PERIOD - 1) return;
-  writer.begin(0);
-  visit_bank<true>(writer, softmax.banked, has_banked(softmax), output);
-  softmax.banked = {{1.f, 1.f}};
-}
-
-DEVICE void withdraw(const Writer &writer, const Softmax &softmax, Output &output) {
-  if (warp_any(has_banked(softmax))) visit_bank<false>(writer, softmax.banked, true, output);
-}

@@ -1,5 +1,3 @@
-${include("tile/staging.cu")}
-
 // ---- Writer: the staged rows leave by TMA, 64 columns at a time ----
 
 struct Writer {

@@ -21,7 +21,7 @@ DEVICE void await_tiles() {
 }
 
 template <u32 FIRST, int ROWS, int COLUMNS, int CHUNKS = (COLUMNS + 63) / 64, int BYTES = 2>  // of an element
-struct Tile {
+struct SharedTile {
   static constexpr int PADDED_COLUMNS = (COLUMNS + 15) / 16 * 16;
   static constexpr u32 CHUNK_BYTES = ROWS * 128;
   u32 stage = 0;

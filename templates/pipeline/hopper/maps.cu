@@ -1,4 +1,4 @@
-@if key.ragged or key.cache then
+@if key.has_own_lengths then
 ${include("pipeline/hopper/clipping.cu")}
 
 @end

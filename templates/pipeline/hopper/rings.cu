@@ -51,7 +51,7 @@ struct TileRing : Ring<STAGES, BARRIERS> {
                from.row, from.head, from.batch);
   }
   DEVICE void send(const TensorMap &map, Run from, int column) const { send_boxes(map, from, 0, column); }
-@if key.ragged or key.cache then
+@if key.has_own_lengths then
   DEVICE void send(ClippedMap map, Run from, int column, int first = 0, int rows = ROWS) const {
     map.cover(from, min(from.left, rows), rows,
               [&](const TensorMap &part, int down, Place corner) { send_boxes(part, corner, first + down, column); });

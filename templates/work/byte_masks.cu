@@ -1,3 +1,5 @@
+// ---- Byte masks: tensors that say which scores are kept ----
+
 // What a mask does to a tile.
 struct TileKind { bool keeps_some, hides_some; };
 
@@ -44,26 +46,23 @@ struct Mask {
   }
 };
 
-@if key.mask then
-DEVICE Mask score_mask(const Params &params) { return {params.mask, 1, 1}; }
-@end
-@if key.block_mask then
-DEVICE Mask block_mask(const Params &params) {
-  return {params.block_mask, (u32)params.block_mask_rows, (u32)params.block_mask_keys};
+@for _, feature in ipairs(features:with("mask")) do
+DEVICE Mask ${feature.name}_bytes(const Params &params) {
+  return ${feature.mask};
 }
+
 @end
+constexpr u32 TEAM = ${features.have.fine_mask and 32 or 1};  // lanes that classify a tile together
 
-constexpr u32 TEAM = ${key.mask and 32 or 1};  // lanes that classify a tile together
-
-// Of all the masks together, on the keys that the causal mask, window and chunk leave.
+// Of all the masks together, on the keys in the rows' ranges.
 DEVICE TileKind classify_tile(const Params &params, Block block, int first_key) {
   const Sequence sequence = sequence_of(params, block);
   const int last_row = min(block.row + BLOCK_M, row_count(params, block)) - 1;
   const int last_key = min(first_key + BLOCK_N, key_limit(params, sequence, last_row)) - 1;
   TileKind all = {last_key >= max(first_key, key_start(params, sequence, block.row)), false};
-@for _, mask in ipairs(layout.masks) do
+@for _, feature in ipairs(features:with("mask")) do
   if (all.keeps_some) {
-    const TileKind one = ${mask}(params).classify<TEAM>(params, block, first_key, last_key);
+    const TileKind one = ${feature.name}_bytes(params).classify<TEAM>(params, block, first_key, last_key);
     all = {one.keeps_some, all.hides_some || one.hides_some};
   }
 @end

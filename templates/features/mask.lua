@@ -1,0 +1,9 @@
+-- A boolean for each score.
+
+---@type Feature
+return {
+  mask = "Mask{params.mask, 1, 1}",
+  fine_mask = true,
+  caps_lengths = true,
+  schedule = { deal = "dynamic", v_ahead = 0 },
+}

@@ -1,0 +1,52 @@
+${include("merge/merge.cu")}
+
+// ---- Splits: each share of a row's keys leaves its result in the workspace, in float32, for a kernel after ----
+
+// The top and the sum stay apart, since a huge LSE would lose the sum. Returns a number that is finite unless the
+// output overflowed.
+DEVICE float store_split(const Params &params, Block rows, const Softmax &softmax, const Output &output, PerRow sum,
+                         PerRow factor) {
+  UNROLL for (int r = 0; r < PerRow::SIZE; r++) {
+    const float top = softmax.max.origin(r), log2_sum = fast_log2(sum.at[r]) + HEADROOM;
+    if (!row_exists(params, rows, Output::lane_row(r))) continue;
+    const u64 split = lse_index(params, rows, Output::lane_row(r)) * params.splits + rows.split;
+    if (Output::lane_column() == 0 && first_column_of(rows) == 0)
+      store_float(params.partial_lse, 2 * split, top), store_float(params.partial_lse, 2 * split + 1, log2_sum);
+    const u64 to = params.partial_out + 4 * (split * VALUE_DIM + first_column_of(rows) + Output::lane_column());
+    UNROLL for (int i = 0; i < Output::VALUES; i++)
+      if (Output::row_of(i) == r) store_float(to, Output::column_of(i), output.at[i] * factor.at[r]);
+  }
+  float probe = 0.f;
+  UNROLL for (int i = 0; i < Output::VALUES; i++) probe = fmaf(output.at[i], 0.f, probe);
+  return probe;
+}
+
+struct SplitParts {
+  static DEVICE float rate(const Params &params) { return params.scale_log2; }
+  static DEVICE float scale(const Params &params) { return fabsf(params.scale); }
+  static DEVICE bool is_filled(const Part &first) { return float_to_bits(first.top) == FILLED; }
+
+  static DEVICE void finish(const Params &params, int head, u64 index, float &factor, float &lse) {
+    Result row = {head, index, true, factor, lse};
+    Features().on_result(params, row);
+    factor = row.factor, lse = row.lse;
+  }
+
+  static DEVICE Part load(const Params &params, u64 row, u64, int column, int index) {
+    const u64 split = row * params.splits + index, from = params.partial_out + 4 * (split * VALUE_DIM + column);
+    const Words words[2] = {global_load(from), global_load(from + 16)};
+    Part part = {load_float(params.partial_lse, 2 * split), load_float(params.partial_lse, 2 * split + 1)};
+    UNROLL for (int i = 0; i < 8; i++) part.columns[i] = bits_to_float(words[i / 4].at[i % 4]);
+    return part;
+  }
+};
+
+KERNEL(MERGERS, 1) void flasht_merge_splits(ARGUMENT(Params) params) {
+  await_predecessor(params);
+  const u32 stamp = global_load_latest(stamp_address(params));  // looked at last, so that nothing waits for it
+  const u64 rows = ${key.ragged and "1ull" or "u64(params.batch)"} * params.heads * params.q_length;
+  merge_rows<SplitParts>(params, rows);
+  const u64 row = u64(cta_index()) * MERGED_ROWS + thread_index();
+  if (cta_any(stamp != (u32)params.call) && thread_index() < MERGED_ROWS && row < rows)
+    give_up_workspace(params), fill_query(params, place_of(params, row), true);
+}

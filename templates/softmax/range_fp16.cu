@@ -1,0 +1,18 @@
+struct Range {
+  static constexpr bool WATCHES_EDGES = false;
+
+  // A sum of products is the cheapest test for an infinity: one instruction covers four weights.
+  static DEVICE bool is_left(const Weights &weights) {
+    u32 sums[2] = {0, 0};
+    UNROLL for (int i = 0; i < Weights::SIZE; i += 2)
+      sums[i / 2 % 2] = fma_fp16_pairs(weights.at[i], weights.at[i + 1], sums[i / 2 % 2]);
+    constexpr u32 FP16_ONES = 0x3c003c00, EXPONENTS = 0x7c007c00, EXPONENT_STEPS = 0x04000400, CARRIES = 0x80008000;
+    return ((fma_fp16_pairs(sums[0], FP16_ONES, sums[1]) & EXPONENTS) + EXPONENT_STEPS) & CARRIES;
+  }
+
+  // What each row's weights must be divided by.
+  static DEVICE PerRow growth_of(const Scores &weights) {
+    const PerRow maxima = weights.lane_maxima();
+    return per_row([&](int r) { return fmaxf(Scores::row_max(maxima.at[r]), 1.f); });
+  }
+};
