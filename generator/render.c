@@ -82,14 +82,16 @@ static void open_sandbox(lua_State *lua) {
   lua_setmetatable(lua, -2);
 }
 
-static void push_tuned_rows(lua_State *lua, const request *call) {
+static void push_tuned_rows(lua_State *lua, const request *call, ft_kinship kinship) {
   lua_newtable(lua);
   for (size_t which = 0; which < FT_COUNT(call->tuning->tables); which++) {
     const ft_tuning_table *table = &call->tuning->tables[which];
     for (size_t i = 0; i < table->rows.count; i++) {
       const ft_request *row = &table->rows.at[i];
-      if (!ft_row_serves(row, call->key)) continue;
+      if (ft_kinship_of(row, call->key) != kinship) continue;
       lua_newtable(lua);
+      lua_pushstring(lua, ft_format_key(&row->key).text);
+      lua_setfield(lua, -2, "key");
       lua_pushstring(lua, row->overrides.text);
       lua_setfield(lua, -2, "fields");
       lua_pushfstring(lua, "%s, line %d", table->name, row->line);
@@ -111,7 +113,9 @@ static int run_request(lua_State *lua) {
   lua_getfield(lua, 1, call->function);
   lua_pushstring(lua, ft_format_key(call->key).text);
   lua_pushstring(lua, call->overrides);
-  push_tuned_rows(lua, call);
+  push_tuned_rows(lua, call, FT_SAME_KEY);
+  push_tuned_rows(lua, call, FT_PLAINER_KEY);
+  lua_setfield(lua, -2, "plainer");
   lua_call(lua, 3, 2);
   for (size_t i = 0; i < FT_COUNT(FIELDS); i++) {
     if (lua_isnil(lua, 2)) lua_pushnil(lua);

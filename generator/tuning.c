@@ -70,15 +70,21 @@ const ft_tuning *ft_get_tuning(ft_error *error) {
   return NULL;
 }
 
-bool ft_row_serves(const ft_request *row, const ft_key *key) {
-  ft_key uninstrumented = *key;
-  uninstrumented.instrument = FT_UNTIMED;
-  return memcmp(&row->key, &uninstrumented, sizeof *key) == 0;
+ft_kinship ft_kinship_of(const ft_request *row, const ft_key *key) {
+  ft_key plainer = *key;
+  plainer.instrument = FT_UNTIMED;
+  if (memcmp(&row->key, &plainer, sizeof plainer) == 0) return FT_SAME_KEY;
+  for (int i = 0; i < FT_FEATURE_COUNT; i++)
+    if (i != FT_ALL_E4M3 && i != FT_KV_E4M3) plainer.features[i] &= row->key.features[i];
+  return memcmp(&row->key, &plainer, sizeof plainer) == 0 ? FT_PLAINER_KEY : FT_OTHER_KEY;
 }
 
 uint64_t ft_hash_tuning(const ft_tuning *tuning, const ft_key *key, uint64_t seed) {
   for (const ft_tuning_table *table = tuning->tables; table < tuning->tables + FT_COUNT(tuning->tables); table++)
-    for (size_t i = 0; i < table->rows.count; i++)
-      if (ft_row_serves(&table->rows.at[i], key)) seed = ft_hash_text(table->rows.at[i].overrides.text, seed);
+    for (size_t i = 0; i < table->rows.count; i++) {
+      const ft_request *row = &table->rows.at[i];
+      if (ft_kinship_of(row, key) != FT_OTHER_KEY)
+        seed = ft_hash_text(row->overrides.text, ft_hash(&row->key, sizeof row->key, seed));
+    }
   return seed;
 }

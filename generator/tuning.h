@@ -25,12 +25,14 @@ bool ft_parse_tuning(const char *name, const char *text, size_t size, ft_kernel_
 // The rest of the schedule's text from its family's pair on, or nothing.
 const char *ft_family_of(const ft_request *row);
 
-bool ft_row_serves(const ft_request *row, const ft_key *key);
+// A plainer key lacks some of the features, but has the same number formats.
+typedef enum { FT_OTHER_KEY, FT_PLAINER_KEY, FT_SAME_KEY } ft_kinship;
+ft_kinship ft_kinship_of(const ft_request *row, const ft_key *key);
 
 // Whether two rows are for the same key and family, so that a table can hold only one of them.
 bool ft_rows_clash(const ft_request *first, const ft_request *second);
 
-// Covers the schedules that the tables have for this key.
+// Covers the schedules that the tables have for this key and the plainer ones.
 uint64_t ft_hash_tuning(const ft_tuning *tuning, const ft_key *key, uint64_t seed);
 
 #endif

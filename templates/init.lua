@@ -26,7 +26,7 @@ local function scope_of(plan, key_text)
 end
 
 ---@param template string
----@return fun(key_text: string, override_text: string, rows: Row[]): table<string, string>?, string?
+---@return fun(key_text: string, override_text: string, rows: Rows): table<string, string>?, string?
 local function printer(template)
   return function(key_text, override_text, rows)
     local plan, reason = refusal.catch(planner.plan, key_text, override_text, rows)
@@ -45,7 +45,7 @@ end
 
 ---@param key_text string
 ---@param override_text string
----@param rows Row[]
+---@param rows Rows
 ---@return table<string, string>?, string?
 local function list_candidates(key_text, override_text, rows)
   local candidates, reason = refusal.catch(require("plan.search").candidates, key_text, override_text, rows)

@@ -114,12 +114,24 @@ function Features:all(field)
   return joined
 end
 
----@param known table<string, boolean>? the names of features to leave out
+---@param plainer Features
+---@return Features those that `plainer` lacks, without `have`
+function Features:beyond(plainer)
+  local known, further = {}, {}
+  for _, feature in ipairs(plainer.on) do
+    known[feature.name] = true
+  end
+  for _, feature in ipairs(self.on) do
+    further[#further + 1] = not known[feature.name] and feature or nil
+  end
+  return setmetatable({ on = further }, Features)
+end
+
 ---@return Schedule
-function Features:schedule(known)
+function Features:schedule()
   local wanted = {}
   for _, feature in ipairs(self:with("schedule")) do
-    wanted = known and known[feature.name] and wanted or schedules.merge(wanted, feature.schedule)
+    wanted = schedules.merge(wanted, feature.schedule)
   end
   return wanted
 end

@@ -32,8 +32,12 @@ local planner = {}
 ---@field origin string? the row of a tuning table that it starts from
 
 ---@class Row
+---@field key string
 ---@field fields string
 ---@field origin string its table and line
+
+---What the tuning tables have for a key, the user's first. `plainer` has those of keys that lack some of its features.
+---@alias Rows {[integer]: Row, plainer: Row[]?}
 
 ---@type Field
 local PRESET = { name = "softmax", choices = { "paper", "vector", "default" }, meaning = "a named set of fields" }
@@ -102,26 +106,69 @@ local function blaming(row, action, ...)
   return result or refusal.raise("%s: %s", row.origin, reason)
 end
 
----A row yields to overrides that do not fit it, and to other tile sizes: its other fields were chosen for its own.
 ---@param task {key: Key, chip: Chip, family: Family}
 ---@param row Row
+---@return Plan
+local function fit_row(task, row)
+  return blaming(row, planner.fit, task, blaming(row, planner.read_overrides, task.family, row.fields))
+end
+
+---A row yields to overrides that do not fit it, and to other tile sizes: its other fields were chosen for its own.
+---@param tuned Plan
+---@param origin string
 ---@param overrides Schedule
 ---@return Plan?
-local function follow_row(task, row, overrides)
-  local fields = blaming(row, planner.read_overrides, task.family, row.fields)
-  local tuned = blaming(row, planner.fit, task, fields).schedule
-  local wanted = schedules.merge(tuned, overrides)
-  local same_tiles = wanted.block_m == tuned.block_m and wanted.block_n == tuned.block_n
-  local plan = same_tiles and refusal.catch(planner.fit, task, wanted) or nil
+local function override(tuned, origin, overrides)
+  local wanted = schedules.merge(tuned.schedule, overrides)
+  local same_tiles = wanted.block_m == tuned.schedule.block_m and wanted.block_n == tuned.schedule.block_n
+  local plan = same_tiles and refusal.catch(planner.fit, tuned, wanted) or nil
   if plan then
-    plan.origin = row.origin
+    plan.origin = origin
   end
   return plan
 end
 
+---A plainer key's row serves with what the further features prefer, if it still fits and is exact.
+---@param task {key: Key, chip: Chip, family: Family}
+---@param row Row
+---@return Plan?
+local function adapt_row(task, row)
+  local plainer = { key = keys.parse(row.key), chip = task.chip, family = task.family }
+  local tuned = fit_row(plainer, row)
+  local features = task.key.features:beyond(plainer.key.features)
+  local plan = refusal.catch(planner.fit, task, schedules.merge(tuned.schedule, features:schedule()))
+  local suits = plan and features:suit_blocks_of(plan.schedule.block_m) and (plan.schedule.tensor_share or 0) == 0
+  return suits and plan or nil
+end
+
+---@param task {key: Key, chip: Chip, family: Family}
+---@param name string of the family
+---@param rows Rows
+---@return Plan? plan
+---@return string? origin
+local function follow_rows(task, name, rows)
+  local function is_ours(row)
+    return blaming(row, family_name, task.key, task.chip, row.fields) == name
+  end
+  for _, row in ipairs(rows) do
+    if is_ours(row) then
+      return fit_row(task, row), row.origin
+    end
+  end
+  local nearest, origin, most_words = nil, nil, 0
+  for _, row in ipairs(rows.plainer or {}) do
+    local words = #schedules.split(row.key)
+    local plan = words > most_words and is_ours(row) and adapt_row(task, row)
+    if plan then
+      nearest, origin, most_words = plan, row.origin .. ", which is for a plainer key", words
+    end
+  end
+  return nearest, origin
+end
+
 ---@param key_text string
 ---@param override_text string
----@param rows Row[]? what the tuning tables have for this key; the first of a family counts
+---@param rows Rows?
 ---@return Plan
 function planner.plan(key_text, override_text, rows)
   local key = keys.parse(key_text)
@@ -134,11 +181,9 @@ function planner.plan(key_text, override_text, rows)
   ---@type Family
   local family = require(name and ("%s.%s.family"):format(key.pass, name) or "merge.family")
   local overrides, start = planner.read_overrides(family, #family.fields > 0 and override_text or "")
-  local task, own_row = { key = key, chip = chip, family = family }, nil
-  for _, row in ipairs(start == "tuned" and rows or {}) do
-    own_row = own_row or blaming(row, family_name, key, chip, row.fields) == name and row
-  end
-  local plan, reason = own_row and follow_row(task, own_row, overrides), nil
+  local task = { key = key, chip = chip, family = family }
+  local tuned, origin = follow_rows(task, name, start == "tuned" and rows or {})
+  local plan, reason = tuned and override(tuned, origin, overrides), nil
   if not plan then
     plan, reason = refusal.catch(planner.fit, task, overrides)
   end

@@ -80,7 +80,7 @@ end
 ---The first three are the plain schedule, the derived one and the one in force, as far as those differ.
 ---@param key_text string
 ---@param override_text string
----@param rows Row[]
+---@param rows Rows
 ---@return Candidate[]
 function search.candidates(key_text, override_text, rows)
   local current = planner.plan(key_text, override_text, rows)

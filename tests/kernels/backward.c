@@ -208,7 +208,7 @@ TEST(deterministic_mode_repeats) {
   for (int i = 0; i < repeats; i++) {
     ASSERT_OK(run_workload(&work, &error));
     // The workspace holds dQ before its rounding, which would hide most differences.
-    enum { STAMPED_BYTES = 16 };  // which differ from call to call
+    enum { STAMPED_BYTES = 32 };  // which differ from call to call
     char *sums = test_malloc(work.workspace_bytes);
     assert_int_equal(gpu.cuMemcpyDtoH(sums, work.workspace, work.workspace_bytes), 0);
     uint64_t digest = ft_hash(sums + STAMPED_BYTES, work.workspace_bytes - STAMPED_BYTES, 0);

@@ -64,6 +64,24 @@ function tests.a_tuned_row_serves_its_family_and_yields_to_overrides()
   assert(outcome("start=derived") == "nil 64 frozen" and outcome("start=plain") == "nil 64 running")
 end
 
+function tests.a_feature_keeps_the_row_of_a_plainer_key()
+  local function row(words, fields, origin)
+    return { key = key(64, words), fields = "family=hopper " .. fields, origin = origin }
+  end
+  local plain, ragged = row("", "block_size=192x96 max=frozen deal=static", "a"), row("ragged=1", "block_n=80", "b")
+  local function outcome(words, ...)
+    local plan = planner.plan(key(64, words), "", { plainer = { ... } })
+    return ("%s %d %s %s"):format(plan.origin and plan.origin:sub(1, 1), plan.schedule.block_n, plan.schedule.max,
+      plan.schedule.deal)
+  end
+  assert(outcome("sinks=1", plain) == "a 96 frozen static" and outcome("window=1", plain) == "a 96 frozen static")
+  assert(outcome("alibi=1 ragged=1", plain) == "a 96 lazy dynamic")
+  assert(outcome("sinks=1 ragged=1", plain, ragged):find("^b 80"), "the nearest key's row serves")
+  assert(outcome("dropout=1", plain):find("^nil"), "its blocks are too large for dropout")
+  local inexact = { key = key(64), fields = "family=ampere softmax=paper", origin = "c" }
+  assert(not planner.plan(key(64, "sinks=1"), "family=ampere", { plainer = { inexact } }).origin)
+end
+
 function tests.tensor_row_sum_takes_the_form_that_suits()
   assert(planner.plan(key(128), "row_sum=tensor").schedule.row_sum == "ones")
   assert(planner.plan(key(72), "row_sum=tensor").schedule.row_sum == "mma")

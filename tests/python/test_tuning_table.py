@@ -29,6 +29,14 @@ def test_the_jit_and_packs_follow_it_and_roll_back(emulated):
     assert "FLASHT_PLAIN is 'plain'" in deployed.using(FLASHT_PLAIN="plain")(*SMALL_RUN, status=1)
 
 
+def test_a_row_serves_its_key_with_more_features_and_the_cache_knows(emulated):
+    (emulated.directory / "table.txt").write_text(ROW)
+    assert ran(emulated, "--sinks") == ("64", "frozen", "jit")
+    tuned = emulated.using(FLASHT_TUNING="table.txt")
+    assert ran(tuned, "--sinks") == ("48", "frozen", "jit")
+    assert "derived" in tuned("emit", "--plan", "--head-dim", "16", "--shape", "short", "--e4m3=kv")
+
+
 def plan(program, text, status=0):
     (program.directory / "table.txt").write_bytes(text.encode())
     return program("emit", "--plan", "--head-dim", "16", "--shape", "short", "--tuning", "table.txt", status=status)
