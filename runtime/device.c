@@ -37,7 +37,9 @@ static int owner_of(const void *pointer) {
   return type == FT_CU_MEMORY_DEVICE ? ordinal : NOT_ON_A_DEVICE;
 }
 
-bool ft_is_device_memory(uint64_t address) { return owner_of((const void *)(uintptr_t)address) != NOT_ON_A_DEVICE; }
+bool ft_is_device_memory(uint64_t address) {
+  return owner_of((const void *)(uintptr_t)address) != NOT_ON_A_DEVICE;  // NOLINT(performance-no-int-to-ptr)
+}
 
 static int current_device(void) {
   int ordinal = 0;

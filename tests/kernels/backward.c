@@ -39,7 +39,8 @@ TEST(one_key) {
 
 // dP is 64 x 4,096 for one key and minus that for the other, so dS is twice what fp16 holds.
 TEST(fp16_gradients_that_fit_do_not_overflow) {
-  for (double value = 4; value <= 1024; value *= 16) {
+  for (int size = 4; size <= 1024; size *= 16) {
+    const double value = size;
     flasht_problem problem = backward_problem(1, 2);
     problem.dtype = FLASHT_FP16;
     workload work = make_workload(problem, 0);

@@ -111,6 +111,35 @@ TEST(a_negative_descale_is_applied) {
   }
 }
 
+// A CTA's next block begins while the one before is still in its accumulators.
+TEST(a_nan_row_under_a_window_spoils_no_other_block) {
+  if (!is_my_part(2)) return;
+  flasht_problem problem = e4m3_problem(70, 384, 64);
+  problem.batch = on_emulator() ? 4 : 600;
+  problem.window_left = 250;
+  workload work = make_workload(problem, 0);
+  ft_error error;
+  ASSERT_OK(run_workload(&work, &error));
+  const double before = output_at(&work, 1, 0);
+  for (int64_t batch = 1; batch < problem.batch; batch++)
+    *workload_row(&work, FT_Q, batch, 0, 0) = half_encode(FLASHT_BF16, NAN);
+  ASSERT_OK(run_workload(&work, &error));
+  assert_true(before != 0 && output_at(&work, 1, 0) == before);
+  free_workload(&work);
+}
+
+TEST(the_tensor_cores_share_of_the_scores_gets_its_descales) {
+  if (!is_my_part(2)) return;
+  flasht_problem problem = usual_problem(80, 500);
+  problem.kv_dtype = FLASHT_E4M3;
+  problem.k_descale.data = problem.v_descale.data = ANY_VALUES;
+  problem.schedule = "family=ampere max=frozen tensor_share=4";
+  workload work = make_workload(problem, 0);
+  work.descales[FT_K][0] = 0.25F;
+  run_and_check(&work, "a tensor share");
+  free_workload(&work);
+}
+
 // Were the sums left in the accumulators, these would be a tenth short at 16k keys, and over half at 128k.
 TEST(long_rows_stay_accurate_whatever_the_mean_of_v) {
   if (!is_my_part(1)) return;
@@ -125,7 +154,7 @@ TEST(long_rows_stay_accurate_whatever_the_mean_of_v) {
   }
 }
 
-TEST(a_late_large_score_rescales_what_was_banked) {
+TEST(a_late_large_score_rescales_what_was_promoted) {
   if (!is_my_part(1)) return;
   for (int amount = 8; amount <= 200; amount += 192) {
     workload work = make_workload(e4m3_problem(70, 2300, 128), 0);
@@ -251,8 +280,10 @@ int main(int count, char **arguments) {
                                      cmocka_unit_test(small_weights_behind_strong_keys_are_kept),
                                      cmocka_unit_test(the_quantizer_is_as_accurate_when_keys_share_an_offset),
                                      cmocka_unit_test(a_negative_descale_is_applied),
+                                     cmocka_unit_test(a_nan_row_under_a_window_spoils_no_other_block),
+                                     cmocka_unit_test(the_tensor_cores_share_of_the_scores_gets_its_descales),
                                      cmocka_unit_test(long_rows_stay_accurate_whatever_the_mean_of_v),
-                                     cmocka_unit_test(a_late_large_score_rescales_what_was_banked),
+                                     cmocka_unit_test(a_late_large_score_rescales_what_was_promoted),
                                      cmocka_unit_test(windowed_decoding_of_several_tokens_from_pages),
                                      cmocka_unit_test(the_quantizer_takes_dense_and_ragged_batches),
                                      cmocka_unit_test(v_is_transposed_ahead_where_enough_rows_share_it),

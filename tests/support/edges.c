@@ -63,7 +63,8 @@ static int allocate(void **memory, size_t size) {
       mapping.cuMemSetAccess(added->reserved + mapped, mapped, &(access_rights){kind.where, READ_AND_WRITE}, 1))
     return OUT_OF_MEMORY;
   const size_t offset = at_the_end ? (mapped - size) / ALIGNMENT * ALIGNMENT : 0;
-  *memory = added->memory = (void *)(uintptr_t)(added->reserved + mapped + offset);
+  *memory = added->memory =
+      (void *)(uintptr_t)(added->reserved + mapped + offset);  // NOLINT(performance-no-int-to-ptr)
   return 0;
 }
 
