@@ -30,7 +30,7 @@ Array = TypeVar("Array")  # torch.Tensor, or a DLPack array's type
 Descales = tuple[Array | None, Array | None, Array | None]
 
 if TENSOR:
-    from flasht import _torch
+    from flasht import _merge, _torch  # noqa: F401  (a saved program may need the merge's op)
 
 _WINDOW, _BLOCK = "(left, right), with -1 for an unbounded side", "(rows, keys)"
 

@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 import flasht
 from accuracy import DEVICE, coins, integers, normal
 from flasht import flash_attn, flash_attn_3
+from support import ROOT
 
 BACKEND = "aot_eager" if DEVICE == "cpu" else "inductor"
 REPEATABLE = dict(deterministic=True)
@@ -256,3 +257,14 @@ def test_an_exported_graph_serves_every_length():
     exported = torch.export.export(Layer(), (normal(70, 2, 64), integers(0, 3, 70)), dynamic_shapes=dynamic)
     longer = normal(101, 2, 64), integers(0, 3, 101)
     assert torch.equal(exported.module()(*longer), Layer()(*longer))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.11" or DEVICE != "cpu", reason="PyTorch 2.11 saved it, with CPU tensors")
+def test_a_program_exported_with_the_first_release_still_runs():
+    (q, k, v), lengths = normal(3, 1, 4, 1, 16), integers(3)
+    parts = [
+        flasht.attention(q, k, v, causal=True, softcap=30.0, return_lse=True),
+        flasht.cached_attention(q, k, v, lengths, return_lse=True),
+    ]
+    saved = torch.export.load(ROOT / "tests/packs/version-1.pt2").module()
+    assert torch.equal(saved(q, k, v, lengths), flasht.merge(*map(list, zip(*parts, strict=True)))[0])
