@@ -1583,24 +1583,15 @@ struct Accumulator : Output {
 
 // Warpgroups may take turns on the tensor cores, so that one's softmax runs under another's products.
 struct Turns {
-  static constexpr bool ARE_TAKEN = true, COVER_VALUES = true;
   const int group;
 
-  DEVICE void await() const {
-    if (ARE_TAKEN) barrier_sync(1 + group, 256);
-  }
-  DEVICE void end() const {
-    if (ARE_TAKEN) barrier_arrive(group == GROUPS - 1 ? 1 : 2 + group, 256);
-  }
+  DEVICE void await() const { barrier_sync(1 + group, 256); }
+  DEVICE void end() const { barrier_arrive(group == GROUPS - 1 ? 1 : 2 + group, 256); }
+  DEVICE void after_scores() const {}
+  DEVICE void after_values() const { end(); }
+  DEVICE void skip() const { await(), end(); }
   DEVICE void start() const {
     if (group == GROUPS - 1) end();
-  }
-  DEVICE void skip() const { await(), end(); }
-  DEVICE void after_scores() const {
-    if (!COVER_VALUES) end();
-  }
-  DEVICE void after_values() const {
-    if (COVER_VALUES) end();
   }
 };
 

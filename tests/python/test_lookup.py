@@ -149,10 +149,9 @@ def test_packs_of_every_format_version_open(program):
 
 def test_a_released_kernel_with_a_known_fault_is_the_last_resort(emulated):
     old = emulated.using(FLASHT_PACKS=ROOT / "tests/packs/version-1-sequences.pack")
-    ragged = ("--head-dim", "64", "--ragged", "--causal")
-    refusal = old.using(FLASHT_JIT=0)("run", *ragged, status=1)  # the emulator runs no cubin
-    assert "version-1-sequences.pack" in refusal
-    assert origin(old, *ragged) == "jit"
+    ragged = ("run", "--head-dim", "64", "--ragged", "--causal", "--batch", "1", "--heads", "1", "--seqlen", "70")
+    assert "version-1-sequences.pack" in old.using(FLASHT_JIT=0)(*ragged, status=1)  # the emulator runs no cubin
+    assert re.search(r"^from +jit", old(*ragged), re.MULTILINE)
 
 
 def test_pack_and_run_agree_on_the_features(emulated):

@@ -16,19 +16,10 @@ def test_emit_is_self_contained_and_repeats(program):
 
 def test_a_feature_that_is_off_emits_nothing(program):
     source = program("emit", "--set", "max=running,row_sum=vector,turns=off")
-    for name in ("polynomial_exp2", "failure_flag", "ones_block", "barrier_sync", "flasht_prepare", "thaw"):
-        assert name not in source
-    for name in (
-        "key_start",
-        "chunk_start",
-        "Modifiers",
-        "add_sink",
-        "span_of",
-        "philox",
-        "Mask{",
-        "cache_place",
-        "merge_columns",
-    ):
+    assert "MAY_FAIL = false" in source
+    choices = ("polynomial_exp2", "ones_block", "barrier_sync", "flasht_prepare", "is_left", "mma_tf32")
+    features = ("sequence.lower_diagonal", "chunk_start", "fast_tanh", "params.sinks", "params.alibi_slopes", "philox")
+    for name in (*choices, *features, "span_of", "Mask{", "cache_place", "merge_columns"):
         assert name not in source
 
 

@@ -16,7 +16,8 @@ MOST_PARAMETERS = 30_000_000
 SIZES = {
     r"(.*_)?vocab_size(_per_layer_input)?": VOCABULARY,
     r"hidden_size|d_model|n_embd|emb_dim|dim|embed_dim|embedding_size|embedding_dim|word_embed_proj_dim": 64,
-    r"(input|output)_embedding_size|(attention|true|backbone)_hidden_size|lru_width|d_embed|hidden_size_global|adapter_(in|out)(_dim|put_size)": 64,
+    r"(input|output)_embedding_size|(attention|true|backbone)_hidden_size|lru_width|d_embed": 64,
+    r"hidden_size_global|adapter_(in|out)(_dim|put_size)": 64,
     r".*(intermediate|ffn|mlp|feed_forward|ffn_hidden)_(size|dim)(_mlp)?|d_ff|dff|d_inner|n_inner|hidden_dim": 64,
     r"(swa_)?(num_key_value_heads|num_kv_heads|num_global_key_value_heads|kv_n_heads)": 1,
     r"(swa_|encoder_|decoder_)?(num_attention_heads|attention_heads|n_heads?|num_heads)": 2,

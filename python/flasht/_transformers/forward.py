@@ -103,7 +103,8 @@ def attention_forward(
 
     mask, bias = None if attention_mask is None else attention_mask[..., :keys], position_bias
     if mask is not None and mask.is_floating_point():
-        mask, bias = None, mask if bias is None else mask + bias
+        bias = mask if bias is None else mask + bias
+        mask = None
     if cu_seq_lens_q is not None and cu_seq_lens_k is not None:
         sequences = Sequences(cu_seq_lens_q, cu_seq_lens_k, (batch, queries, keys))
         if bias is not None or indices is not None:

@@ -47,7 +47,8 @@ def _choose(model: PreTrainedModel, get_implementation: Callable[..., str]) -> s
     config = model.config
     parts = [part for part in model.modules() if isinstance(part, PreTrainedModel)]
     sharers = [part for part in parts if part.config is config]
-    found = survey(frozenset(map(type, sharers)), type(config))
+    config_type: type = type(config)
+    found = survey(frozenset(map(type, sharers)), config_type)
     # A built model hands its choice down to its other parts, which may well call FlashT.
     if found.needs_builtin_name or (found.has_own_attention and not found.calls_interface and parts == sharers):
         default = "eager" if found.needs_builtin_name else get_implementation(model, None, is_init_check=True)

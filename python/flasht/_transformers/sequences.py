@@ -10,7 +10,7 @@ _VERDICTS = "_flasht_verdicts"
 
 def is_tracing(tensor: Tensor) -> bool:
     """Whether the tensor's values cannot be read now."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(tensor) is not Tensor or tensor.is_meta:  # type: ignore[attr-defined]
+    if torch.compiler.is_compiling() or torch._C._is_tracing() or type(tensor) is not Tensor or tensor.is_meta:
         return True
     return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
 

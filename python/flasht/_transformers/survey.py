@@ -1,4 +1,4 @@
-"""Finds out how a model computes attention, from its classes alone, since its layers are not built when it must choose."""
+"""Finds out how a model computes attention from its classes, since its layers are not built when it must choose."""
 
 import re
 from collections.abc import Iterable
