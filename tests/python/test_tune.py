@@ -24,7 +24,7 @@ def test_the_fastest_that_is_right_wins_and_the_rest_are_dropped(emulated, templ
     plant(
         templates,
         fault=('schedule.turns == "off"', "global_store_word(8, 0);"),
-        hang=('schedule.turns == "scores"', "for (volatile int i = 0; i == 0;) {}"),
+        hang=("schedule.stages == 7", "for (volatile int i = 0; i == 0;) {}"),
         broken=("schedule.exp2_poly == 1", "not CUDA"),
         wrong=("schedule.q_registers == 0", "return;"),
         slow=('schedule.rounding == "between"', "for (volatile int i = 0; i < 20000; i = i + 1) {}"),
@@ -34,7 +34,7 @@ def test_the_fastest_that_is_right_wins_and_the_rest_are_dropped(emulated, templ
     output = edited(*command)
     for planted, reason in (
         ("turns=off", "finish the kernel|launch the kernel"),
-        ("turns=scores", "it hung"),
+        ("stages=7", "it hung"),
         ("exp2_poly=1", "CUDA"),
         ("q_registers=0", "unwritten"),
     ):
