@@ -14,8 +14,6 @@ ROOT = Path(__file__).resolve().parents[1]
 SUITES = {
     "cases hopper": {
         "mask-off-by-one": ("work/mask.cu", "column >= end[r]", "column > end[r]"),
-        "edge-tile-taken-as-steady": ("forward/tiles.cu", "rows.row) - origin - 1, 0)", "rows.row) - origin + 15, 0)"),
-        "scale-sign-ignored": ("work/mask.cu", "= -scores.at[i]", "= scores.at[i]"),
         "wrong-swizzle": ("tile/fragment.cu", "piece ^ row % 8", "piece ^ row % 4"),
         "wrong-gqa-head": (
             "work/sequences.cu",
@@ -24,8 +22,6 @@ SUITES = {
         ),
         "dropped-rescale": ("forward/weights.cu", "output.decay(decay);", ""),
         "huge-logits-unhandled": ("softmax/max.cu", "fabsf(shift) > HUGE_SHIFT", "false"),
-        "fp16-thaw-skips-output": ("forward/weights.cu", "{true, softmax.thaw", "{false, softmax.thaw"),
-        "output-overflow-unchecked": ("tile/store.cu", "probe = fmaf(low, high, probe);", ""),
         "fallback-disabled": ("forward/hopper/consumer.cu", "!trusted && !exact", "false"),
         "fallback-races-first-attempt": ("forward/hopper/consumer.cu", "if (exact) tma_await_stores();", ""),
         "dropped-wait-for-v": ("forward/hopper/consumer.cu", "    v.await_full();", ""),
@@ -106,13 +102,18 @@ SUITES = {
         "v-descale-ignored-between-blocks": ("features/fp8/descales.cu", "output.unit / values", "1.f"),
     },
     "softmax": {
+        "output-overflow-unchecked": ("tile/store.cu", "probe = fmaf(low, high, probe);", ""),
+        "fp16-thaw-skips-output": ("forward/weights.cu", "{true, softmax.thaw", "{false, softmax.thaw"),
         "stale-maximum-sums-unrounded": ("softmax/softmax.cu", 'or "rounded"', 'or "unrounded"'),
         "surrogate-underflow-unchecked": ("softmax/max_surrogate.cu", "row_sum >= LEAST_SUM", "true"),
     },
     "tensorized": {
         "tensor-addend-of-the-wrong-row": ("softmax/tensorized.cu", "register < 2 and", "result <= 2 and"),
     },
-    "properties": {},
+    "properties": {
+        "scale-sign-ignored": ("work/mask.cu", "= -scores.at[i]", "= scores.at[i]"),
+        "edge-tile-taken-as-steady": ("forward/tiles.cu", "rows.row) - origin - 1, 0)", "rows.row) - origin + 15, 0)"),
+    },
     "backward_properties": {},
 }
 MUTATIONS = {name: mutation for mutations in SUITES.values() for name, mutation in mutations.items()}
