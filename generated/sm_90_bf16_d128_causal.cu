@@ -1636,10 +1636,10 @@ struct Consumer {
 
   // The scores and softmax of one tile, overlapped with P V for the tile before, if that is in flight.
   template <Step STEP> DEVICE void step(int tile, bool in_flight = true) {
-    const Where at = {params, rows, STEP, tile};
+    const auto at = [&] { return Where{params, rows, STEP, tile}; };
     if (STEP == FIRST) query.take(q, warp_row);
     if (STEP == FIRST || !AWAITS_K_AHEAD) k.await_full();
-    features.begin_tile(at);
+    features.begin_tile(at());
 
     Scores scores;
     turns.await();
@@ -1653,19 +1653,19 @@ struct Consumer {
     k.release();
     if (Query::IS_HELD ? STEP == FIRST : tile == 0) q.release();
     const Softmax finished = softmax;
-    const Decay decay = exponentiate<STEP>(at, features, softmax, scores);
+    const Decay decay = exponentiate<STEP>(at(), features, softmax, scores);
     pin(scores.at);
 
     if (AWAITS_K_AHEAD && tile > 0) k.await_full();
     await_values();
     if (in_flight) v.release();
     round_weights<STEP>(params, softmax, decay, scores, weights, output);
-    if (STEP != FIRST) features.on_output(at, output), output.promote({params, rows}, tile);
-    features.on_weights(at, weights);
+    if (STEP != FIRST) features.on_output(at(), output), output.promote({params, rows}, tile);
+    features.on_weights(at(), weights);
     pin(weights.at), pin(output.at);
 
     if (STEP == FIRST && in_flight) finish_block(finished);
-    if (STEP == FIRST) output.begin_block(), features.on_output(at, output);
+    if (STEP == FIRST) output.begin_block(), features.on_output(at(), output);
     accumulate = STEP != FIRST;
   }
 
