@@ -57,7 +57,7 @@ typedef struct {
   int32_t window_right;
   int32_t bottom_right;
   int32_t group_size;  // heads / kv_heads
-  int32_t splits;  // of the keys, or the parts of a merge
+  int32_t splits;  // of the keys, or the parts of a tile or of a merge
   int32_t dropout_threshold;  // a weight is kept if its 16 random bits are at least this
   float dropout_gain;
   uint64_t dropout_seed;  // the number itself
@@ -124,6 +124,11 @@ typedef struct {
   int32_t is_first_launch;
   uint64_t key_centers;  // [batch, kv_heads, head_dim]: what the quantizer takes out of each key
   uint64_t score_offsets;  // float, laid out as lse: what that takes out of a row's scores
+  uint64_t query_sums;  // dQ, in float32
+  uint64_t key_sums;  // dK and dV of the split tiles, likewise
+  int32_t split_heads;  // the last KV heads of a dense batch, whose tiles have `splits` parts
+  int32_t part_visits;  // a ragged sequence is split if its tiles have more
+  uint64_t out_residual;  // signed bytes, dense in the shape of out, or 0
   ft_strip_maps q_strips;  // for a ragged tensor or a cache
   ft_strip_maps k_strips;
   ft_strip_maps v_strips;
@@ -246,6 +251,11 @@ _Static_assert(offsetof(ft_params, mistakes) == 2184, "kernels read mistakes her
 _Static_assert(offsetof(ft_params, is_first_launch) == 2192, "kernels read is_first_launch here");
 _Static_assert(offsetof(ft_params, key_centers) == 2200, "kernels read key_centers here");
 _Static_assert(offsetof(ft_params, score_offsets) == 2208, "kernels read score_offsets here");
+_Static_assert(offsetof(ft_params, query_sums) == 2216, "kernels read query_sums here");
+_Static_assert(offsetof(ft_params, key_sums) == 2224, "kernels read key_sums here");
+_Static_assert(offsetof(ft_params, split_heads) == 2232, "kernels read split_heads here");
+_Static_assert(offsetof(ft_params, part_visits) == 2236, "kernels read part_visits here");
+_Static_assert(offsetof(ft_params, out_residual) == 2240, "kernels read out_residual here");
 _Static_assert(offsetof(ft_params, q_strips) == 2304, "kernels read q_strips here");
 _Static_assert(offsetof(ft_params, k_strips) == 2560, "kernels read k_strips here");
 _Static_assert(offsetof(ft_params, v_strips) == 2816, "kernels read v_strips here");

@@ -1,7 +1,7 @@
 // FlashT attention, backward: bf16, head dimension 128, value dimension 128, causal.
 // Generated; edit the templates instead. Compile as C++17 for sm_90a.
 // family=hopper block_m=64 block_n=128 sweeps=1 stages=2 kv_stages=1
-// gradient_stages=2 piece_stages=2 l2_mib=16
+// gradient_stages=2 piece_stages=2 l2_mib=16 parts=0
 
 using u32 = unsigned;
 using u64 = unsigned long long;
@@ -51,7 +51,7 @@ struct Params {
   int window_right;
   int bottom_right;
   int group_size;  // heads / kv_heads
-  int splits;  // of the keys, or the parts of a merge
+  int splits;  // of the keys, or the parts of a tile or of a merge
   int dropout_threshold;  // a weight is kept if its 16 random bits are at least this
   float dropout_gain;
   u64 dropout_seed;  // the number itself
@@ -116,6 +116,11 @@ struct Params {
   u64 call;  // an odd number that tells this call from others, or 0 if it has no workspace
   u64 mistakes;  // u32 for each kind, in host memory: 1 + the sequence that made it
   int is_first_launch;
+  u64 key_centers;  // [batch, kv_heads, head_dim]: what the quantizer takes out of each key
+  u64 score_offsets;  // float, laid out as lse: what that takes out of a row's scores
+  u64 query_sums;  // dQ, in float32
+  u64 key_sums;  // dK and dV of the split tiles, likewise
+  int split_heads;  // the last KV heads of a dense batch, whose tiles have `splits` parts
 };
 
 // ==== PTX layer ====
@@ -244,6 +249,11 @@ DEVICE u32 global_load_latest(u64 address) {
   u32 word;
   asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
   return word;
+}
+
+DEVICE void global_add_four(u64 address, const float *amounts) {
+  asm volatile("red.global.add.v4.f32 [%4], {%0, %1, %2, %3};"
+               ::"f"(amounts[0]), "f"(amounts[1]), "f"(amounts[2]), "f"(amounts[3]), "l"(address) : "memory");
 }
 
 // Whoever then sees the new count also sees what this thread had written, or seen written.
@@ -898,12 +908,8 @@ constexpr u32 STATISTICS_BYTES = 768;
 
 DEVICE float gain_in(u64) { return 1.f; }
 
-// dQ is added up in pieces of 16 rows by this many columns.
-constexpr int PIECE_COLUMNS = 64, PIECES_ACROSS = 2;
-
-// After the statistics: a number of the features' for each 16 rows, how many tiles have added to dQ, and dQ.
-constexpr u32 ROW_SHARES = 768, RANKS = 896, SUMS = 1024;
-constexpr u32 SLOT_BYTES = 33792;
+// After the statistics: a number of the features' for each 16 rows, and how many tiles have added to dQ.
+constexpr u32 ROW_SHARES = 768, RANKS = 784, SLOT_BYTES = 896;
 
 // Ordered so that the four rows that a lane has of every 16 lie together.
 DEVICE u32 statistic_offset(Statistic which, u32 row) {
@@ -930,40 +936,200 @@ DEVICE void await_rank(const Params &params, u64 counter, u32 rank) {
   global_await_count(counter, rank, stamp_address(params), params.call);
 }
 
-// For the kernels before and after the main one, which have a CTA for each slot and a warp for each 16 rows of it.
+// The kernels before and after the main one have a CTA for each slot, with a warp for each 16 rows of it. Further
+// CTAs see to the split tiles.
 constexpr u32 SLOT_THREADS = 2 * BLOCK_M;
-DEVICE bool has_slot(const Params &params, u32 index) { return index < slots_per_head(params) * params.heads; }
+DEVICE u32 slot_count(const Params &params) { return slots_per_head(params) * params.heads; }
 
-DEVICE Block rows_of_warp(const Params &params, u32 index) {
+DEVICE Block block_in_slot(const Params &params, u32 index) {
   Block rows = rows_in_slot(params, index % slots_per_head(params));
   rows.head = index / slots_per_head(params);
-  return rows.down(thread_index() / 32 * 16);
+  return rows;
 }
 
-// dQ's sums lie in the order of the registers that hold them, so a warp's additions are contiguous.
-DEVICE constexpr u32 sums_offset(u32 row, u32 column) { return 4 * (row * HEAD_DIM + column * 16); }
-DEVICE u64 sums_at(u64 slot, u32 row, u32 column) {
-  return slot + SUMS + sums_offset(row, column) + 16 * lane_index();
+// ---- Parts: the order of a tile's visits, and their division among several items ----
+//
+// A visit is to one block of rows in one query head. A KV head's visits have numbers, from its last block to its first,
+// and each block goes through all the query heads. Every tile follows that order, so neighbouring tiles stay on the
+// same rows of Q, dO and dQ. Under a sliding range the numbers start again after a period as long as a tile's own
+// visits, which keeps that true. A split tile has a part for each range of numbers.
+
+// A range of a tile's visits.
+struct Part {
+  int row, head, visits;  // the head is the one before its first
+};
+
+// Parts shrink steadily, so that the last ones level the finish.
+DEVICE int first_number(u32 period, u32 part, u32 parts) {
+  const u32 whole = parts * parts, left = (parts - part) * (parts - part);
+  return period - period / whole * left - period % whole * left / whole;
 }
 
-// ---- Work: an item is a tile of one KV head's keys ----
+// All of a tile's visits.
+struct Course {
+  int group, first_block, end_block, period, start, count, wrapped;  // the last `wrapped` have the lowest numbers
+
+  DEVICE Course(const Params &params, Block rows, int first_key) : group(max(params.group_size, 1)) {
+    const Sequence sequence = sequence_of(params, rows);
+    const RowRange range = rows_seeing(params, rows, first_key, first_key + BLOCK_N - 1);
+    const u32 blocks = blocks_in(params, sequence.q_length);
+    first_block = (u32)range.first / BLOCK_M, end_block = blocks_in(params, range.end);
+    count = max(end_block - first_block, 0) * params.group_size;
+    period = blocks * group, start = (blocks - end_block) * group, wrapped = 0;
+  }
+
+  DEVICE int visits_before(u32 part, u32 parts) const {
+    const int number = first_number(period, part, parts);
+    return min(max(number - start, 0), count) + min(number, wrapped);
+  }
+
+  DEVICE Part part(int kv_head, u32 index, u32 parts) const {
+    const int before = visits_before(index, parts);
+    const u32 from_top = before - wrapped + (before < wrapped ? count : 0);
+    Part part = {int(end_block - 1 - from_top / group) * BLOCK_M, int(kv_head * group + from_top % group) - 1,
+                 visits_before(index + 1, parts) - before};
+    return part;
+  }
+};
+
+// Which tiles are split. runtime/parts.c sets the parameters.
+// Those of the batch's last KV heads are.
+DEVICE int split_head_number(const Params &params, Block sequence) {
+  return (sequence.batch - params.batch) * params.kv_heads + sequence.head + params.split_heads;
+}
+
+DEVICE u32 parts_of(const Params &params, Block sequence) {
+  return split_head_number(params, sequence) < 0 ? 1 : params.splits;
+}
+
+DEVICE u32 split_number(const Params &params, Block sequence, u32 first_key) {
+  return split_head_number(params, sequence) * tiles_holding(params.kv_length) + first_key / BLOCK_N;
+}
+
+// Its first key is the block's row. Returns whether there is such a tile.
+DEVICE bool find_split_tile(const Params &params, u32 number, Block &tile) {
+  const u32 tiles = tiles_holding(params.kv_length);
+  const u32 head = params.batch * params.kv_heads - params.split_heads + number / tiles;
+  tile = {int(head / params.kv_heads), int(head % params.kv_heads), int(number % tiles * BLOCK_N)};
+  return true;
+}
+
+// ---- Sums: float32 gradients in the workspace, to which several CTAs add ----
+//
+// They take only the rows that exist, so short sequences waste nothing. A piece of the columns lies in pairs of rows,
+// and a pair in steps of 16 columns. A step is one cache line, in the order of the registers that hold it.
+
+DEVICE constexpr int whole_steps(int columns) { return (columns + 15) / 16 * 16; }
+DEVICE int whole_pairs(int rows) { return (rows + 1) & ~1; }
+
+struct Four { float at[4]; };
+
+// What a lane has of one row of a step.
+DEVICE constexpr int index_in_step(int column, int r, int j) { return Mma::index_of(r, column + j / 2 * 8 + j % 2); }
+
+template <class Values> DEVICE Four four_of(const Values &values, int column, int r) {
+  Four four = {};
+  UNROLL for (int j = 0; j < 4; j++)
+    if (index_in_step(column, r, j) < Values::SIZE) four.at[j] = values.at[index_in_step(column, r, j)];
+  return four;
+}
+
+DEVICE Words bits_of(Four four) {
+  return {{float_to_bits(four.at[0]), float_to_bits(four.at[1]), float_to_bits(four.at[2]), float_to_bits(four.at[3])}};
+}
+
+// Where those lie, among 16 rows of a piece that is `width` wide.
+DEVICE u32 offset_of_four(u32 width, u32 column, int r) {
+  return (lane_index() / 8 + 4 * r) * 8 * width + 8 * column + lane_index() % 8 * 16;
+}
+
+DEVICE void add_four(u64 to, Four four) { global_add_four(to, four.at); }
+DEVICE void store_four(u64 to, Four four) { global_store_if(true, to, bits_of(four)); }
+DEVICE Words load_four(u64 from) { return global_load(from); }
+
+// Of one block's rows, or one tile's keys.
+template <int COLUMNS, int PIECE = COLUMNS> struct Sums {
+  static constexpr int PADDED = whole_steps(COLUMNS), WIDEST = whole_steps(PIECE), ROW_BYTES = 4 * PADDED;
+  u64 address;
+  int rows;  // in whole pairs
+
+  // A piece is named by its first column.
+  static DEVICE int width(int piece) { return PADDED % WIDEST == 0 ? WIDEST : min(PADDED - piece, WIDEST); }
+  DEVICE u64 at(int row, int piece) const { return address + u32(4 * (piece * rows + row * width(piece))); }
+
+  // For the warp whose 16 rows begin at `row`.
+  DEVICE bool has(int row, int r) const { return Mma::lane_row(r) < rows - row; }
+  DEVICE u64 four_at(int row, int piece, int column, int r) const {
+    return at(row, piece) + offset_of_four(width(piece), 0, r) + 8 * column;
+  }
+
+  // By a whole CTA of the kernel before.
+  DEVICE void clear() const {
+    for (int at = 16 * thread_index(); at < rows * ROW_BYTES; at += 16 * SLOT_THREADS)
+      global_store_if(true, address + at, {});
+  }
+};
+
+// dQ is added up in pieces of this many columns.
+constexpr int PIECE_COLUMNS = 64, PIECES_ACROSS = 2;
+using Piece = Fragment<PIECE_COLUMNS>;
+using QuerySums = Sums<HEAD_DIM, PIECE_COLUMNS>;
+
+DEVICE QuerySums query_sums(const Params &params, Block block) {
+  const u64 first = u64(block.head * params.batch + block.batch) * whole_pairs(params.q_length) + block.row;
+  const int rows = min(whole_pairs(row_count(params, block) - block.row), BLOCK_M);
+  return {params.query_sums + first * QuerySums::ROW_BYTES, rows};
+}
+
+// A split tile has sums for dK and dV, and then counts of the parts that have added to each share of them.
+struct KeySums {
+  static constexpr u32 BYTES = 131200;
+  static constexpr u32 D_V = BLOCK_N * Sums<HEAD_DIM>::ROW_BYTES, TURNS = D_V + BLOCK_N * Sums<VALUE_DIM>::ROW_BYTES;
+  u64 address;
+
+  DEVICE KeySums(const Params &params, Block sequence, int first_key)
+      : address(params.key_sums + u64(split_number(params, sequence, first_key)) * BYTES) {}
+
+  DEVICE Sums<HEAD_DIM> d_k() const { return {address, BLOCK_N}; }
+  DEVICE Sums<VALUE_DIM> d_v() const { return {address + D_V, BLOCK_N}; }
+  DEVICE u64 turns(bool of_d_v, int key, int slice) const {
+    return address + TURNS + 4 * (2 * (slice * BLOCK_N + key) / 16 + of_d_v);
+  }
+
+  DEVICE void clear() const {
+    for (u32 at = 16 * thread_index(); at < BYTES; at += 16 * SLOT_THREADS) global_store_if(true, address + at, {});
+  }
+};
+
+// ---- Work: an item is a tile of one KV head's keys, or a part of its visits ----
 
 struct KeyTile {
   Block sequence;  // with the KV head
   int first_key;
+  Part part;
 };
 
+DEVICE bool is_split(const Params &params, KeyTile tile) { return parts_of(params, tile.sequence) > 1; }
+DEVICE bool has_nothing_to_do(const Params &params, KeyTile tile) {
+  return tile.part.visits == 0 && is_split(params, tile);
+}
+
+// Whole heads go first, and then the split ones part by part. So an item waits only for earlier ones.
 struct Work {
   using Item = KeyTile;
 
   static DEVICE u32 heads(const Params &params) { return params.kv_heads; }
   static DEVICE u32 blocks_of_head(const Params &, int, int kv_length) { return tiles_holding(kv_length); }
+  static DEVICE u32 split_heads(const Params &params, int) { return params.split_heads; }
+  static DEVICE u32 items_in(const Params &params, u32 tiles) {
+    return tiles + params.split_heads * tiles_holding(params.kv_length) * (params.splits - 1);
+  }
 
   // A group of heads whose rows fit in L2 goes tile by tile. So a triangle's longest tiles come first, and tiles that
   // add to the same dQ start some time apart.
-  static DEVICE HeadAndStart order(const Params &params, u32 index, u32 heads, int q_length, int kv_length) {
+  static DEVICE HeadAndStart in_groups(const Params &params, u32 index, u32 heads, u32 tiles, int q_length,
+                                       bool levels) {
     constexpr u32 ROWS_IN_L2 = (16 << 20) / (6 * HEAD_DIM + 2 * VALUE_DIM);
-    const u32 tiles = tiles_holding(kv_length);
     u32 group = min(max(ROWS_IN_L2 / max(q_length, BLOCK_M) / max(params.group_size, 1), 1u), heads);
     u32 heads_before = index / (group * tiles) * group;
     u32 run = 1;  // a head's tiles that start one after another
@@ -972,17 +1138,35 @@ struct Work {
     constexpr u32 LAST_TILES = 256;
     constexpr int LONGEST_RUN = 8;
     const u32 last_group = (heads - min(max(LAST_TILES / tiles, 1u), heads)) / group * group;
-    if (heads_before >= last_group)
+    if (levels && heads_before >= last_group)
       heads_before = last_group, group = heads, run = min(max(params.group_size, 1), LONGEST_RUN);
     group = min(group, heads - heads_before), index -= heads_before * tiles;
     const u32 first = index / (group * run) * run;
     run = min(run, tiles - first), index -= first * group;
-    return {heads_before + index / run, (first + index % run) * BLOCK_N};
+    return {heads_before + index / run, first + index % run};
   }
 
-  static DEVICE u32 items_in(const Params &, u32 tiles) { return tiles; }
+  // The start is the item's number within its head.
+  static DEVICE HeadAndStart order(const Params &params, u32 index, u32 heads, int q_length, int kv_length) {
+    const u32 tiles = tiles_holding(kv_length), split = split_heads(params, q_length);
+    u32 first_head = 0, part = 0;
+    heads -= split;
+    if (index >= heads * tiles) {
+      index -= heads * tiles, first_head = heads, heads = split;
+      part = index / (heads * tiles), index %= heads * tiles;
+    }
+    const HeadAndStart at = in_groups(params, index, heads, tiles, q_length, split == 0);
+    return {first_head + at.head, part * tiles + at.start};
+  }
+
   static DEVICE u32 block_number(const Params &, u32 index) { return index; }
-  static DEVICE Item item(const Params &, Block tile, u32) { return {tile.down(-tile.row), tile.row}; }
+
+  static DEVICE Item item(const Params &params, Block block, u32) {
+    const u32 number = block.row, tiles = tiles_holding(sequence_of(params, block).kv_length);
+    const int first_key = number % tiles * BLOCK_N;
+    block.row = 0;
+    return {block, first_key, Course(params, block, first_key).part(block.head, number / tiles, parts_of(params, block))};
+  }
 };
 
 // ---- Scheduler: numbers a call's work items, and hands each CTA its own ----
@@ -1057,27 +1241,28 @@ struct Scheduler {
   }
 };
 
-// ---- Visits: a CTA owns a tile of keys, and takes it through every block of rows that sees it ----
+// ---- Visits: a CTA owns a tile of keys, and takes it through the blocks of rows of its part ----
 
 constexpr bool IN_ORDER = false;  // tiles add to a block's dQ in the order of their keys
 
-// Blocks go from the last to the first, each through all the KV head's query heads. So neighbouring tiles stay on the
-// same rows of Q, dO and dQ, and a short tile never waits for a longer one to reach its next head.
 // Whole warps step through them together.
 struct Visits {
   Block rows;
-  int first_key, first_row, end_head;
+  Part part;  // with the visits that are left
+  int first_key, end_head;
 
-  DEVICE Visits(const Params &params, KeyTile tile) : rows(tile.sequence), first_key(tile.first_key) {
-    const RowRange range = rows_seeing(params, rows, first_key, first_key + BLOCK_N - 1);
-    first_row = (u32)range.first / BLOCK_M * BLOCK_M;
-    end_head = (rows.head + 1) * params.group_size, rows.head = end_head - 1;
-    rows.row = blocks_in(params, range.end) * BLOCK_M;
+  DEVICE Visits(const Params &params, KeyTile tile) : rows(tile.sequence), part(tile.part), first_key(tile.first_key) {
+    end_head = (rows.head + 1) * params.group_size;
+    rows.head = part.head, rows.row = part.row;
+  }
+
+  DEVICE void descend(const Params &params, int blocks) {
+    rows.head -= blocks * params.group_size, rows.row -= blocks * BLOCK_M;
   }
 
   DEVICE bool next(const Params &params) {
     // Given a plain test, ptxas would reshape the warpgroups' loops.
-    ROLLED for (rows.head++; rows.row >= first_row; rows.row -= BLOCK_M, rows.head -= params.group_size)
+    ROLLED for (rows.head++, part.visits--; part.visits >= 0; descend(params, 1))
       if (rows.head < end_head) return true;
     return false;
   }
@@ -1463,17 +1648,21 @@ DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
 KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
   await_predecessor(params);
   Deal::open(params);
-  if (has_slot(params, cta_index())) {
+  Block tile;
+  if (cta_index() < slot_count(params)) {
     const u64 slot = slot_address(params, cta_index());
-    write_statistics(params, rows_of_warp(params, cta_index()), slot);
-    constexpr u32 END = SUMS;
-    for (u32 at = RANKS + 16 * thread_index(); at < END; at += 16 * SLOT_THREADS) global_store_if(true, slot + at, {});
+    const Block block = block_in_slot(params, cta_index());
+    write_statistics(params, block.down(thread_index() / 32 * 16), slot);
+    for (u32 at = RANKS + 16 * thread_index(); at < SLOT_BYTES; at += 16 * SLOT_THREADS)
+      global_store_if(true, slot + at, {});
+  } else if (params.splits > 1 && find_split_tile(params, cta_index() - slot_count(params), tile)) {
+    KeySums(params, tile, tile.row).clear();
   }
   // Another call that waits for one of these counts must learn that it was cleared.
   if (thread_index() == 0) stamp_workspace(params);
 }
 
-// ---- Results: dK and dV leave from registers, and dQ is added up in the slots and rounded by the kernel after ----
+// ---- Results: dK and dV leave from registers, into their tensors or a split tile's sums ----
 
 struct GradientRows {
   const Tensor &tensor;
@@ -1492,42 +1681,95 @@ template <int COLUMNS> DEVICE void store_gradient(GradientRows to, const Fragmen
   store_fragment<COLUMNS>(StagedWriter<GradientRows>{to}, values, PerRow::all(factor));
 }
 
-// A tile's 16 keys from `key` on.
-DEVICE GradientRows key_rows(const Params &params, const Tensor &tensor, KeyTile tile, int key, int first_column,
+// 16 keys from `key` on.
+DEVICE GradientRows key_rows(const Params &params, const Tensor &tensor, Block sequence, int key, int first_column,
                              int end_column, u32 staging) {
-  key += tile.first_key;
-  return {tensor, key_place(params, tile.sequence, tile.sequence.head, key),
-          sequence_of(params, tile.sequence).kv_length - key, first_column, end_column, staging};
+  return {tensor, key_place(params, sequence, sequence.head, key), sequence_of(params, sequence).kv_length - key,
+          first_column, end_column, staging};
 }
 
-using Piece = Fragment<PIECE_COLUMNS>;
+// What a warp has of a tile: 16 keys from `key` on, and one slice of the columns.
+struct KeyResults {
+  const Params &params;
+  const KeyTile &tile;
+  const int key, slice;
+  const u32 staging;
 
-DEVICE Words bits_of_four(const float *values) {
-  return {{float_to_bits(values[0]), float_to_bits(values[1]), float_to_bits(values[2]), float_to_bits(values[3])}};
+  template <int COLUMNS> DEVICE void put_d_k(const Fragment<COLUMNS> &d_k, float gain) const {
+    put<HEAD_DIM, false>(params.d_k, d_k, params.gradient_scale / gain);
+  }
+  template <int COLUMNS> DEVICE void put_d_v(const Fragment<COLUMNS> &d_v) const {
+    put<VALUE_DIM, true>(params.d_v, d_v, weight_gain(params));
+  }
+
+  template <int END, bool IS_D_V, int COLUMNS>
+  DEVICE void put(const Tensor &tensor, const Fragment<COLUMNS> &values, float factor) const {
+    const int first_column = slice * COLUMNS;
+    if (!is_split(params, tile))
+      return store_gradient(key_rows(params, tensor, tile.sequence, tile.first_key + key, first_column, END, staging),
+                            values, factor);
+    const KeySums sums(params, tile.sequence, tile.first_key);
+    const Sums<END> to = {IS_D_V ? sums.d_v().address : sums.d_k().address, BLOCK_N};
+    UNROLL for (int column = 0; column < COLUMNS; column += 16)
+      UNROLL for (int r = 0; r < Mma::ROWS; r++) {
+        Four four = four_of(values, column, r);
+        UNROLL for (float &value : four.at) value *= factor;
+        if (first_column + column < END) add_four(to.four_at(key, 0, first_column, r) + 8 * column, four);
+      }
+  }
+};
+
+// ---- The kernel after: rounds the sums into the gradients ----
+
+// A warp's 16 rows, from `row` on, with as many columns at a time as its registers hold.
+template <int COLUMNS, int PIECE, int FIRST = 0>
+DEVICE void round_sums(Sums<COLUMNS, PIECE> sums, int row, bool were_written, GradientRows to, float factor) {
+  constexpr int AT_ONCE = COLUMNS - FIRST < 256 ? COLUMNS - FIRST : 256;
+  Fragment<AT_ONCE> values;
+  UNROLL for (int column = 0; column < AT_ONCE; column += 16)
+    UNROLL for (int r = 0; r < Mma::ROWS; r++) {
+      const int within = (FIRST + column) % sums.WIDEST;
+      const Words words = sums.has(row, r) ? load_four(sums.four_at(row, FIRST + column - within, within, r)) : Words{};
+      UNROLL for (int j = 0; j < 4; j++)
+        if (index_in_step(column, r, j) < values.SIZE) values.at[index_in_step(column, r, j)] = bits_to_float(words.at[j]);
+    }
+  if (!were_written) values = {};
+  store_gradient({to.tensor, to.place, to.rows_left, FIRST, COLUMNS, to.staging}, values, factor);
+  if constexpr (FIRST + AT_ONCE < COLUMNS) round_sums<COLUMNS, PIECE, FIRST + AT_ONCE>(sums, row, were_written, to, factor);
 }
+
+DEVICE u32 warp_staging() { return shared_base() + thread_index() / 32 * 16 * 128; }
 
 DEVICE void round_query_gradients(const Params &params, u32 index, bool spoiled) {
-  const Block rows = rows_of_warp(params, index);
+  const Block block = block_in_slot(params, index), rows = block.down(thread_index() / 32 * 16);
   if (!row_exists(params, rows, 0)) return;
-  const u64 sums = sums_at(slot_address(params, index), thread_index() / 32 * 16, 0);
-  Fragment<HEAD_DIM> d_q;
-  UNROLL for (int first = 0; first < d_q.SIZE; first += 4) {
-    const Words words = global_load(sums + 128 * first);
-    UNROLL for (int i = 0; i < 4; i++) d_q.at[first + i] = bits_to_float(words.at[i]);
-  }
-  if (global_load_word(slot_address(params, index) + RANKS) == 0) d_q = {};  // no tile came to store its share
+  const u64 slot = slot_address(params, index);
+  const bool were_written = global_load_word(slot + RANKS) > 0;
   const int left = row_count(params, rows) - rows.row;
-  const u32 staging = shared_base() + thread_index() / 32 * 16 * 128;
-  const float factor = spoiled ? not_a_number() : params.gradient_scale / gain_in(slot_address(params, index));
-  store_gradient({params.d_q, query_place(params, rows), left, 0, HEAD_DIM, staging}, d_q, factor);
+  round_sums(query_sums(params, block), rows.row - block.row, were_written,
+             {params.d_q, query_place(params, rows), left, 0, HEAD_DIM, warp_staging()},
+             spoiled ? not_a_number() : params.gradient_scale / gain_in(slot));
+}
+
+DEVICE void round_key_gradients(const Params &params, Block tile, bool spoiled) {
+  const KeySums sums(params, tile, tile.row);
+  const float factor = spoiled ? not_a_number() : 1.f;
+  ROLLED for (int key = thread_index() / 32 * 16; key < BLOCK_N; key += SLOT_THREADS / 2) {
+    const auto rows_of = [&](const Tensor &tensor) { return key_rows(params, tensor, tile, tile.row + key, 0, 0, warp_staging()); };
+    round_sums(sums.d_k(), key, true, rows_of(params.d_k), factor);
+    round_sums(sums.d_v(), key, true, rows_of(params.d_v), factor);
+  }
 }
 
 KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
   await_predecessor(params);
   const bool spoiled = global_load_latest(stamp_address(params)) != (u32)params.call;
   Features().finish(params);
-  const u32 index = cta_count() - 1 - cta_index();  // the last slots are still in L2
-  if (has_slot(params, index)) round_query_gradients(params, index, spoiled);
+  const u32 index = cta_count() - 1 - cta_index();  // the last sums are still in L2
+  Block tile;
+  if (index < slot_count(params)) round_query_gradients(params, index, spoiled);
+  else if (params.splits > 1 && find_split_tile(params, index - slot_count(params), tile))
+    round_key_gradients(params, tile, spoiled);
   if (spoiled) give_up_workspace(params), spoil_results(params, thread_index(), SLOT_THREADS);
 }
 
@@ -1704,30 +1946,33 @@ namespace for_all {
 
 constexpr bool HAS_D_K = true, HAS_D_V = true;  // dQ comes with dK
 
-using QRing = TileRing<2, 198168, 65536, BLOCK_M, 2>;
-using DOutRing = TileRing<2, 198200, 98304, BLOCK_M, 2>;
-using KRing = TileRing<1, 198232, 0, BLOCK_N, 2>;
-using VRing = TileRing<1, 198248, 32768, BLOCK_N, 2>;
+using QRing = TileRing<2, 198192, 65536, BLOCK_M, 2>;
+using DOutRing = TileRing<2, 198224, 98304, BLOCK_M, 2>;
+using KRing = TileRing<1, 198256, 0, BLOCK_N, 2>;
+using VRing = TileRing<1, 198272, 32768, BLOCK_N, 2>;
 using GradientRing =
-    TileRing<2, 198264, 131072, BLOCK_N, BLOCK_M / 64>;  // dS
-using PieceRing = Ring<2, 198296>;  // dQ
+    TileRing<2, 198288, 131072, BLOCK_N, BLOCK_M / 64>;  // dS
+using PieceRing = Ring<2, 198320>;  // dQ
 constexpr int SENDERS = 3;
-using BatonRing = Ring<SENDERS, 198360>;
+using BatonRing = Ring<SENDERS, 198384>;
 
 // They come and go with Q.
 DEVICE Statistics statistics_beside(const QRing &q) {
   return {shared_base() + 196608 + q.stage * STATISTICS_BYTES};
 }
 
-// A work item names a tile. A negative first key means that none is left.
-struct WorkQueue : Ring<2, 198328> {
-  DEVICE u32 word(int index) const { return shared_base() + 198144 + 4 * (3 * stage + index); }
+// A work item names a tile and a part. A negative first key means that none is left.
+struct WorkQueue : Ring<2, 198352> {
+  DEVICE u32 word(int index) const { return shared_base() + 198144 + 4 * (6 * stage + index); }
 
   DEVICE void post(KeyTile tile) {
     await_free();
     shared_store_word(word(0), tile.sequence.batch);
     shared_store_word(word(1), tile.sequence.head);
     shared_store_word(word(2), tile.first_key);
+    shared_store_word(word(3), tile.part.row);
+    shared_store_word(word(4), tile.part.head);
+    shared_store_word(word(5), tile.part.visits);
     mbarrier_arrive_if(true, full());
     advance();
   }
@@ -1738,6 +1983,9 @@ struct WorkQueue : Ring<2, 198328> {
     tile.sequence.batch = warp_uniform(shared_load_word(word(0)));
     tile.sequence.head = warp_uniform(shared_load_word(word(1)));
     tile.first_key = warp_uniform(shared_load_word(word(2)));
+    tile.part.row = warp_uniform(shared_load_word(word(3)));
+    tile.part.head = warp_uniform(shared_load_word(word(4)));
+    tile.part.visits = warp_uniform(shared_load_word(word(5)));
     release();
     return tile.first_key >= 0;
   }
@@ -1787,7 +2035,7 @@ DEVICE void load_tiles(const Params &params, int sweep) {
   Scheduler scheduler = {{sweep}};
   ROLLED for (WorkQueue queue;;) {
     KeyTile tile = {{}, -1};
-    scheduler.next(params, tile);
+    if (scheduler.next(params, tile) && has_nothing_to_do(params, tile)) continue;
     if (leader) queue.post(tile);
     if (tile.first_key < 0) return;
     Visits visits(params, tile);
@@ -1917,24 +2165,28 @@ struct KeyOwner {
       if (HAS_D_V) d_v = {}, pin(d_v.at);
       visit_all(tile);
       if (HAS_D_K) d_s.await_free();  // results leave through the rows that this warp's next dS will take
-      const u32 staging = d_s.tile() + warp_key * 128;
-      if (HAS_D_K)
-        store_gradient(key_rows(params, params.d_k, tile, warp_key, 0, HEAD_DIM, staging), d_k,
-                       params.gradient_scale / gain);
-      if (HAS_D_V)
-        store_gradient(key_rows(params, params.d_v, tile, warp_key, 0, VALUE_DIM, staging), d_v, weight_gain(params));
+      const KeyResults results = {params, tile, warp_key, 0, d_s.tile() + warp_key * 128};
+      if (HAS_D_K) results.put_d_k(d_k, gain);
+      if (HAS_D_V) results.put_d_v(d_v);
       warp_sync();  // or ptxas takes the loop for divergent, and gives up its uniform registers
     }
   }
 };
 
-// ---- Queries: a warpgroup turns each visit's dS into pieces of dQ, and senders add those into the block's slot ----
+// ---- Queries: a warpgroup turns each visit's dS into pieces of dQ, and senders add those to the block's sums ----
 
 constexpr int PIECES = BLOCK_M / 64 * PIECES_ACROSS;
-constexpr u32 WARP_PIECE_BYTES = sums_offset(0, PIECE_COLUMNS);
 
-DEVICE u32 piece_buffer(const PieceRing &pieces, int warp) {
-  return shared_base() + 163840 + (4 * pieces.stage + warp) * WARP_PIECE_BYTES;
+DEVICE u32 piece_buffer(const PieceRing &pieces) {
+  return shared_base() + 163840 + pieces.stage * 64 * 4 * QuerySums::WIDEST;
+}
+
+// As it will lie among the sums.
+DEVICE void stage_piece(u32 buffer, int warp, int width, const Piece &piece) {
+  UNROLL for (int column = 0; column < PIECE_COLUMNS; column += 16)
+    UNROLL for (int r = 0; r < Mma::ROWS; r++)
+      if (column < width)
+        shared_store(buffer + 64 * warp * width + offset_of_four(width, column, r), bits_of(four_of(piece, column, r)));
 }
 
 DEVICE void compute_query_gradients(const Params &params, int warp) {
@@ -1958,8 +2210,7 @@ DEVICE void compute_query_gradients(const Params &params, int warp) {
           d_s.release();
           if (!more) k.release();
         }
-        UNROLL for (int i = 0; i < Piece::SIZE; i += 4)
-          shared_store(piece_buffer(pieces, warp) + 128 * i + 16 * lane_index(), bits_of_four(piece.at + i));
+        stage_piece(piece_buffer(pieces), warp, QuerySums::width(index % PIECES_ACROSS * PIECE_COLUMNS), piece);
         fence_async_proxy();
         pieces.publish();
       }
@@ -1967,15 +2218,13 @@ DEVICE void compute_query_gradients(const Params &params, int warp) {
   }
 }
 
-DEVICE void send_pieces(PieceRing pieces, u64 slot, bool is_first) {
+DEVICE void send_pieces(PieceRing pieces, QuerySums sums, bool is_first) {
   ROLLED for (int index = 0; index < PIECES; index++, pieces.advance()) {
     const int row = index / PIECES_ACROSS * 64, column = index % PIECES_ACROSS * PIECE_COLUMNS;
-    const u32 bytes = sums_offset(0, min(HEAD_DIM - column, PIECE_COLUMNS));
+    const int bytes = 4 * min(sums.rows - row, 64) * sums.width(column);
     pieces.await_full();
-    UNROLL for (int warp = 0; warp < 4; warp++) {
-      const u64 to = slot + SUMS + sums_offset(row + 16 * warp, column);
-      is_first ? bulk_store(to, piece_buffer(pieces, warp), bytes) : bulk_add(to, piece_buffer(pieces, warp), bytes);
-    }
+    if (bytes > 0 && is_first) bulk_store(sums.at(row, column), piece_buffer(pieces), bytes);
+    if (bytes > 0 && !is_first) bulk_add(sums.at(row, column), piece_buffer(pieces), bytes);
     tma_await_buffers();
     mbarrier_arrive_if(true, pieces.free());
   }
@@ -1994,10 +2243,11 @@ DEVICE void send_query_gradients(const Params &params, int sender) {
       next.advance();
       if (baton.stage == sender && elect_one()) {
         const u64 slot = slot_of(params, visits.rows);
+        const QuerySums sums = query_sums(params, visits.rows);
         const u32 rank = visits.rank(params);
         if (rank > 0) await_rank(params, slot + RANKS, IN_ORDER ? rank : 1);
         baton.await_full();
-        send_pieces(pieces, slot, rank == 0);
+        send_pieces(pieces, sums, rank == 0);
         mbarrier_arrive_if(true, next.full());
         if (IN_ORDER || rank == 0) tma_await_stores(), global_count_up(slot + RANKS);
       }

@@ -52,7 +52,7 @@ struct Params {
   int window_right;
   int bottom_right;
   int group_size;  // heads / kv_heads
-  int splits;  // of the keys, or the parts of a merge
+  int splits;  // of the keys, or the parts of a tile or of a merge
   int dropout_threshold;  // a weight is kept if its 16 random bits are at least this
   float dropout_gain;
   u64 dropout_seed;  // the number itself

@@ -127,6 +127,11 @@ static void set_gradients(const flasht_problem *problem, const ft_work *work, ft
   params->d_lse = (uintptr_t)problem->d_lse;
   params->d_sinks = (uintptr_t)problem->d_sinks;
   params->query_slots = params->workspace + work->offsets[FT_QUERY_SLOTS];
+  params->query_sums = params->workspace + work->offsets[FT_QUERY_SUMS];
+  params->key_sums = params->workspace + work->offsets[FT_KEY_SUMS];
+  params->splits = (int32_t)work->parts.count;
+  params->split_heads = (int32_t)work->parts.heads;
+  params->part_visits = work->parts.visits ? (int32_t)work->parts.visits : INT32_MAX;
   params->gradient_scale = (float)problem->scale;
 }
 

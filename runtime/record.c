@@ -112,6 +112,10 @@ static bool read_line(line *from, ft_record *record) {
     read_tiling(from, &record->tiling);
   } else if (strcmp(from->kind, "slots") == 0) {
     record->slot_bytes = take_number(from, "bytes", 1, INT32_MAX);
+  } else if (strcmp(from->kind, "sums") == 0) {
+    record->query_sums_bytes = take_number(from, "row", 1, INT32_MAX);
+    record->key_sums_bytes = take_number(from, "tile", 1, INT32_MAX);
+    record->parts = take_number(from, "parts", 0, FT_MOST_PARTS);
   } else if (strcmp(from->kind, "transposed_v") == 0) {
     record->transposed_v_rows = take_number(from, "rows", 1, INT32_MAX);
   } else if (strcmp(from->kind, "workspace") == 0) {

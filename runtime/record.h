@@ -6,7 +6,7 @@
 
 #include "runtime/problem.h"
 
-enum { FT_MAX_LAUNCHES = 8 };
+enum { FT_MAX_LAUNCHES = 8, FT_MOST_PARTS = 64 };
 
 // Packs depend on these rules: one may be added, but none may change its meaning.
 typedef enum {
@@ -16,9 +16,9 @@ typedef enum {
   FT_GRID_PER_SM,              // one CTA for each SM
   FT_GRID_PER_LIST,            // one CTA for each list of tiles
   FT_GRID_PER_ROWS,            // one CTA for each block_m rows of the output, all heads counted
-  FT_GRID_PER_SLOT,            // one CTA for each block, and at least one
-  FT_GRID_PER_KEY_TILE,        // one CTA for each tile of each KV head
-  FT_GRID_PERSISTENT_ON_KEYS,  // one CTA for each SM, or for each such tile if those are fewer
+  FT_GRID_PER_SLOT,            // one CTA for each block and each split tile, and at least one
+  FT_GRID_PER_KEY_TILE,        // one CTA for each tile of each KV head, or each part of one that is split
+  FT_GRID_PERSISTENT_ON_KEYS,  // one CTA for each SM, or for each such tile or part if those are fewer
   FT_GRID_PER_DESCALE,         // one CTA for each descale of q, k and v that a quantizer makes
   FT_GRID_PER_KV_HEAD,         // one CTA for each KV head of each sequence
 } ft_grid_rule;
@@ -58,6 +58,9 @@ typedef struct {
   uint32_t workspace_bytes, workspace_per_sequence;
   bool workspace_if_queued;    // those bytes are needed only if there are more blocks than SMs
   uint32_t slot_bytes;         // of the workspace, for each block
+  uint32_t query_sums_bytes;   // for each row of each head
+  uint32_t key_sums_bytes;     // for each split tile; 0 if the kernel cannot split them
+  uint32_t parts;              // of every tile; 0 lets each call choose
   uint32_t transposed_v_rows;  // V is transposed into the workspace if each key serves this many rows; 0 for never
   ft_box boxes[FT_MAPPED_COUNT];
   ft_launch launches[FT_MAX_LAUNCHES];

@@ -20,10 +20,15 @@ static int64_t block_count(const ft_tiling *tiling, const flasht_problem *proble
   return per_head * block_heads(tiling, problem) * tiling->slices;
 }
 
-static int64_t key_tile_count(const ft_tiling *tiling, const flasht_problem *problem) {
-  const int64_t per_head = ft_is_ragged(problem) ? problem->total_k / tiling->keys + problem->batch
-                                                 : ft_divide_up(problem->kv_length, tiling->keys) * problem->batch;
-  return ft_at_most(per_head, INT64_C(1) << 32) * problem->kv_heads;
+static double key_items(const ft_tiling *tiling, const flasht_problem *problem, const ft_parts *parts) {
+  return (double)ft_key_tile_count(tiling, problem) + (double)parts->tiles * (double)(parts->count - 1);
+}
+
+// Each sequence's are whole pairs.
+static double summed_rows(const flasht_problem *problem) {
+  const int64_t per_head = ft_is_ragged(problem) ? problem->total_q + problem->batch
+                                                 : 2 * ft_divide_up(problem->q_length, 2) * problem->batch;
+  return (double)per_head * (double)problem->heads;
 }
 
 static int64_t output_rows(const flasht_problem *problem) {
@@ -96,6 +101,8 @@ static double lay_out_workspace(const ft_record *record, const flasht_problem *p
       [FT_QUERY_SLOTS] = record->slot_bytes
                              ? (double)block_count(&record->tiling, problem, record->tiling.rows) * record->slot_bytes
                              : 0,
+      [FT_QUERY_SUMS] = summed_rows(problem) * record->query_sums_bytes,
+      [FT_KEY_SUMS] = (double)work->parts.tiles * record->key_sums_bytes,
       [FT_KEY_CENTERS] = problem->quantize ? (double)(problem->batch * problem->kv_heads) * (double)problem->head_dim *
                                                  FT_ELEMENT_BYTES
                                            : 0,
@@ -138,12 +145,12 @@ static double grid_size(const ft_launch *launch, const ft_tiling *tiling, const 
       launch->block_m ? (double)block_count(tiling, problem, launch->block_m) * (double)work->splits : 0;
   switch (launch->grid) {
     case FT_GRID_PERSISTENT: return persistent(blocks, sm_count);
-    case FT_GRID_PERSISTENT_ON_KEYS: return persistent((double)key_tile_count(tiling, problem), sm_count);
+    case FT_GRID_PERSISTENT_ON_KEYS: return persistent(key_items(tiling, problem, &work->parts), sm_count);
     case FT_GRID_ONE_IF_QUEUED: return blocks > sm_count;
     case FT_GRID_PER_SM: return sm_count;
     case FT_GRID_PER_BLOCK: return blocks;
-    case FT_GRID_PER_SLOT: return fmax((double)block_count(tiling, problem, tiling->rows), 1);
-    case FT_GRID_PER_KEY_TILE: return (double)key_tile_count(tiling, problem);
+    case FT_GRID_PER_SLOT: return fmax((double)(block_count(tiling, problem, tiling->rows) + work->parts.tiles), 1);
+    case FT_GRID_PER_KEY_TILE: return key_items(tiling, problem, &work->parts);
     case FT_GRID_PER_DESCALE: return descale_count(problem, FT_Q) + 2 * descale_count(problem, FT_K);
     case FT_GRID_PER_KV_HEAD: return (double)(problem->batch * problem->kv_heads);
     case FT_GRID_PER_LIST: return lists;
@@ -155,7 +162,9 @@ static double grid_size(const ft_launch *launch, const ft_tiling *tiling, const 
 bool ft_divide_work(const ft_record *record, const flasht_problem *problem, int sm_count, ft_work *work,
                     ft_error *error) {
   const ft_tiling *tiling = &record->tiling;
-  *work = (ft_work){.splits = choose_splits(tiling, problem, sm_count), .transposes_v = transposes_v(record, problem)};
+  *work = (ft_work){.splits = choose_splits(tiling, problem, sm_count),
+                    .parts = ft_choose_parts(record, problem, sm_count),
+                    .transposes_v = transposes_v(record, problem)};
   const double lists = share_lists(tiling, problem, work),
                bytes = lay_out_workspace(record, problem, sm_count, lists, work);
   const int64_t rows = ft_extent_of(problem, FT_OUT).rows,

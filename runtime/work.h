@@ -2,7 +2,7 @@
 #ifndef FLASHT_WORK_H
 #define FLASHT_WORK_H
 
-#include "runtime/record.h"
+#include "runtime/parts.h"
 
 // The record's own bytes come first, and with them the call's stamp.
 typedef enum {
@@ -11,6 +11,8 @@ typedef enum {
   FT_PARTIAL_LSE,
   FT_TILE_LISTS,
   FT_QUERY_SLOTS,
+  FT_QUERY_SUMS,
+  FT_KEY_SUMS,
   FT_QUANTIZED,  // q, then k and v
   FT_DESCALES = FT_QUANTIZED + 3,
   FT_TRANSPOSED_V = FT_DESCALES + 3,
@@ -21,6 +23,7 @@ typedef enum {
 
 typedef struct {
   int64_t splits;
+  ft_parts parts;
   int64_t list_batch, list_heads;  // 1 where all share a list of tiles
   bool transposes_v;
   size_t offsets[FT_REGION_COUNT], workspace_bytes;

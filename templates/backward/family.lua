@@ -8,6 +8,9 @@ local TILING_VALUES = { block_m = { 32, 64, 128 }, warp_keys = { 16, 32 }, slice
 ---@type Field
 shared.L2_MIB = { name = "l2_mib", least = 1, most = 64, meaning = "Q, dO and dQ that a group of heads keeps in L2" }
 
+---@type Field
+shared.PARTS = { name = "parts", least = 0, most = 64, meaning = "items for each tile of keys; 0 lets each call choose" }
+
 ---Short tiles that wait for each other need more heads between them, to start far enough apart.
 ---@param key Key
 ---@return integer
@@ -39,7 +42,7 @@ local function space(fields, current)
     local name, value = field.name, current[field.name]
     if name == "l2_mib" then
       steps[#steps + 1] = { name, { value // 2, value * 2 } }
-    elseif field.least and name ~= "mma_k" then
+    elseif field.least and name ~= "mma_k" and name ~= "parts" then
       steps[#steps + 1] = { name, { value - (field.step or 1), value + (field.step or 1) } }
     end
     tilings[#tilings + 1] = TILING_VALUES[name] and { name, TILING_VALUES[name] }

@@ -14,19 +14,42 @@ local backward = {}
 ---@field pieces_across integer
 ---@field first_stores boolean the first tile to visit a block stores its dQ, and the others wait for that
 ---@field slot table<string, integer> offsets in a slot of the workspace, and its bytes
+---@field key_sums_bytes integer for a split tile
+---@field part_fields string[] Part's
+
+---@param bytes integer
+---@return integer
+local function whole_lines(bytes)
+  return divide_up(bytes, ROW_BYTES) * ROW_BYTES
+end
+
+---@param columns integer
+---@return integer for one row of float32 sums
+function backward.sum_bytes(columns)
+  return 4 * divide_up(columns, 16) * 16
+end
 
 ---@param layout BackwardLayout
 ---@param key Key
 ---@param schedule Schedule
-local function plan_slot(layout, key, schedule)
-  local function aligned(bytes)
-    return divide_up(bytes, ROW_BYTES) * ROW_BYTES
-  end
+local function plan_workspace(layout, key, schedule)
   local row_tiles, slot = schedule.block_m // 16, { row_shares = layout.statistics_bytes }
-  slot.ranks = aligned(slot.row_shares + 4 * row_tiles)
-  slot.sums = aligned(slot.ranks + 4 * row_tiles * layout.pieces_across)
-  slot.bytes = slot.sums + 4 * schedule.block_m * key.head_dim
+  slot.ranks = slot.row_shares + 16 * divide_up(row_tiles, 4)
+  slot.bytes = whole_lines(slot.ranks + 4 * row_tiles * layout.pieces_across)
   layout.slot = slot
+  layout.key_sums_bytes = schedule.block_n * (backward.sum_bytes(key.head_dim) + backward.sum_bytes(key.value_dim))
+    + whole_lines(2 * 4 * schedule.block_n // 16 * layout.slices)
+end
+
+---@param key Key
+---@return string[]
+local function part_fields(key)
+  local fields = { "row", "head", "visits" }
+  if key.features.have.most_keys then
+    table.move({ "first_row", "last_row" }, 1, 2, #fields + 1, fields)
+  end
+  fields[#fields + 1] = key.features.have.orders_sums and "turn" or nil
+  return fields
 end
 
 ---@param key Key
@@ -43,8 +66,9 @@ function backward.begin(key, schedule, piece_columns)
     statistics_bytes = 4 * STATISTICS * schedule.block_m + (key.dtype == "fp16" and ROW_BYTES or 0),
     piece_columns = math.min(piece_columns, key.head_dim),
     pieces_across = divide_up(key.head_dim, piece_columns),
+    part_fields = part_fields(key),
   }) --[[@as BackwardLayout]]
-  plan_slot(layout, key, schedule)
+  plan_workspace(layout, key, schedule)
   return layout
 end
 
@@ -57,6 +81,7 @@ function backward.launch_record(layout, key, schedule, add_main)
   local record = Record.new(layout.overlap):workspace(key, 32, "fixed"):tiling(schedule, false, 1)
   local per_slot = ("grid=per_slot threads=%d shared=%d"):format(2 * schedule.block_m, schedule.block_m * ROW_BYTES)
   record:add("slots bytes=%d", layout.slot.bytes)
+  record:add("sums row=%d tile=%d parts=%d", backward.sum_bytes(key.head_dim), layout.key_sums_bytes, schedule.parts)
   if layout.checked then
     record:helper("flasht_check_sequences", "per_sm")
   end

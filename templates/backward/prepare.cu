@@ -143,11 +143,18 @@ KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
 @if layout.deal == "ordered" then
   Deal::open(params);
 @end
-  if (has_slot(params, cta_index())) {
+  Block tile;
+  if (cta_index() < slot_count(params)) {
     const u64 slot = slot_address(params, cta_index());
-    write_statistics(params, rows_of_warp(params, cta_index()), slot);
-    constexpr u32 END = ${layout.first_stores and "SUMS" or "SLOT_BYTES"};
-    for (u32 at = RANKS + 16 * thread_index(); at < END; at += 16 * SLOT_THREADS) global_store_if(true, slot + at, {});
+    const Block block = block_in_slot(params, cta_index());
+    write_statistics(params, block.down(thread_index() / 32 * 16), slot);
+    for (u32 at = RANKS + 16 * thread_index(); at < SLOT_BYTES; at += 16 * SLOT_THREADS)
+      global_store_if(true, slot + at, {});
+@if not layout.first_stores then
+    query_sums(params, block).clear();
+@end
+  } else if (params.splits > 1 && find_split_tile(params, cta_index() - slot_count(params), tile)) {
+    KeySums(params, tile, tile.row).clear();
   }
   // Another call that waits for one of these counts must learn that it was cleared.
   if (thread_index() == 0) ${key.ragged and "owns_workspace" or "stamp_workspace"}(params);

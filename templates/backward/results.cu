@@ -1,4 +1,4 @@
-// ---- Results: dK and dV leave from registers, and dQ is added up in the slots and rounded by the kernel after ----
+// ---- Results: dK and dV leave from registers, into their tensors or a split tile's sums ----
 
 struct GradientRows {
   const Tensor &tensor;
@@ -17,47 +17,48 @@ template <int COLUMNS> DEVICE void store_gradient(GradientRows to, const Fragmen
   store_fragment<COLUMNS>(StagedWriter<GradientRows>{to}, values, PerRow::all(factor));
 }
 
-// A tile's 16 keys from `key` on.
-DEVICE GradientRows key_rows(const Params &params, const Tensor &tensor, KeyTile tile, int key, int first_column,
+// 16 keys from `key` on.
+DEVICE GradientRows key_rows(const Params &params, const Tensor &tensor, Block sequence, int key, int first_column,
                              int end_column, u32 staging) {
-  key += tile.first_key;
-  return {tensor, key_place(params, tile.sequence, tile.sequence.head, key),
-          sequence_of(params, tile.sequence).kv_length - key, first_column, end_column, staging};
+  return {tensor, key_place(params, sequence, sequence.head, key), sequence_of(params, sequence).kv_length - key,
+          first_column, end_column, staging};
 }
 
-using Piece = Fragment<PIECE_COLUMNS>;
+// What a warp has of a tile: 16 keys from `key` on, and one slice of the columns.
+struct KeyResults {
+  const Params &params;
+  const KeyTile &tile;
+  const int key, slice;
+  const u32 staging;
 
-DEVICE Words bits_of_four(const float *values) {
-  return {{float_to_bits(values[0]), float_to_bits(values[1]), float_to_bits(values[2]), float_to_bits(values[3])}};
-}
+  template <int COLUMNS> DEVICE void put_d_k(const Fragment<COLUMNS> &d_k, float gain) const {
+    put<HEAD_DIM, false>(params.d_k, d_k, params.gradient_scale / gain);
+  }
+  template <int COLUMNS> DEVICE void put_d_v(const Fragment<COLUMNS> &d_v) const {
+    put<VALUE_DIM, true>(params.d_v, d_v, weight_gain(params));
+  }
 
-DEVICE void round_query_gradients(const Params &params, u32 index, bool spoiled) {
-  const Block rows = rows_of_warp(params, index);
-  if (!row_exists(params, rows, 0)) return;
-  const u64 sums = sums_at(slot_address(params, index), thread_index() / 32 * 16, 0);
-  Fragment<HEAD_DIM> d_q;
-  UNROLL for (int first = 0; first < d_q.SIZE; first += 4) {
-@if ptx.vector_adds then
-    const Words words = global_load(sums + 128 * first);
-    UNROLL for (int i = 0; i < 4; i++) d_q.at[first + i] = bits_to_float(words.at[i]);
-@else
-    UNROLL for (int i = first; i < first + 4; i++) d_q.at[i] = load_float(sums, 32 * i);
+  template <int END, bool IS_D_V, int COLUMNS>
+  DEVICE void put(const Tensor &tensor, const Fragment<COLUMNS> &values, float factor) const {
+    const int first_column = slice * COLUMNS;
+    if (!is_split(params, tile))
+      return store_gradient(key_rows(params, tensor, tile.sequence, tile.first_key + key, first_column, END, staging),
+                            values, factor);
+    const KeySums sums(params, tile.sequence, tile.first_key);
+    const Sums<END> to = {IS_D_V ? sums.d_v().address : sums.d_k().address, BLOCK_N};
+@if features.have.orders_sums then
+    await_rank(params, sums.turns(IS_D_V, key, slice), tile.part.turn);  // by one lane, it would make ptxas spill
+    warp_sync();
+@end
+    UNROLL for (int column = 0; column < COLUMNS; column += 16)
+      UNROLL for (int r = 0; r < Mma::ROWS; r++) {
+        Four four = four_of(values, column, r);
+        UNROLL for (float &value : four.at) value *= factor;
+        if (first_column + column < END) add_four(to.four_at(key, 0, first_column, r) + 8 * column, four);
+      }
+@if features.have.orders_sums then
+    warp_sync();
+    if (lane_index() == 0) global_count_up(sums.turns(IS_D_V, key, slice));
 @end
   }
-@if layout.first_stores then
-  if (global_load_word(slot_address(params, index) + RANKS) == 0) d_q = {};  // no tile came to store its share
-@end
-  const int left = row_count(params, rows) - rows.row;
-  const u32 staging = shared_base() + thread_index() / 32 * 16 * 128;
-  const float factor = spoiled ? not_a_number() : params.gradient_scale / gain_in(slot_address(params, index));
-  store_gradient({params.d_q, query_place(params, rows), left, 0, HEAD_DIM, staging}, d_q, factor);
-}
-
-KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
-  await_predecessor(params);
-  const bool spoiled = global_load_latest(stamp_address(params)) != (u32)params.call;
-  Features().finish(params);
-  const u32 index = cta_count() - 1 - cta_index();  // the last slots are still in L2
-  if (has_slot(params, index)) round_query_gradients(params, index, spoiled);
-  if (spoiled) give_up_workspace(params), spoil_results(params, thread_index(), SLOT_THREADS);
-}
+};

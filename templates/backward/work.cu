@@ -1,21 +1,42 @@
-// ---- Work: an item is a tile of one KV head's keys ----
+// ---- Work: an item is a tile of one KV head's keys, or a part of its visits ----
 
 struct KeyTile {
   Block sequence;  // with the KV head
   int first_key;
+  Part part;
 };
 
+DEVICE bool is_split(const Params &params, KeyTile tile) { return parts_of(params, tile.sequence) > 1; }
+DEVICE bool has_nothing_to_do(const Params &params, KeyTile tile) {
+  return tile.part.visits == 0 && is_split(params, tile);
+}
+
+// Whole heads go first, and then the split ones part by part. So an item waits only for earlier ones.
 struct Work {
   using Item = KeyTile;
 
   static DEVICE u32 heads(const Params &params) { return params.kv_heads; }
+@if key.ragged then
+  static DEVICE u32 blocks_of_head(const Params &params, int q_length, int kv_length) {
+    return tiles_holding(kv_length) * parts_of_sequence(params, q_length);
+  }
+  static DEVICE u32 split_heads(const Params &params, int q_length) {
+    return parts_of_sequence(params, q_length) > 1 ? params.kv_heads : 0;
+  }
+  static DEVICE u32 items_in(const Params &, u32 items) { return items; }
+@else
   static DEVICE u32 blocks_of_head(const Params &, int, int kv_length) { return tiles_holding(kv_length); }
+  static DEVICE u32 split_heads(const Params &params, int) { return params.split_heads; }
+  static DEVICE u32 items_in(const Params &params, u32 tiles) {
+    return tiles + params.split_heads * tiles_holding(params.kv_length) * (params.splits - 1);
+  }
+@end
 
   // A group of heads whose rows fit in L2 goes tile by tile. So a triangle's longest tiles come first, and tiles that
   // add to the same dQ start some time apart.
-  static DEVICE HeadAndStart order(const Params &params, u32 index, u32 heads, int q_length, int kv_length) {
+  static DEVICE HeadAndStart in_groups(const Params &params, u32 index, u32 heads, u32 tiles, int q_length,
+                                       bool levels) {
     constexpr u32 ROWS_IN_L2 = (${schedule.l2_mib} << 20) / (6 * HEAD_DIM + 2 * VALUE_DIM);
-    const u32 tiles = tiles_holding(kv_length);
     u32 group = min(max(ROWS_IN_L2 / max(q_length, BLOCK_M) / max(params.group_size, 1), 1u), heads);
     u32 heads_before = index / (group * tiles) * group;
     u32 run = 1;  // a head's tiles that start one after another
@@ -25,16 +46,34 @@ struct Work {
     constexpr u32 LAST_TILES = 256;
     constexpr int LONGEST_RUN = 8;
     const u32 last_group = (heads - min(max(LAST_TILES / tiles, 1u), heads)) / group * group;
-    if (heads_before >= last_group)
+    if (levels && heads_before >= last_group)
       heads_before = last_group, group = heads, run = min(max(params.group_size, 1), LONGEST_RUN);
 @end
     group = min(group, heads - heads_before), index -= heads_before * tiles;
     const u32 first = index / (group * run) * run;
     run = min(run, tiles - first), index -= first * group;
-    return {heads_before + index / run, (first + index % run) * BLOCK_N};
+    return {heads_before + index / run, first + index % run};
   }
 
-  static DEVICE u32 items_in(const Params &, u32 tiles) { return tiles; }
+  // The start is the item's number within its head.
+  static DEVICE HeadAndStart order(const Params &params, u32 index, u32 heads, int q_length, int kv_length) {
+    const u32 tiles = tiles_holding(kv_length), split = split_heads(params, q_length);
+    u32 first_head = 0, part = 0;
+    heads -= split;
+    if (index >= heads * tiles) {
+      index -= heads * tiles, first_head = heads, heads = split;
+      part = index / (heads * tiles), index %= heads * tiles;
+    }
+    const HeadAndStart at = in_groups(params, index, heads, tiles, q_length, split == 0);
+    return {first_head + at.head, part * tiles + at.start};
+  }
+
   static DEVICE u32 block_number(const Params &, u32 index) { return index; }
-  static DEVICE Item item(const Params &, Block tile, u32) { return {tile.down(-tile.row), tile.row}; }
+
+  static DEVICE Item item(const Params &params, Block block, u32) {
+    const u32 number = block.row, tiles = tiles_holding(sequence_of(params, block).kv_length);
+    const int first_key = number % tiles * BLOCK_N;
+    block.row = 0;
+    return {block, first_key, Course(params, block, first_key).part(block.head, number / tiles, parts_of(params, block))};
+  }
 };

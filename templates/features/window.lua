@@ -8,6 +8,7 @@ return function(key)
   return key.window and {
     per_sequence = { { name = "lower_diagonal", value = diagonal } },
     first_key = "row + sequence.lower_diagonal",
+    most_keys = key.causal and "sequence.diagonal - sequence.lower_diagonal + 1" or nil,
     schedule = { v_ahead = 0 }, -- too few rows share a key
   }
 end

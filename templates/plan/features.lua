@@ -13,6 +13,7 @@ local schedules = require("plan.schedule")
 ---@field first_key string? the first key that a row sees, from `row`, `position` and `sequence`; it never falls
 ---@field end_key string? one past the last, likewise
 ---@field first_row string? the first row that sees `key`; it saves the backward pass a search
+---@field most_keys string? that a row sees, from `sequence`, where its range slides along with it
 ---@field triangular boolean? later rows see more keys, so the longest blocks should go first
 ---@field mask string? a Mask (work/byte_masks.cu)
 ---@field fine_mask boolean? that has a byte for each score
@@ -36,9 +37,9 @@ local schedules = require("plan.schedule")
 ---@field check (fun(schedule: Schedule))? refuses the schedules under which it would be wrong
 
 local FIELDS = {}
-for name in ([[per_sequence first_key end_key first_row triangular mask fine_mask score derivative per_head adds
-  weight_gain reads_gradients changes_results orders_sums caps_lengths uses_workspace helpers hooks kernels launches
-  schedule most_rows registers check]]):gmatch("%S+") do
+for name in ([[per_sequence first_key end_key first_row most_keys triangular mask fine_mask score derivative per_head
+  adds weight_gain reads_gradients changes_results orders_sums caps_lengths uses_workspace helpers hooks kernels
+  launches schedule most_rows registers check]]):gmatch("%S+") do
   FIELDS[name] = true
 end
 

@@ -1,5 +1,6 @@
 // The backward pass on inputs that have broken other libraries. backward_properties.c mixes features at random.
 #include <math.h>
+#include <stdio.h>
 
 #include "generator/hash.h"
 #include "tests/support/kernel_test.h"
@@ -184,6 +185,40 @@ TEST(causal_grouped_heads_with_many_tiles) {
   for (; problem.deterministic < 2; problem.deterministic++) check_problem(problem, "grouped heads");
 }
 
+static void check_in_parts(flasht_problem problem, int parts, const char *label) {
+  char schedule[256];
+  snprintf(schedule, sizeof schedule, "%s parts=%d", problem.schedule ? problem.schedule : "", parts);
+  problem.schedule = schedule;
+  check_problem(problem, label);
+}
+
+// Parts end within a block's heads, and many have no visits.
+TEST(tiles_in_parts) {
+  static const int32_t QUERIES[] = {0, 1, 330, 330, 397}, KEYS[] = {0, 140, 410, 500, 501};
+  flasht_problem dense = backward_problem(333, 400), ragged = ragged_problem(4, QUERIES, KEYS);
+  dense.causal = ragged.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
+  dense.heads = ragged.heads = 6, dense.kv_heads = ragged.kv_heads = 2;
+  dense.head_dim = 72, dense.value_dim = 40, dense.deterministic = 1;
+  check_in_parts(dense, 11, "dense parts");
+  check_in_parts(ragged, 4, "ragged parts");
+}
+
+// A tile's visits start in the middle of its rows, and go round.
+TEST(a_sliding_window_in_parts_and_whole) {
+  flasht_problem problem = backward_problem(900, 830);
+  problem.heads = 2, problem.kv_heads = 1, problem.deterministic = 1;
+  problem.window_left = 200, problem.window_right = 57;
+  for (int parts = 1; parts <= 3; parts += 2) check_in_parts(problem, parts, "window");
+}
+
+// Seven tiles leave SMs idle in the last wave on any GPU, so the last heads are split. On the emulator others are not.
+TEST(the_call_chooses_its_parts) {
+  flasht_problem problem = backward_problem(1200, 20);
+  problem.batch = 7, problem.heads = 4, problem.kv_heads = 1, problem.head_dim = 16;
+  problem.device = on_emulator();  // its second GPU has the most SMs
+  check_problem(problem, "a split tail");
+}
+
 TEST(any_strides_of_d_out) {
   flasht_problem problem = backward_problem(70, 70);
   problem.batch = 2;
@@ -244,6 +279,9 @@ int main(int count, char **arguments) {
       cmocka_unit_test(empty_sequences),
       cmocka_unit_test(many_short_sequences),
       cmocka_unit_test(causal_grouped_heads_with_many_tiles),
+      cmocka_unit_test(tiles_in_parts),
+      cmocka_unit_test(a_sliding_window_in_parts_and_whole),
+      cmocka_unit_test(the_call_chooses_its_parts),
       cmocka_unit_test(any_strides_of_d_out),
       cmocka_unit_test(deterministic_mode_repeats),
       cmocka_unit_test(bad_offsets_stay_in_bounds),

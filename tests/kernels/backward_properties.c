@@ -20,6 +20,7 @@ static void draw_kernel(kernel_choice *choice, bool hopper) {
   MAYBE_SET(end, "stages", "1", "2");
   problem->schedule = choice->schedule;
   MAYBE_SET(end, "l2_mib", "1", "16");
+  MAYBE_SET(end, "parts", "2", "3", "7");
   if (hopper) {
     MAYBE_SET(end, "sweeps", "1", "2");
     MAYBE_SET(end, "gradient_stages", "1", "2");

@@ -55,7 +55,8 @@ def main_loop(cubin):
             continue
         instructions.append(instruction)
         target = re.search(r"\bBRA.*\((\.L\w+)\)", instruction)
-        if target and target[1] in labels:
+        leaves_a_wait = instruction.startswith("BRA") and "BRA" in instructions[-2]  # retries lie after the kernel
+        if target and target[1] in labels and not leaves_a_wait:
             loops.append((labels[target[1]], len(instructions)))
 
     def count(loop, *names):

@@ -60,9 +60,63 @@ TEST(a_fixed_count_holds_or_is_refused) {
   ASSERT_REFUSED(divide(problem), FT_UNSUPPORTED, "split the batch");
 }
 
+static flasht_problem training(int64_t batch, int64_t length, int64_t heads, int64_t kv_heads, int causal) {
+  flasht_problem problem = decoding(batch, length);
+  problem.pass = FLASHT_BACKWARD, problem.causal = causal;
+  problem.q_length = length, problem.heads = heads, problem.kv_heads = kv_heads;
+  return problem;
+}
+
+static bool divide_backward(flasht_problem given) {
+  flasht_problem problem;
+  ft_record record;
+  return ft_parse_record(
+             "tiling rows=64 keys=128 slices=1 resident=1\nslots bytes=896\nsums row=512 tile=131200\n"
+             "launch entry=a grid=persistent_on_keys threads=512",
+             &record, &error) &&
+         ft_resolve_problem(&given, &problem, &error) && ft_divide_work(&record, &problem, SMS, &work, &error);
+}
+
+TEST(few_tiles_of_keys_are_split_to_fill_the_gpu) {
+  static const int32_t OFFSETS[3];
+  flasht_problem few_keys = training(1, 32768, 12, 12, 0), packed = training(2, 6000, 4, 1, 1);
+  few_keys.kv_length = 512;
+  packed.cu_seqlens_q = packed.cu_seqlens_k = OFFSETS, packed.total_q = packed.total_k = 8192;
+  const flasht_problem problems[] = {training(1, 8192, 4, 1, 1), training(1, 4096, 16, 2, 1), few_keys, packed};
+  for (size_t i = 0; i < FT_COUNT(problems); i++) {
+    ASSERT_OK(divide_backward(problems[i]));
+    assert_true(work.parts.count >= 8 && work.grids[MAIN] == SMS);
+  }
+}
+
+TEST(of_many_tiles_only_the_last_wave_is_split) {
+  ASSERT_OK(divide_backward(training(1, 16384, 16, 16, 0)));
+  assert_true(work.parts.count > 1 && work.parts.heads == 1 && work.parts.tiles == 128);
+  const flasht_problem level[] = {training(1, 16384, 16, 16, 1), training(16, 1024, 16, 16, 0),
+                                  training(33, 4096, 1, 1, 0), training(1, 128, 1, 1, 0)};
+  for (size_t i = 0; i < FT_COUNT(level); i++) {
+    ASSERT_OK(divide_backward(level[i]));
+    assert_true(work.parts.count == 1 && work.parts.tiles == 0);
+  }
+}
+
+TEST(short_sequences_take_sums_for_their_own_rows) {
+  static const int32_t OFFSETS[1];
+  flasht_problem problem = training(65536, 8, 4, 4, 1);
+  const size_t q_bytes = (size_t)65536 * 8 * 4 * 128 * 2;
+  ASSERT_OK(divide_backward(problem));
+  assert_true(work.workspace_bytes < 3 * q_bytes);
+  problem.cu_seqlens_q = problem.cu_seqlens_k = OFFSETS, problem.total_q = problem.total_k = INT64_C(65536) * 8;
+  ASSERT_OK(divide_backward(problem));
+  assert_true(work.workspace_bytes < 3 * q_bytes);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(few_blocks_are_split_to_fill_the_gpu),
                                      cmocka_unit_test(enough_blocks_or_few_keys_are_not),
-                                     cmocka_unit_test(a_fixed_count_holds_or_is_refused)};
+                                     cmocka_unit_test(a_fixed_count_holds_or_is_refused),
+                                     cmocka_unit_test(few_tiles_of_keys_are_split_to_fill_the_gpu),
+                                     cmocka_unit_test(of_many_tiles_only_the_last_wave_is_split),
+                                     cmocka_unit_test(short_sequences_take_sums_for_their_own_rows)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

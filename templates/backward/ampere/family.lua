@@ -9,7 +9,8 @@ local tabulate = require("plan.schedule").tabulate
 local function candidates(key, _, chip)
   local turing = chip.capability < 80
   local fixed = {
-    family = "ampere", l2_mib = shared.l2_mib(key), mma_k = turing and 8 or 16, copies = turing and "plain" or "async",
+    family = "ampere", l2_mib = shared.l2_mib(key), parts = 0,
+    mma_k = turing and 8 or 16, copies = turing and "plain" or "async",
   }
   local tilings = {
     { 32, 128, 1, 32, 2 }, { 64, 128, 1, 16, 1 }, { 32, 128, 1, 16, 1 }, { 32, 64, 1, 16, 1 },
@@ -31,6 +32,7 @@ return shared.family("ampere", candidates, {
   common.ctas,
   { name = "stages", least = 1, most = 2, meaning = shared.STAGES },
   shared.L2_MIB,
+  shared.PARTS,
   common.mma_k,
   common.copies,
 })

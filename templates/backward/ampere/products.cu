@@ -80,13 +80,3 @@ DEVICE Piece compute_piece(int row, int across) {
   }
   return piece;
 }
-
-// Where tiles add in order, the first one stores, which saves zeroing the sums.
-DEVICE void add_four(u64 sums, const float *four, bool is_first) {
-@if ptx.vector_adds then
-  is_first ? global_store_if(true, sums, bits_of_four(four)) : global_add_four(sums, four);
-@else
-  UNROLL for (int i = 0; i < 4; i++)
-    is_first ? store_float(sums, 32 * i, four[i]) : global_add_float(sums + 128 * i, four[i]);
-@end
-}

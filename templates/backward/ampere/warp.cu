@@ -100,14 +100,14 @@ struct Warp {
   // Additions leave the SM slowly, so the parts of dK and dV can go between them.
   template <bool WITH_KEYS> DEVICE void add_query_gradients(const Visits &visits) {
     constexpr int WARPS = THREADS / 32, PIECES = BLOCK_M / 16 * PIECES_ACROSS, ROUNDS = (PIECES + WARPS - 1) / WARPS;
-    constexpr int FOURS = Piece::SIZE / 4;
+    constexpr int FOURS = QuerySums::WIDEST / 8;
     const u64 slot = slot_of(params, visits.rows);
-    const bool is_first = IN_ORDER && visits.rank(params) == 0;
+    const QuerySums sums = query_sums(params, visits.rows);
+    const bool is_first = IN_ORDER && visits.rank(params) == 0;  // it stores, which saves zeroing the sums
     UNROLL for (int round = 0; round < ROUNDS; round++) {
       const bool exists = PIECES % WARPS == 0 || round * WARPS + warp < PIECES;
       const u32 index = exists ? round * WARPS + warp : 0;
       const int row = index / PIECES_ACROSS * 16, column = index % PIECES_ACROSS * PIECE_COLUMNS;
-      const u64 sums = sums_at(slot, row, column);
       Piece piece = {};
       if (exists) piece = compute_piece(row, index % PIECES_ACROSS);
       if constexpr (IN_ORDER) {
@@ -117,8 +117,12 @@ struct Warp {
         warp_sync();
       }
       UNROLL for (int four = 0; four < FOURS; four++) {
-        if (exists && (HEAD_DIM % PIECE_COLUMNS == 0 || column + 8 * four < HEAD_DIM))
-          add_four(sums + sums_offset(0, 8 * four), piece.at + 4 * four, is_first);
+        const int within = four / 2 * 16, r = four % 2;
+        if (exists && within < sums.width(column)) {
+          const u64 to = sums.four_at(row, column, within, r);
+          if (is_first) store_four(sums.has(row, r), to, four_of(piece, within, r));
+          else add_four(to, four_of(piece, within, r));
+        }
         const int done = round * FOURS + four;
         if (WITH_KEYS) add_key_gradients(done * PARTS / (ROUNDS * FOURS), (done + 1) * PARTS / (ROUNDS * FOURS));
       }
@@ -139,11 +143,8 @@ struct Warp {
     await_tiles();
     UNROLL for (int t = 0; t < KEY_TILES; t++) {
       const int key = warp_key + 16 * t;
-      const u32 staging = (slice == 0 ? d_s.buffer : p.buffer) + key * 128;
-      store_gradient(key_rows(params, params.d_k, tile, key, slice * KEY_COLUMNS, HEAD_DIM, staging), d_k[t],
-                     params.gradient_scale / gain);
-      store_gradient(key_rows(params, params.d_v, tile, key, slice * VALUE_COLUMNS, VALUE_DIM, staging), d_v[t],
-                     weight_gain(params));
+      const KeyResults results = {params, tile, key, slice, (slice == 0 ? d_s.buffer : p.buffer) + key * 128};
+      results.put_d_k(d_k[t], gain), results.put_d_v(d_v[t]);
     }
   }
 };

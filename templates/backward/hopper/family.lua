@@ -7,7 +7,7 @@ local tabulate = schedules.tabulate
 ---@param key Key
 ---@return Schedule[]
 local function candidates(key)
-  local fixed = { family = "hopper", block_n = 128, l2_mib = shared.l2_mib(key) }
+  local fixed = { family = "hopper", block_n = 128, l2_mib = shared.l2_mib(key), parts = 0 }
   local tilings = tabulate({ "block_m", "sweeps" }, { { 128, 1 }, { 64, 1 }, { 64, 2 } })
   local list = shared.each_tiling(fixed, tilings, tabulate(
     { "stages", "gradient_stages", "kv_stages", "piece_stages" },
@@ -25,4 +25,5 @@ return shared.family("hopper", candidates, {
   { name = "gradient_stages", least = 1, most = 3, meaning = "blocks of dS in flight" },
   { name = "piece_stages", least = 1, most = 3, meaning = "pieces of dQ in flight" },
   shared.L2_MIB,
+  shared.PARTS,
 })

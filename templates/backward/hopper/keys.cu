@@ -114,12 +114,9 @@ struct KeyOwner {
       if (HAS_D_V) d_v = {}, pin(d_v.at);
       visit_all(tile);
       if (HAS_D_K) d_s.await_free();  // results leave through the rows that this warp's next dS will take
-      const u32 staging = d_s.tile() + warp_key * 128;
-      if (HAS_D_K)
-        store_gradient(key_rows(params, params.d_k, tile, warp_key, 0, HEAD_DIM, staging), d_k,
-                       params.gradient_scale / gain);
-      if (HAS_D_V)
-        store_gradient(key_rows(params, params.d_v, tile, warp_key, 0, VALUE_DIM, staging), d_v, weight_gain(params));
+      const KeyResults results = {params, tile, warp_key, 0, d_s.tile() + warp_key * 128};
+      if (HAS_D_K) results.put_d_k(d_k, gain);
+      if (HAS_D_V) results.put_d_v(d_v);
       warp_sync();  // or ptxas takes the loop for divergent, and gives up its uniform registers
     }
   }

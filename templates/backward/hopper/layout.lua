@@ -66,9 +66,9 @@ local function plan_shared_memory(sweep, layout, schedule, chip)
   at.d_out = budget:take("dO", layout.value_chunks * row_ring)
   local gradient_chunks = sweep.d_k and schedule.gradient_stages * schedule.block_m // 64 or 1
   at.gradients = budget:take("dS, and results", gradient_chunks * key_chunk)
-  at.pieces = budget:take("dQ", sweep.d_k and schedule.piece_stages * 64 * 4 * layout.piece_columns or 0)
+  at.pieces = budget:take("dQ", sweep.d_k and schedule.piece_stages * 64 * backward.sum_bytes(layout.piece_columns) or 0)
   at.statistics = budget:take("statistics", sweep.stages * layout.statistics_bytes)
-  at.queue = budget:take("work queue", QUEUE_SLOTS * 4 * #layout.block_fields)
+  at.queue = budget:take("work queue", QUEUE_SLOTS * 4 * (#layout.block_fields + #layout.part_fields))
   local first_barrier, bytes = budget.used, 0
   for _, ring in ipairs({
     { "q", sweep.stages }, { "d_out", sweep.stages }, { "k", sweep.kv_stages }, { "v", sweep.kv_stages },

@@ -35,7 +35,7 @@ DEVICE void load_tiles(const Params &params, int sweep) {
   Scheduler scheduler = {{sweep}};
   ROLLED for (WorkQueue queue;;) {
     KeyTile tile = {{}, -1};
-    scheduler.next(params, tile);
+    if (scheduler.next(params, tile) && has_nothing_to_do(params, tile)) continue;
     if (leader) queue.post(tile);
     if (tile.first_key < 0) return;
     Visits visits(params, tile);

@@ -18,10 +18,13 @@ DEVICE Statistics statistics_beside(const QRing &q) {
   return {shared_base() + ${at.statistics} + q.stage * STATISTICS_BYTES};
 }
 
-// A work item names a tile. A negative first key means that none is left.
+// A work item names a tile and a part. A negative first key means that none is left.
 @local fields = {}
 @for _, field in ipairs(layout.block_fields) do
 @  fields[#fields + 1] = field == "row" and "tile.first_key" or "tile.sequence." .. field
+@end
+@for _, field in ipairs(layout.part_fields) do
+@  fields[#fields + 1] = "tile.part." .. field
 @end
 struct WorkQueue : Ring<${layout.queue_slots}, ${at.queue_barriers}> {
   DEVICE u32 word(int index) const { return shared_base() + ${at.queue} + 4 * (${#fields} * stage + index); }

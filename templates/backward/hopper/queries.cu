@@ -1,10 +1,18 @@
-// ---- Queries: a warpgroup turns each visit's dS into pieces of dQ, and senders add those into the block's slot ----
+// ---- Queries: a warpgroup turns each visit's dS into pieces of dQ, and senders add those to the block's sums ----
 
 constexpr int PIECES = BLOCK_M / 64 * PIECES_ACROSS;
-constexpr u32 WARP_PIECE_BYTES = sums_offset(0, PIECE_COLUMNS);
 
-DEVICE u32 piece_buffer(const PieceRing &pieces, int warp) {
-  return shared_base() + ${sweep.at.pieces} + (4 * pieces.stage + warp) * WARP_PIECE_BYTES;
+DEVICE u32 piece_buffer(const PieceRing &pieces) {
+  return shared_base() + ${sweep.at.pieces} + pieces.stage * 64 * 4 * QuerySums::WIDEST;
+}
+
+// As it will lie among the sums.
+DEVICE void stage_piece(u32 buffer, int warp, int width, const Piece &piece) {
+  UNROLL for (int column = 0; column < PIECE_COLUMNS; column += 16)
+    UNROLL for (int r = 0; r < Mma::ROWS; r++)
+      if (column < width)
+        shared_store(buffer + offset_of_four(width, 8 * warp + 4 * r + lane_index() / 8, column),
+                     bits_of(four_of(piece, column, r)));
 }
 
 DEVICE void compute_query_gradients(const Params &params, int warp) {
@@ -28,8 +36,7 @@ DEVICE void compute_query_gradients(const Params &params, int warp) {
           d_s.release();
           if (!more) k.release();
         }
-        UNROLL for (int i = 0; i < Piece::SIZE; i += 4)
-          shared_store(piece_buffer(pieces, warp) + 128 * i + 16 * lane_index(), bits_of_four(piece.at + i));
+        stage_piece(piece_buffer(pieces), warp, QuerySums::width(index % PIECES_ACROSS * PIECE_COLUMNS), piece);
         fence_async_proxy();
         pieces.publish();
       }
@@ -37,15 +44,13 @@ DEVICE void compute_query_gradients(const Params &params, int warp) {
   }
 }
 
-DEVICE void send_pieces(PieceRing pieces, u64 slot, bool is_first) {
+DEVICE void send_pieces(PieceRing pieces, QuerySums sums, bool is_first) {
   ROLLED for (int index = 0; index < PIECES; index++, pieces.advance()) {
     const int row = index / PIECES_ACROSS * 64, column = index % PIECES_ACROSS * PIECE_COLUMNS;
-    const u32 bytes = sums_offset(0, min(HEAD_DIM - column, PIECE_COLUMNS));
+    const int bytes = 4 * min(sums.rows - row, 64) * sums.width(column);
     pieces.await_full();
-    UNROLL for (int warp = 0; warp < 4; warp++) {
-      const u64 to = slot + SUMS + sums_offset(row + 16 * warp, column);
-      is_first ? bulk_store(to, piece_buffer(pieces, warp), bytes) : bulk_add(to, piece_buffer(pieces, warp), bytes);
-    }
+    if (bytes > 0 && is_first) bulk_store(sums.at(row, column), piece_buffer(pieces), bytes);
+    if (bytes > 0 && !is_first) bulk_add(sums.at(row, column), piece_buffer(pieces), bytes);
     tma_await_buffers();
     mbarrier_arrive_if(true, pieces.free());
   }
@@ -64,10 +69,11 @@ DEVICE void send_query_gradients(const Params &params, int sender) {
       next.advance();
       if (baton.stage == sender && elect_one()) {
         const u64 slot = slot_of(params, visits.rows);
+        const QuerySums sums = query_sums(params, visits.rows);
         const u32 rank = visits.rank(params);
         if (rank > 0) await_rank(params, slot + RANKS, IN_ORDER ? rank : 1);
         baton.await_full();
-        send_pieces(pieces, slot, rank == 0);
+        send_pieces(pieces, sums, rank == 0);
         mbarrier_arrive_if(true, next.full());
         if (IN_ORDER || rank == 0) tma_await_stores(), global_count_up(slot + RANKS);
       }
