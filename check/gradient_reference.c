@@ -13,8 +13,7 @@ static const ft_tensor_id TENSORS[] = {[OF_Q] = FT_D_Q, [OF_K] = FT_D_K, [OF_V] 
 // Each is indexed as the workload's own, gaps included.
 typedef struct {
   double *of[GRADIENT_COUNT];
-  bool delta_from_output;  // as the kernels have it, and not from the weights
-  double sink_variance;    // that the rounding of the output causes, over all heads
+  double sink_variance;  // that the rounding of the output causes, over all heads
 } gradients;
 
 static size_t count_of(const workload *work, gradient_id id) {
@@ -100,12 +99,10 @@ static size_t differentiate(unfused *row, int precision, gradients *sums) {
     double out[MAX_COLUMNS];
     const double lse = attend(row, precision, out);
     const double mean = through_values(row, precision, d_out, sums);
-    double dot = 0, variance = pow(half_spacing(work->problem.dtype, mean), 2) / 12;
-    for (int64_t i = 0; i < work->problem.value_dim; i++) {
-      dot += out[i] * row->decoded[d_out[i]];
+    double variance = pow(half_spacing(work->problem.dtype, mean), 2) / 12;
+    for (int64_t i = 0; i < work->problem.value_dim; i++)
       variance += pow(half_spacing(work->problem.dtype, out[i]) * row->decoded[d_out[i]], 2) / 12;
-    }
-    const double delta = (sums->delta_from_output ? dot : mean) - (work->d_lse ? work->d_lse[index] : 0);
+    const double delta = mean - (work->d_lse ? work->d_lse[index] : 0);
     const uint16_t *d_q = workload_row(work, FT_D_Q, at.batch, at.head, at.row);
     through_scores(row, precision, delta, sums->of[OF_Q] + (d_q - work->host[FT_D_Q]), sums);
     if (!work->d_sinks || lse == -INFINITY) continue;
@@ -160,7 +157,7 @@ static bool compare(const unfused *row, gradient_id id, const double *exact, gra
                  name, exact[worst], worst_excess, allowed);
 }
 
-bool check_gradients(const workload *work, bool lenient, gradient_accuracy *result, ft_error *error) {
+bool check_gradients(const workload *work, gradient_accuracy *result, ft_error *error) {
   *result = (gradient_accuracy){0};
   gradients exact = {0}, baseline = {0};
   unfused *row = create_unfused(work);
@@ -175,8 +172,6 @@ bool check_gradients(const workload *work, bool lenient, gradient_accuracy *resu
     // Sinks have so few gradients that the baseline's error in them is often small by luck.
     result->baseline_error[OF_SINKS] = 2 * sqrt(exact.sink_variance);
     measure_baseline(row, &exact, &baseline, result);
-    baseline.delta_from_output = lenient;
-    if (baseline.delta_from_output) measure_baseline(row, &exact, &baseline, result);
   }
   for (gradient_id id = 0; id < GRADIENT_COUNT; id++) {
     ok = ok && compare(row, id, exact.of[id], result, error);

@@ -15,7 +15,6 @@ typedef struct {
 void thin_gradients(workload *work, double budget);
 
 // Every element must be written, and nothing between rows. Fails with the reason if the rule is broken.
-// `lenient` also lets the baseline take rowsum(dO x O) from its rounded output, as the kernels do.
-bool check_gradients(const workload *work, bool lenient, gradient_accuracy *result, ft_error *error);
+bool check_gradients(const workload *work, gradient_accuracy *result, ft_error *error);
 
 #endif

@@ -94,6 +94,7 @@ static bool adopt_arrays(workload *work, ft_error *error) {
                                                          (problem->rotary_dtype == FLASHT_FP32 ? 2 : 1)
                                                    : 0;
   problem->lse = ANY_VALUES;
+  if (problem->pass == FLASHT_BACKWARD) problem->out_residual = ANY_VALUES;
   const struct {
     void *host_slot, *problem_slot;
     int64_t bytes;
@@ -116,6 +117,7 @@ static bool adopt_arrays(workload *work, ft_error *error) {
       {&work->rotary_seqlens, &problem->rotary_seqlens, 4 * batch},
       {&work->d_lse, &problem->d_lse, 4 * (int64_t)work->rows},
       {&work->d_sinks, &problem->d_sinks, 4 * problem->heads},
+      {&work->out_residual, &problem->out_residual, (int64_t)work->rows * problem->value_dim},
       {&work->descales[FT_Q], &problem->q_descale.data, 4 * descale_span(problem, FT_Q)},
       {&work->descales[FT_K], &problem->k_descale.data, 4 * descale_span(problem, FT_K)},
       {&work->descales[FT_V], &problem->v_descale.data, 4 * descale_span(problem, FT_V)},
@@ -266,6 +268,8 @@ bool download_results(workload *work, ft_error *error) {
       return false;
   }
   return download(work->lse, work->problem.lse, work->rows * sizeof(float), error) &&
+         download(work->out_residual, work->problem.out_residual, work->rows * (size_t)work->problem.value_dim,
+                  error) &&
          download(work->d_sinks, work->problem.d_sinks, (size_t)work->problem.heads * sizeof(float), error);
 }
 
@@ -274,6 +278,7 @@ static bool spoil_results(const workload *work, ft_error *error) {
   for (ft_tensor_id id = 0; (int)id < FT_HEAD_TENSOR_COUNT; id++)
     if (ft_is_result(id) && !poison(ft_tensor_of(problem, id)->data, bytes_of(work, id), error)) return false;
   return poison(problem->lse, work->rows * sizeof(float), error) &&
+         poison(problem->out_residual, work->rows * (size_t)problem->value_dim, error) &&
          poison(problem->d_sinks, (size_t)problem->heads * sizeof(float), error) &&
          (!problem->d_bias.data ||
           ft_check_cuda(gpu.cuMemsetD8(problem->d_bias.data, 0, bytes_of(work, FT_D_BIAS)), "clear d_bias", error));

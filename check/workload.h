@@ -15,6 +15,7 @@ typedef struct {
   size_t elements[FT_TENSOR_COUNT];  // gaps between rows included
   uint16_t *appended[FT_V + 1];      // K and V as a call with new keys left them
   float *lse, *alibi_slopes, *sinks, *d_lse, *d_sinks, *descales[FT_V + 1];
+  int8_t *out_residual;
   int32_t *offsets[2], *used[2];  // of queries, then keys
   int32_t *cache_seqlens, *cache_batch_idx, *cache_leftpad, *page_table, *rotary_seqlens;
   uint64_t *dropout_seed, *dropout_offset;

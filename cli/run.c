@@ -61,8 +61,7 @@ static bool check_backward(workload *work, ft_error *error) {
   gradient_accuracy found;
   thin_gradients(work, REFERENCE_BUDGET);
   if (!run_workload(work, error)) return false;
-  if (!check_gradients(work, false, &found, error))
-    return FT_FAIL(error, error->kind, "WRONG RESULT: %s", error->message);
+  if (!check_gradients(work, &found, error)) return FT_FAIL(error, error->kind, "WRONG RESULT: %s", error->message);
   printf("error     max in dQ %.3g, dK %.3g, dV %.3g (unfused attention: %.3g, %.3g, %.3g)\n", found.max_error[OF_Q],
          found.max_error[OF_K], found.max_error[OF_V], found.baseline_error[OF_Q], found.baseline_error[OF_K],
          found.baseline_error[OF_V]);

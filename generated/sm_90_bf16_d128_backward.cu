@@ -121,6 +121,8 @@ struct Params {
   u64 query_sums;  // dQ, in float32
   u64 key_sums;  // dK and dV of the split tiles, likewise
   int split_heads;  // the last KV heads of a dense batch, whose tiles have `splits` parts
+  int part_visits;  // a ragged sequence is split if its tiles have more
+  u64 out_residual;  // signed bytes, dense in the shape of out, or 0
 };
 
 // ==== PTX layer ====
@@ -234,6 +236,12 @@ DEVICE void global_store_if(bool wanted, u64 address, Words words) {
                  "l"(address), "r"((u32)wanted) : "memory");
 }
 
+DEVICE u64 global_load_eight(u64 address) {
+  u64 bytes;
+  asm volatile("ld.global.u64 %0, [%1];" : "=l"(bytes) : "l"(address));
+  return bytes;
+}
+
 DEVICE void global_store_wide(u64 address, u64 value) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
 }
@@ -317,6 +325,9 @@ DEVICE float unpack_pair(u32 pair, bool upper) {
         : "=f"(low), "=f"(high) : "r"(pair));
   return upper ? high : low;
 }
+
+// Each of the selector's four lowest digits names one of the eight bytes.
+DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
 
 // Keeps the compiler from moving uses of these registers across an asynchronous instruction's wait.
 template <int N>
@@ -530,6 +541,8 @@ DEVICE void store_float(u64 array, i64 index, float value) {
   global_store_word(array + 4 * index, float_to_bits(value));
 }
 
+struct Four { float at[4]; };
+
 // Indices into a Tensor, and coordinates for its tensor map.
 struct Place { int batch, head, row; };
 
@@ -680,6 +693,16 @@ template <int COLUMNS, class Held = Layout> struct Fragment : Held {
   }
 };
 
+// What a lane has of one row, in the 16 columns from `column` on. Zeros stand for those past the end.
+DEVICE constexpr int index_in_step(int column, int r, int j) { return Mma::index_of(r, column + j / 2 * 8 + j % 2); }
+
+template <class Values> DEVICE Four four_of(const Values &values, int column, int r, float factor = 1.f) {
+  Four four = {};
+  UNROLL for (int j = 0; j < 4; j++)
+    if (index_in_step(column, r, j) < Values::SIZE) four.at[j] = values.at[index_in_step(column, r, j)] * factor;
+  return four;
+}
+
 // Byte offset of a 16-byte piece in a tile of 128-byte rows, swizzled as TMA and wgmma do it.
 DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) * 16; }
 
@@ -709,6 +732,39 @@ DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow f
     writer.send(first);
   }
   return probe;
+}
+
+// ---- Residual: a signed byte for each element of the output, with the first 8 bits that its rounding dropped ----
+//
+// Where a row's weight lies almost wholly on one key, dP and rowsum(dO x O) nearly cancel, and O alone is too coarse.
+
+constexpr int RESIDUAL_SHIFT = FORMAT == BF16 ? 8 : 5;  // from a float's last bit to a residual's
+
+// In the second byte.
+DEVICE u32 residual_of(float exact, float rounded) {
+  constexpr int END = 128 << RESIDUAL_SHIFT;
+  const int steps = min(int(float_to_bits(exact) - float_to_bits(rounded) + (1 << RESIDUAL_SHIFT) / 2), END - 1);
+  return u32(FORMAT == BF16 ? steps : max(steps, -END)) << (8 - RESIDUAL_SHIFT);  // fp16 has subnormals
+}
+
+DEVICE u32 residuals_of(const Four &exact) {
+  u32 halves[2];
+  UNROLL for (int i = 0; i < 2; i++) {
+    const u32 pair = pack_pair<FORMAT>(exact.at[2 * i], exact.at[2 * i + 1]);
+    halves[i] = pick_bytes(residual_of(exact.at[2 * i], unpack_pair<FORMAT>(pair, false)),
+                           residual_of(exact.at[2 * i + 1], unpack_pair<FORMAT>(pair, true)), 0x51);
+  }
+  return pick_bytes(halves[0], halves[1], 0x5410);
+}
+
+DEVICE float with_residual(float rounded, u32 residuals, int byte) {
+  const int steps = int(residuals << (24 - 8 * byte)) >> 24;
+  return bits_to_float(float_to_bits(rounded) + steps * (1 << RESIDUAL_SHIFT));
+}
+
+// They are dense, in the shape of the output.
+DEVICE u64 residual_address(const Params &params, Place place, int down) {
+  return params.out_residual + ((u64(place.batch) * params.q_length + (place.row + down)) * params.heads + place.head) * VALUE_DIM;
 }
 
 // ---- Sequences: a block's lengths, and where its rows lie in the tensors ----
@@ -1022,29 +1078,17 @@ DEVICE bool find_split_tile(const Params &params, u32 number, Block &tile) {
 DEVICE constexpr int whole_steps(int columns) { return (columns + 15) / 16 * 16; }
 DEVICE int whole_pairs(int rows) { return (rows + 1) & ~1; }
 
-struct Four { float at[4]; };
-
-// What a lane has of one row of a step.
-DEVICE constexpr int index_in_step(int column, int r, int j) { return Mma::index_of(r, column + j / 2 * 8 + j % 2); }
-
-template <class Values> DEVICE Four four_of(const Values &values, int column, int r) {
-  Four four = {};
-  UNROLL for (int j = 0; j < 4; j++)
-    if (index_in_step(column, r, j) < Values::SIZE) four.at[j] = values.at[index_in_step(column, r, j)];
-  return four;
-}
-
 DEVICE Words bits_of(Four four) {
   return {{float_to_bits(four.at[0]), float_to_bits(four.at[1]), float_to_bits(four.at[2]), float_to_bits(four.at[3])}};
 }
 
-// Where those lie, among 16 rows of a piece that is `width` wide.
-DEVICE u32 offset_of_four(u32 width, u32 column, int r) {
-  return (lane_index() / 8 + 4 * r) * 8 * width + 8 * column + lane_index() % 8 * 16;
+// Where those lie, in a piece that is `width` wide.
+DEVICE u32 offset_of_four(u32 width, u32 pair, u32 column) {
+  return 8 * (pair * width + column) + lane_index() % 8 * 16;
 }
 
 DEVICE void add_four(u64 to, Four four) { global_add_four(to, four.at); }
-DEVICE void store_four(u64 to, Four four) { global_store_if(true, to, bits_of(four)); }
+DEVICE void store_four(bool wanted, u64 to, Four four) { global_store_if(wanted, to, bits_of(four)); }
 DEVICE Words load_four(u64 from) { return global_load(from); }
 
 // Of one block's rows, or one tile's keys.
@@ -1057,10 +1101,11 @@ template <int COLUMNS, int PIECE = COLUMNS> struct Sums {
   static DEVICE int width(int piece) { return PADDED % WIDEST == 0 ? WIDEST : min(PADDED - piece, WIDEST); }
   DEVICE u64 at(int row, int piece) const { return address + u32(4 * (piece * rows + row * width(piece))); }
 
-  // For the warp whose 16 rows begin at `row`.
-  DEVICE bool has(int row, int r) const { return Mma::lane_row(r) < rows - row; }
+  // For the warp whose 16 rows begin at `row`. Rows past the end, whose dQ is 0, go to the last pair: a test would
+  // become a branch around each addition.
+  DEVICE bool has(int row, int r) const { return row + Mma::lane_row(r) < rows; }
   DEVICE u64 four_at(int row, int piece, int column, int r) const {
-    return at(row, piece) + offset_of_four(width(piece), 0, r) + 8 * column;
+    return at(0, piece) + offset_of_four(width(piece), u32(min(row + Mma::lane_row(r), rows - 1)) / 2, 0) + 8 * column;
   }
 
   // By a whole CTA of the kernel before.
@@ -1524,7 +1569,7 @@ DEVICE void share_operands(u32 buffer, int key, u32 first_row, const Operands &o
   }
 }
 
-// ---- The kernel before: each row's statistics, and zeros wherever the main kernel adds or never comes ----
+// ---- Dots: products of rows that lie in global memory, for the kernel before ----
 
 // d += a b, 16 x 8 x 16.
 DEVICE void multiply(float *d, const u32 *a, u32 b0, u32 b1) {
@@ -1536,22 +1581,13 @@ struct RowPair {
   u64 address[2];
   bool exists[2];
 
-  // The A operands for 32 columns. Each lane loads eight neighbours, and the quad then transposes its pairs.
-  template <int COLUMNS> DEVICE void load(int first_column, Words (&operands)[2]) const {
-    const int column = first_column + 8 * (lane_index() % 4);
-    UNROLL for (int half = 0; half < 2; half++) {
-      Words pairs = exists[half] && column < COLUMNS ? global_load(address[half] + 2 * column) : Words{};
-      UNROLL for (int lanes = 1; lanes <= 2; lanes++)
-        UNROLL for (int j = 0; j < 4; j++) {
-          if (j & lanes) continue;
-          const bool upper = lane_index() & lanes;
-          const u32 traded =
-              float_to_bits(shuffle_xor(bits_to_float(upper ? pairs.at[j] : pairs.at[j + lanes]), lanes));
-          pairs.at[j] = upper ? traded : pairs.at[j];
-          pairs.at[j + lanes] = upper ? pairs.at[j + lanes] : traded;
-        }
-      UNROLL for (int j = 0; j < 4; j++) operands[j / 2].at[half + j % 2 * 2] = pairs.at[j];
-    }
+  // A lane's eight neighbours, of the 32 columns from `first_column` on.
+  static DEVICE int lane_column(int first_column) { return first_column + 8 * (lane_index() % 4); }
+  template <int COLUMNS> DEVICE bool has(int first_column, int half) const {
+    return exists[half] && lane_column(first_column) < COLUMNS;
+  }
+  template <int COLUMNS> DEVICE Words load(int first_column, int half) const {
+    return has<COLUMNS>(first_column, half) ? global_load(address[half] + 2 * lane_column(first_column)) : Words{};
   }
 };
 
@@ -1560,20 +1596,83 @@ DEVICE RowPair rows_from(const Tensor &tensor, Place place, int rows_left) {
           {Mma::lane_row(0) < rows_left, Mma::lane_row(1) < rows_left}};
 }
 
+// The A operands of those 32 columns. Each quad transposes the pairs that it has loaded.
+struct RowOperands {
+  Words steps[2];
+
+  DEVICE void take(int half, Words pairs) {
+    UNROLL for (int lanes = 1; lanes <= 2; lanes++)
+      UNROLL for (int j = 0; j < 4; j++) {
+        if (j & lanes) continue;
+        const bool upper = lane_index() & lanes;
+        const u32 traded = float_to_bits(shuffle_xor(bits_to_float(upper ? pairs.at[j] : pairs.at[j + lanes]), lanes));
+        pairs.at[j] = upper ? traded : pairs.at[j];
+        pairs.at[j + lanes] = upper ? pairs.at[j + lanes] : traded;
+      }
+    UNROLL for (int j = 0; j < 4; j++) steps[j / 2].at[half + j % 2 * 2] = pairs.at[j];
+  }
+};
+
 using Dots = Fragment<16, Mma>;
 
 // a b^T, added up as the main kernel does it. Where a row attends to one key alone, dP and delta then cancel exactly.
-template <int COLUMNS> DEVICE Dots dot_rows(RowPair a, RowPair b) {
+// `refine` may change a lane's pairs of a, given those of b.
+template <int COLUMNS, class Refine> DEVICE Dots dot_rows(RowPair a, RowPair b, Refine refine) {
   Dots dots = {};
   UNROLL for (int column = 0; column < COLUMNS; column += 32) {
-    Words left[2], right[2];
-    a.load<COLUMNS>(column, left), b.load<COLUMNS>(column, right);
+    RowOperands left, right;
+    UNROLL for (int half = 0; half < 2; half++) {
+      const Words of_b = b.load<COLUMNS>(column, half);
+      left.take(half, refine(column, half, a.load<COLUMNS>(column, half), of_b)), right.take(half, of_b);
+    }
     UNROLL for (int step = 0; step < 2 && column + 16 * step < COLUMNS; step++)
       UNROLL for (int half = 0; half < 2; half++)
-        multiply(dots.at + 4 * half, left[step].at, right[step].at[half], right[step].at[half + 2]);
+        multiply(dots.at + 4 * half, left.steps[step].at, right.steps[step].at[half], right.steps[step].at[half + 2]);
   }
   return dots;
 }
+
+template <int COLUMNS> DEVICE Dots dot_rows(RowPair a, RowPair b) {
+  return dot_rows<COLUMNS>(a, b, [](int, int, Words of_a, Words) { return of_a; });
+}
+
+// Eight columns of the output, without the weights' gain, as rounded values and what remains of them. The rest's
+// product with dO is added to `rest`.
+DEVICE Words split_output(const Params &params, Words pairs, u64 residuals, Words d_out, float &rest) {
+  constexpr bool HAS_GAIN = false;
+  const float loss = weight_gain(params) == 0.f ? 0.f : 1 / weight_gain(params);
+  UNROLL for (int j = 0; j < 4; j++) {
+    float exact[2];
+    UNROLL for (int i = 0; i < 2; i++)
+      exact[i] = with_residual(unpack_pair<FORMAT>(pairs.at[j], i), residuals >> j / 2 * 32, j % 2 * 2 + i) * loss;
+    if (HAS_GAIN) pairs.at[j] = pack_pair<FORMAT>(exact[0], exact[1]);
+    UNROLL for (int i = 0; i < 2; i++) {
+      const float left = exact[i] - unpack_pair<FORMAT>(pairs.at[j], i);
+      // Less than a residual can tell counts as nothing, so that a row with one key gives exactly that key's value.
+      if (!HAS_GAIN || fabsf(left) > fabsf(exact[i]) * (0x1.2p-24f * (1 << RESIDUAL_SHIFT)))
+        rest = fmaf(left, unpack_pair<FORMAT>(d_out.at[j], i), rest);
+    }
+  }
+  return pairs;
+}
+
+// rowsum(dO x O), in the lanes that hold the diagonal of dO O^T.
+DEVICE PerRow dot_outputs(const Params &params, Place place, int rows_left) {
+  const RowPair out = rows_from(params.out, place, rows_left);
+  PerRow rest = {};
+  const Dots dots = dot_rows<VALUE_DIM>(
+      out, rows_from(params.d_out, place, rows_left), [&](int column, int half, Words pairs, Words d_out) {
+        const u64 from = residual_address(params, place, Mma::lane_row(half)) + out.lane_column(column);
+        const u64 residuals = params.out_residual && out.has<VALUE_DIM>(column, half) ? global_load_eight(from) : 0;
+        return split_output(params, pairs, residuals, d_out, rest.at[half]);
+      });
+  return per_row([&](int half) {
+    const float dot = Mma::lane_row(0) % 2 ? dots.at[6 * half + 1] : dots.at[6 * half];
+    return (dot + Mma::row_sum(rest.at[half])) * weight_gain(params);
+  });
+}
+
+// ---- The kernel before: each row's statistics, and zeros wherever the main kernel adds or never comes ----
 
 // Past this shift, float32 cannot hold an LSE to the precision of a weight.
 constexpr float HUGE_SHIFT = 1024.f;
@@ -1617,13 +1716,12 @@ DEVICE void renormalize(const Params &params, Block rows, u64 slot) {
 DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
   const Place place = query_place(params, rows);
   const int rows_left = row_count(params, rows) - rows.row, warp = thread_index() / 32;
-  const Dots dots =
-      dot_rows<VALUE_DIM>(rows_from(params.out, place, rows_left), rows_from(params.d_out, place, rows_left));
+  const PerRow dots = dot_outputs(params, place, rows_left);
   float share = 0.f, deltas[2] = {};
   bool huge = false;
   UNROLL for (int half = 0; half < 2; half++) {
     if (lane_index() / 8 != lane_index() % 4) continue;
-    float delta = Mma::lane_row(0) % 2 ? dots.at[6 * half + 1] : dots.at[6 * half], lse = infinity();
+    float delta = dots.at[half], lse = infinity();
     if (Mma::lane_row(half) < rows_left) {
       lse = load_float(params.lse, lse_index(params, rows, Mma::lane_row(half)));
       if (params.d_lse) delta -= load_float(params.d_lse, lse_index(params, rows, Mma::lane_row(half)));
@@ -1711,11 +1809,8 @@ struct KeyResults {
     const KeySums sums(params, tile.sequence, tile.first_key);
     const Sums<END> to = {IS_D_V ? sums.d_v().address : sums.d_k().address, BLOCK_N};
     UNROLL for (int column = 0; column < COLUMNS; column += 16)
-      UNROLL for (int r = 0; r < Mma::ROWS; r++) {
-        Four four = four_of(values, column, r);
-        UNROLL for (float &value : four.at) value *= factor;
-        if (first_column + column < END) add_four(to.four_at(key, 0, first_column, r) + 8 * column, four);
-      }
+      UNROLL for (int r = 0; r < Mma::ROWS && first_column + column < END; r++)
+        add_four(to.four_at(key, 0, first_column, r) + 8 * column, four_of(values, column, r, factor));
   }
 };
 
@@ -1729,7 +1824,7 @@ DEVICE void round_sums(Sums<COLUMNS, PIECE> sums, int row, bool were_written, Gr
   UNROLL for (int column = 0; column < AT_ONCE; column += 16)
     UNROLL for (int r = 0; r < Mma::ROWS; r++) {
       const int within = (FIRST + column) % sums.WIDEST;
-      const Words words = sums.has(row, r) ? load_four(sums.four_at(row, FIRST + column - within, within, r)) : Words{};
+      const Words words = load_four(sums.four_at(row, FIRST + column - within, within, r));
       UNROLL for (int j = 0; j < 4; j++)
         if (index_in_step(column, r, j) < values.SIZE) values.at[index_in_step(column, r, j)] = bits_to_float(words.at[j]);
     }
@@ -2186,7 +2281,8 @@ DEVICE void stage_piece(u32 buffer, int warp, int width, const Piece &piece) {
   UNROLL for (int column = 0; column < PIECE_COLUMNS; column += 16)
     UNROLL for (int r = 0; r < Mma::ROWS; r++)
       if (column < width)
-        shared_store(buffer + 64 * warp * width + offset_of_four(width, column, r), bits_of(four_of(piece, column, r)));
+        shared_store(buffer + offset_of_four(width, 8 * warp + 4 * r + lane_index() / 8, column),
+                     bits_of(four_of(piece, column, r)));
 }
 
 DEVICE void compute_query_gradients(const Params &params, int warp) {

@@ -117,6 +117,13 @@ struct Params {
   u64 call;  // an odd number that tells this call from others, or 0 if it has no workspace
   u64 mistakes;  // u32 for each kind, in host memory: 1 + the sequence that made it
   int is_first_launch;
+  u64 key_centers;  // [batch, kv_heads, head_dim]: what the quantizer takes out of each key
+  u64 score_offsets;  // float, laid out as lse: what that takes out of a row's scores
+  u64 query_sums;  // dQ, in float32
+  u64 key_sums;  // dK and dV of the split tiles, likewise
+  int split_heads;  // the last KV heads of a dense batch, whose tiles have `splits` parts
+  int part_visits;  // a ragged sequence is split if its tiles have more
+  u64 out_residual;  // signed bytes, dense in the shape of out, or 0
 };
 
 // ==== PTX layer ====
@@ -228,6 +235,11 @@ DEVICE void global_store_if(bool wanted, u64 address, Words words) {
                  "l"(address), "r"((u32)wanted) : "memory");
 }
 
+DEVICE void global_store_eight_if(bool wanted, u64 address, u64 bytes) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p st.global.u64 [%0], %1; }"
+               ::"l"(address), "l"(bytes), "r"((u32)wanted) : "memory");
+}
+
 DEVICE void global_store_wide(u64 address, u64 value) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
 }
@@ -283,6 +295,9 @@ DEVICE float unpack_pair(u32 pair, bool upper) {
         : "=f"(low), "=f"(high) : "r"(pair));
   return upper ? high : low;
 }
+
+// Each of the selector's four lowest digits names one of the eight bytes.
+DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
 
 // Keeps the compiler from moving uses of these registers across an asynchronous instruction's wait.
 template <int N>
@@ -429,6 +444,8 @@ DEVICE float load_float(u64 array, i64 index) { return bits_to_float(global_load
 DEVICE void store_float(u64 array, i64 index, float value) {
   global_store_word(array + 4 * index, float_to_bits(value));
 }
+
+struct Four { float at[4]; };
 
 // Indices into a Tensor, and coordinates for its tensor map.
 struct Place { int batch, head, row; };
@@ -580,6 +597,16 @@ template <int COLUMNS, class Held = Layout> struct Fragment : Held {
   }
 };
 
+// What a lane has of one row, in the 16 columns from `column` on. Zeros stand for those past the end.
+DEVICE constexpr int index_in_step(int column, int r, int j) { return Mma::index_of(r, column + j / 2 * 8 + j % 2); }
+
+template <class Values> DEVICE Four four_of(const Values &values, int column, int r, float factor = 1.f) {
+  Four four = {};
+  UNROLL for (int j = 0; j < 4; j++)
+    if (index_in_step(column, r, j) < Values::SIZE) four.at[j] = values.at[index_in_step(column, r, j)] * factor;
+  return four;
+}
+
 // Byte offset of a 16-byte piece in a tile of 128-byte rows, swizzled as TMA and wgmma do it.
 DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) * 16; }
 
@@ -609,6 +636,39 @@ DEVICE float store_fragment(const Writer &writer, const Values &values, PerRow f
     writer.send(first);
   }
   return probe;
+}
+
+// ---- Residual: a signed byte for each element of the output, with the first 8 bits that its rounding dropped ----
+//
+// Where a row's weight lies almost wholly on one key, dP and rowsum(dO x O) nearly cancel, and O alone is too coarse.
+
+constexpr int RESIDUAL_SHIFT = FORMAT == BF16 ? 8 : 5;  // from a float's last bit to a residual's
+
+// In the second byte.
+DEVICE u32 residual_of(float exact, float rounded) {
+  constexpr int END = 128 << RESIDUAL_SHIFT;
+  const int steps = min(int(float_to_bits(exact) - float_to_bits(rounded) + (1 << RESIDUAL_SHIFT) / 2), END - 1);
+  return u32(FORMAT == BF16 ? steps : max(steps, -END)) << (8 - RESIDUAL_SHIFT);  // fp16 has subnormals
+}
+
+DEVICE u32 residuals_of(const Four &exact) {
+  u32 halves[2];
+  UNROLL for (int i = 0; i < 2; i++) {
+    const u32 pair = pack_pair<FORMAT>(exact.at[2 * i], exact.at[2 * i + 1]);
+    halves[i] = pick_bytes(residual_of(exact.at[2 * i], unpack_pair<FORMAT>(pair, false)),
+                           residual_of(exact.at[2 * i + 1], unpack_pair<FORMAT>(pair, true)), 0x51);
+  }
+  return pick_bytes(halves[0], halves[1], 0x5410);
+}
+
+DEVICE float with_residual(float rounded, u32 residuals, int byte) {
+  const int steps = int(residuals << (24 - 8 * byte)) >> 24;
+  return bits_to_float(float_to_bits(rounded) + steps * (1 << RESIDUAL_SHIFT));
+}
+
+// They are dense, in the shape of the output.
+DEVICE u64 residual_address(const Params &params, Place place, int down) {
+  return params.out_residual + ((u64(place.batch) * params.q_length + (place.row + down)) * params.heads + place.head) * VALUE_DIM;
 }
 
 // ---- Sequences: a block's lengths, and where its rows lie in the tensors ----
@@ -743,8 +803,13 @@ template <int COLUMNS> DEVICE void fill_row(const Tensor &tensor, Place place, b
     global_store_if(true, row_address(tensor, place, 0) + 2 * column, {{pair, pair, pair, pair}});
 }
 
+DEVICE void clear_residuals(const Params &params, Place place) {
+  ROLLED for (int column = 0; params.out_residual && column < VALUE_DIM; column += 8)
+    global_store_eight_if(true, residual_address(params, place, 0) + column, 0);
+}
+
 DEVICE void fill_query(const Params &params, Place place, bool spoiled) {
-  fill_row<VALUE_DIM>(params.out, place, spoiled);
+  fill_row<VALUE_DIM>(params.out, place, spoiled), clear_residuals(params, place);
   const u64 index = u64(place.batch * params.heads + place.head) * params.q_length + place.row;
   if (params.lse) store_float(params.lse, index, spoiled ? not_a_number() : -infinity());
 }
@@ -1265,6 +1330,36 @@ struct Writer {
   }
 };
 
+// ---- The residuals of a warp's rows. A row's four lanes trade theirs, so that each stores eight neighbours ----
+
+DEVICE u32 trade(u32 word, int lanes) { return float_to_bits(shuffle_xor(bits_to_float(word), lanes)); }
+
+// Each word has two pairs of a lane's bytes. A lane gets the pair of its own number from each of the four.
+DEVICE u64 transposed_pairs(u32 first, u32 second) {
+  const bool upper = lane_index() & 2, odd = lane_index() & 1;
+  const u32 own = upper ? second : first, traded = trade(upper ? first : second, 2);
+  const u32 lower_halves = upper ? 0x1054 : 0x5410, upper_halves = lower_halves + 0x2222;
+  const u32 kept = pick_bytes(own, traded, odd ? upper_halves : lower_halves);
+  const u32 got = trade(pick_bytes(own, traded, odd ? lower_halves : upper_halves), 1);
+  const u32 order = odd ? 0x1054 : 0x5410;
+  return pick_bytes(kept, got, order) | u64(pick_bytes(kept, got, order + 0x2222)) << 32;
+}
+
+template <class Sums> DEVICE void store_residuals(const Params &params, Block rows, const Sums &output, PerRow factor) {
+  pin(factor.at);  // or the products would be shared with the output, and spill
+  UNROLL for (int r = 0; r < PerRow::SIZE; r++) {
+    const int lane_column = 4 * Output::lane_column();
+    const u64 to = residual_address(params, query_place(params, query_at(params, rows, Output::lane_row(r))), 0) +
+                   first_column_of(rows) + lane_column;
+    UNROLL for (int column = 0; column < BLOCK_COLUMNS; column += 32) {
+      const u64 eight = transposed_pairs(residuals_of(four_of(output, column, r, factor.at[r])),
+                                         residuals_of(four_of(output, column + 16, r, factor.at[r])));
+      const bool has_column = column + 32 <= BLOCK_COLUMNS || column + lane_column < BLOCK_COLUMNS;
+      global_store_eight_if(row_exists(params, rows, Output::lane_row(r)) && has_column, to + column, eight);
+    }
+  }
+}
+
 // ---- Epilogue: normalizes a warp's rows and writes them out ----
 
 constexpr bool MAY_FAIL = true;  // if the softmax's steady steps were not safe, a block is done again
@@ -1301,6 +1396,7 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
       const Result row = result_of(params, rows, r, factor.at[r], plain_lse(r));
       factor.at[r] = row.factor, lse.at[r] = row.lse;
     }
+    if (params.out_residual) store_residuals(params, rows, output, factor);
     probe = store_fragment<BLOCK_COLUMNS>(Writer{params, rows}, output, factor);
     if (params.lse)
       UNROLL for (int r = 0; r < PerRow::SIZE; r++) store_lse(params, rows, r, HAS_HOOKS ? lse.at[r] : plain_lse(r));
@@ -1603,6 +1699,8 @@ DEVICE void store_rows_without_keys(const Params &params, Block rows) {
   ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32)
     global_store_if(row_exists(params, rows, i / PIECES),
                     query_address(params, params.out, rows, i / PIECES) + slice_offset + i % PIECES * 16, {});
+  if (lane_index() < 16 && row_exists(params, rows, lane_index()))
+    clear_residuals(params, query_place(params, rows.down(lane_index())));
   if (params.lse)
     UNROLL for (int r = 0; r < PerRow::SIZE; r++)
       store_lse(params, rows, r, result_of(params, rows, r, 0.f, -infinity()).lse);

@@ -65,7 +65,6 @@ static const char *obstacle_to(const ft_key *key) {
   const int *has = key->features;
   const bool is_wide = key->head_dim > 256 || key->value_dim > 256, has_e4m3 = has[FT_ALL_E4M3] || has[FT_KV_E4M3];
   if (key->pass == FT_BACKWARD && has[FT_CACHE]) return "a KV cache has no backward pass: use plain k and v";
-  if (key->pass == FT_BACKWARD && is_wide) return "the backward pass takes head dimensions up to 256";
   if (key->pass == FT_BACKWARD && has_e4m3) return "e4m3 has no backward pass";
   if (has[FT_QUANTIZE] && has[FT_CACHE]) return "quantize takes 16-bit q, k and v, and no cache";
   if (has_e4m3 && (key->head_dim % 16 != 0 || key->value_dim % 16 != 0))

@@ -112,7 +112,8 @@ static bool begin_call(call *current, void *workspace, size_t workspace_bytes, v
   ft_fill_params(&current->problem, &current->work, workspace, params);
   params->mistakes = current->mailbox;
   const ft_record *record = &current->kernel->record;
-  return ft_is_version_1(record) ? ft_address_for_version_1(&current->problem, record, params, error)
+  return ft_is_version_1(record) ? ft_address_for_version_1(&current->problem, record, params, error) &&
+                                       ft_clear_residual_for_version_1(&current->problem, stream, error)
                                  : ft_encode_maps(&current->problem, record, ft_encode_clipped, params, error);
 }
 

@@ -51,6 +51,7 @@ typedef struct {
   X(cuCtxPopCurrent, void **context)                                                                                 \
   X(cuPointerGetAttributes, unsigned count, const int *attributes, void **values, uint64_t pointer)                  \
   X(cuMemHostRegister, void *memory, size_t size, unsigned flags)                                                    \
+  X(cuMemsetD8Async, void *memory, unsigned char value, size_t size, void *stream)                                   \
   X(cuStreamIsCapturing, void *stream, int *status)                                                                  \
   X(cuThreadExchangeStreamCaptureMode, int *mode)                                                                    \
   X(cuLibraryLoadData, void **library, const void *code, void *, void *, unsigned, void *, void *, unsigned)         \

@@ -188,6 +188,13 @@ typedef struct flasht_problem {
    * With a row_stride, a ragged batch's q_length and kv_length are the lengths that they cover, as for a mask. */
   flasht_tensor q_descale, k_descale, v_descale;
   int64_t quantize; /* if not 0, 16-bit q, k and v are turned into e4m3 in the workspace, and attended to as such */
+
+  /* Optional, for training: a byte for each element of out, dense and aligned to 8 bytes. flasht_forward writes there
+   * what the rounding of out drops, and flasht_backward reads it. Without it, dQ and dK are less accurate where a row
+   * attends almost wholly to one key. It goes with no cache and no FP8. */
+  int8_t *out_residual;
+
+  int64_t sm_margin; /* SMs to leave to other work, such as communication; default 0 */
 } flasht_problem;
 
 /* Its strings last as long as the process. */
@@ -218,8 +225,8 @@ FLASHT_API flasht_status flasht_prepare(const flasht_problem *problem, flasht_ke
 FLASHT_API flasht_status flasht_forward(const flasht_problem *problem, void *workspace, size_t workspace_bytes,
                                         void *stream);
 
-/* Queues the gradients of a problem that flasht_forward has run with lse set, as flasht_forward does. It takes head
- * dimensions up to 256, and no cache. Prepare it with pass = FLASHT_BACKWARD; its schedule has fields of its own. */
+/* Queues the gradients of a problem that flasht_forward has run with lse set, as flasht_forward does. It takes no
+ * cache and no FP8. Prepare it with pass = FLASHT_BACKWARD; its schedule has fields of its own. */
 FLASHT_API flasht_status flasht_backward(const flasht_problem *problem, void *workspace, size_t workspace_bytes,
                                          void *stream);
 

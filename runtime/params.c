@@ -148,6 +148,7 @@ void ft_fill_params(const flasht_problem *problem, const ft_work *work, void *wo
                         .v = view_of(problem, FT_V),
                         .out = view_of(problem, FT_OUT),
                         .lse = (uintptr_t)problem->lse,
+                        .out_residual = (uintptr_t)problem->out_residual,
                         .workspace = (uintptr_t)workspace,
                         .call = work->workspace_bytes ? next_call_number() : 0,
                         .batch = (int32_t)problem->batch,

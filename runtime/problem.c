@@ -8,6 +8,8 @@
 enum {
   DECODE_ROWS = 64,
   SHORT_KEYS = 4096,
+  FEW_BLOCKS = 32,
+  MANY_KEYS = 8192,
   LARGEST_STRUCT = 1 << 16,
   USUAL_MASK_BLOCK = 128,
 };
@@ -120,7 +122,8 @@ static bool resolve_sizes(flasht_problem *problem, ft_error *error) {
   if (problem->heads > 0 && blocks > INT32_MAX / problem->heads)
     return FT_FAIL(error, FT_UNSUPPORTED, "batch x heads x q_length / %d is over 2^31: split the batch",
                    SMALLEST_BLOCK);
-  return check_range("splits", problem->splits, 0, FLASHT_MAX_SPLITS, error);
+  return check_range("splits", problem->splits, 0, FLASHT_MAX_SPLITS, error) &&
+         check_size("sm_margin", problem->sm_margin, error);
 }
 
 static bool resolve_options(flasht_problem *problem, ft_error *error) {
@@ -211,6 +214,8 @@ static bool resolve_cache(flasht_problem *problem, ft_error *error) {
 }
 
 static bool check_backward(const flasht_problem *problem, ft_error *error) {
+  if (problem->out_residual && (ft_has_cache(problem) || problem->kv_dtype == FLASHT_E4M3 || problem->quantize))
+    return FT_FAIL(error, FT_INVALID, "out_residual is for the backward pass, which takes no cache and no e4m3");
   if (problem->pass != FLASHT_BACKWARD) return true;
   if (problem->d_bias.data && !problem->bias.data)
     return FT_FAIL(error, FT_INVALID, "d_bias is set, and there is no bias");
@@ -278,8 +283,18 @@ bool ft_resolve_for_pass(const flasht_problem *given, int pass, flasht_problem *
   return resolve_copy(problem, error);
 }
 
+// Such as a Perceiver's. Only split keys can fill a large GPU then.
+static bool has_few_rows_on_many_keys(const flasht_problem *problem) {
+  const double blocks = (double)ft_divide_up(problem->q_length, 128) * (double)(problem->batch * problem->heads);
+  const bool chosen_by_caller = problem->splits > 0 || (problem->schedule && *problem->schedule);
+  const bool sees_all = problem->window_left < 0 && problem->chunk == 0 && problem->causal != FLASHT_CAUSAL_TOP_LEFT;
+  return blocks <= FEW_BLOCKS && problem->kv_length >= MANY_KEYS && sees_all && !chosen_by_caller &&
+         problem->dropout == 0 && !ft_is_ragged(problem) && !ft_has_cache(problem);
+}
+
 ft_shape ft_shape_of(const flasht_problem *problem) {
-  if (problem->q_length <= DECODE_ROWS || problem->splits > 1) return FT_SHAPE_DECODE;
+  if (problem->q_length <= DECODE_ROWS || problem->splits > 1 || has_few_rows_on_many_keys(problem))
+    return FT_SHAPE_DECODE;
   return problem->kv_length <= SHORT_KEYS ? FT_SHAPE_SHORT : FT_SHAPE_LONG;
 }
 

@@ -148,6 +148,7 @@ ft_arrays ft_arrays_of(const flasht_problem *problem) {
                       ARRAY(rotary_seqlens, 4),
                       ARRAY(d_lse, 4),
                       ARRAY(d_sinks, 4),
+                      ARRAY(out_residual, 8),
                       ARRAY(q_descale.data, 4),
                       ARRAY(k_descale.data, 4),
                       ARRAY(v_descale.data, 4)}};

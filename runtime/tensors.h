@@ -65,7 +65,7 @@ bool ft_resolve_tensors(flasht_problem *problem, ft_error *error);
 bool ft_require_pointers(const flasht_problem *problem, ft_error *error);
 
 // The optional dense arrays. `data` is NULL where one is not given.
-enum { FT_ARRAY_COUNT = 21 };
+enum { FT_ARRAY_COUNT = 22 };
 typedef struct {
   struct {
     const char *name;

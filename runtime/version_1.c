@@ -1,6 +1,7 @@
 #include "runtime/version_1.h"
 
 #include "runtime/device.h"
+#include "runtime/driver.h"
 #include "runtime/tensor_maps.h"
 
 enum { VERSION_1_PARAMS_BYTES = 2176 };
@@ -67,4 +68,11 @@ bool ft_address_for_version_1(const flasht_problem *problem, const ft_record *re
     view->batch_stride = view->row_stride;
   }
   return true;
+}
+
+bool ft_clear_residual_for_version_1(const flasht_problem *problem, void *stream, ft_error *error) {
+  const ft_extent out = ft_extent_of(problem, FT_OUT);
+  const size_t bytes = (size_t)(out.batch * out.rows * out.heads * out.columns);
+  return problem->pass != FLASHT_FORWARD || !problem->out_residual ||
+         ft_check_cuda(ft_cuda.cuMemsetD8Async(problem->out_residual, 0, bytes, stream), "clear out_residual", error);
 }

@@ -14,4 +14,7 @@ bool ft_is_faulty_in_version_1(const ft_key *key);
 bool ft_address_for_version_1(const flasht_problem *problem, const ft_record *record, ft_params *params,
                               ft_error *error);
 
+// Such a forward kernel writes no residual, so this queues zeros for it.
+bool ft_clear_residual_for_version_1(const flasht_problem *problem, void *stream, ft_error *error);
+
 #endif

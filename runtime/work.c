@@ -162,6 +162,7 @@ static double grid_size(const ft_launch *launch, const ft_tiling *tiling, const 
 bool ft_divide_work(const ft_record *record, const flasht_problem *problem, int sm_count, ft_work *work,
                     ft_error *error) {
   const ft_tiling *tiling = &record->tiling;
+  sm_count -= (int)ft_at_most(problem->sm_margin, sm_count - 1);
   *work = (ft_work){.splits = choose_splits(tiling, problem, sm_count),
                     .parts = ft_choose_parts(record, problem, sm_count),
                     .transposes_v = transposes_v(record, problem)};

@@ -11,6 +11,8 @@ DEVICE void store_float(u64 array, i64 index, float value) {
   global_store_word(array + 4 * index, float_to_bits(value));
 }
 
+struct Four { float at[4]; };
+
 // Indices into a Tensor, and coordinates for its tensor map.
 struct Place { int batch, head, row; };
 

@@ -65,7 +65,7 @@ static bool check(trials *on, int which, double budget, ft_error *error) {
   accuracy of_output;
   gradient_accuracy of_gradients;
   on->game->at[which].standing = RIGHT;
-  if (backward ? check_gradients(&on->work, true, &of_gradients, &wrong)
+  if (backward ? check_gradients(&on->work, &of_gradients, &wrong)
                : check_accuracy(&on->work, budget, &of_output, &wrong))
     return true;
   if (wrong.kind == FT_SYSTEM) return FT_FAIL(error, wrong.kind, "%s", wrong.message);

@@ -36,7 +36,7 @@ _WINDOW, _BLOCK = "(left, right), with -1 for an unbounded side", "(rows, keys)"
 
 
 # What `attention` compares its rarer options with, since converting them all costs a tenth of a call.
-_USUAL = ((-1, -1), 0, 0.0, 0.0, (128, 128), 0, False, False)
+_USUAL = ((-1, -1), 0, 0.0, 0.0, (128, 128), 0, 0, False, False)
 _USUAL_OPTIONS = {causal: Options(causal) for causal in ALIGNMENTS.values()}
 
 
@@ -103,6 +103,7 @@ def attention(
     seqused: Array | tuple[Array | None, Array | None] | None = None,
     max_seqlen: int | tuple[int, int] | None = None,
     splits: int = 0,
+    sm_margin: int = 0,
     deterministic: bool = False,
     descales: Descales[Array] | None = None,
     out_dtype: object = None,
@@ -113,9 +114,9 @@ def attention(
     """softmax(scale q k^T) v, on the current stream. Gradients reach q, k, v, bias and sinks, from both results.
 
     Args:
-        q: [batch, q_length, heads, dim], float16, bfloat16 or float8_e4m3fn. dim is up to 576, or 256 for gradients.
+        q: [batch, q_length, heads, dim], float16, bfloat16 or float8_e4m3fn. dim is up to 576.
         k: [batch, kv_length, kv_heads, dim], where kv_heads divides heads. k and v may be float8_e4m3fn under any q.
-        v: [batch, kv_length, kv_heads, value_dim]. value_dim is up to 512, or 256 for gradients.
+        v: [batch, kv_length, kv_heads, value_dim]. value_dim is up to 512.
         causal: True aligns the mask bottom right, as FlashAttention does; "top_left" is PyTorch's is_causal.
         scale: any finite number; dim ** -0.5 by default.
         return_lse: also return each row's log-sum-exp, float32 [batch, heads, q_length].
@@ -135,6 +136,7 @@ def attention(
         max_seqlen: a ragged batch's longest length, or a pair of them. It helps to choose a kernel.
         splits: how many blocks share a sequence's keys when decoding. Fix it for results that do not depend on the
             batch; 0 fills the GPU.
+        sm_margin: how many SMs to leave to other work, such as communication.
         deterministic: make gradients repeat bit for bit, as torch.use_deterministic_algorithms also does.
         descales: for q, k and v, numbers by which float8_e4m3fn values are multiplied. Each is None, broadcasts to
             [batch, heads], or is [batch, blocks, heads] with a block for each 128 rows.
@@ -157,7 +159,7 @@ def attention(
     elif seqused is not None:
         raise InvalidError("seqused needs a ragged batch: pass cu_seqlens too")
     common = alignment(causal), None if scale is None else real("scale", scale)
-    rare = (window, chunk, softcap, dropout, block_mask_size, splits, deterministic, quantize)
+    rare = (window, chunk, softcap, dropout, block_mask_size, splits, sm_margin, deterministic, quantize)
     if max_seqlen is None and schedule is backward_schedule is out_dtype is None and rare == _USUAL:
         return _attend(arrays, _USUAL_OPTIONS[common[0]] if scale is None else Options(*common), False, return_lse)
     longest_q, longest_kv = pair("max_seqlen", max_seqlen)
@@ -177,6 +179,7 @@ def attention(
         schedule_text(backward_schedule),
         bool(quantize),
         out_dtype_code(out_dtype),
+        whole("sm_margin", sm_margin),
     )
     return _attend(arrays, options, False, return_lse)
 
@@ -234,6 +237,7 @@ def cached_attention(
     block_mask: Array | None = None,
     block_mask_size: tuple[int, int] = (128, 128),
     splits: int = 0,
+    sm_margin: int = 0,
     descales: Descales[Array] | None = None,
     out_dtype: object = None,
     schedule: Schedule = None,
@@ -292,5 +296,6 @@ def cached_attention(
         False,
         schedule_text(schedule),
         out_dtype=out_dtype_code(out_dtype),
+        sm_margin=whole("sm_margin", sm_margin),
     )
     return _attend(arrays, options, True, return_lse)

@@ -1,6 +1,6 @@
 """Makes a derivative that the kernels lack an error, where PyTorch would take it for 0."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -26,18 +26,23 @@ def refuse_tangents(arguments: Mapping[str, object]) -> None:
                 )
 
 
-def guard_against_tangents(op: Any) -> None:
-    """A custom op drops tangents, and only its autograd kernel sees those of every nested transform."""
+def guard_against_tangents(op: Any, when_tracked: Callable[..., Any] | None = None) -> None:
+    """A custom op drops tangents, and only its autograd kernel sees those of every nested transform.
+
+    `when_tracked` takes the op's place where an argument needs a gradient.
+    """
     overload = op._opoverload
     names = [argument.name for argument in overload._schema.arguments]
     differentiate = torch._library.autograd.make_autograd_impl(overload, op)
 
     def guarded(keys: object, *arguments: object) -> Any:
         if in_forward_mode():
-            refuse_tangents(dict(zip(names, arguments, strict=True)))
+            refuse_tangents(dict(zip(names, arguments, strict=False)))
+        if when_tracked and torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in arguments):
+            return when_tracked(*arguments)
         return differentiate(keys, *arguments)
 
-    for key in ("AutogradCUDA", "AutogradCPU"):  # these come before the op's own kernel, which is for any device
+    for key in ("AutogradCUDA", "AutogradCPU", "AutogradMeta"):  # these come before the op's own kernel
         _guards.impl(overload, guarded, key, with_keyset=True)
 
 

@@ -17,6 +17,7 @@ class _Shared(TypedDict, total=False):
     block_mask_size: tuple[int, int]
     cu_seqlens: Any
     splits: int
+    sm_margin: int
     descales: tuple[Any, Any, Any] | None
     out_dtype: Any
     schedule: Schedule

@@ -1,7 +1,7 @@
 """Runs the C library on real PyTorch tensors: copies what the kernels cannot read, and allocates the rest."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +13,9 @@ from flasht._library import InvalidError, Problem
 from flasht._options import Options
 
 Tensors = dict[str, Tensor]  # by the name of the problem's field
+
+# How many of its results a forward call makes.
+OUT, WITH_LSE, FOR_GRADIENTS = 1, 2, 3
 
 _nvrtc.preload(torch.version.cuda)
 
@@ -120,11 +123,43 @@ def new_lse(q: Tensor) -> Tensor:
     return q.new_empty(_problem.lse_shape(q), dtype=torch.float32)
 
 
-def new_results(inputs: Tensors, options: Options, with_lse: bool) -> Tensors:
+def new_residual(out: Tensor) -> Tensor:
+    return out.new_empty(out.shape, dtype=torch.int8)
+
+
+def new_results(inputs: Tensors, options: Options, count: int) -> Tensors:
     results = {"out": new_out(inputs["q"], inputs["v"], options)}
-    if with_lse:
+    if count >= WITH_LSE:
         results["lse"] = new_lse(inputs["q"])
+    if count >= FOR_GRADIENTS:
+        results["out_residual"] = new_residual(results["out"])
     return results
+
+
+# Asking takes milliseconds, and lengths do not change the answer.
+_with_backward_pass: set[Hashable] = set()
+
+
+def require_backward_pass(inputs: Tensors, options: Options) -> None:
+    q, deterministic = inputs["q"], options.deterministic or torch.are_deterministic_algorithms_enabled()
+    of_bias = "bias" in inputs and inputs["bias"].requires_grad
+    features = options.causal, options.window_left, options.window_right, options.chunk, options.softcap > 0
+    tensors = q.device, q.shape[-1], inputs["v"].shape[-1], *((name, x.dtype) for name, x in inputs.items())
+    kind = *tensors, *features, options.dropout > 0, options.backward_schedule, deterministic, of_bias
+    if kind in _with_backward_pass or q.numel() == 0:
+        return
+    problem = _problem.describe({name: readable(name, tensor) for name, tensor in inputs.items()}, options)
+    problem.pass_, problem.device, problem.deterministic = _library.BACKWARD, locate(q)[0], deterministic
+    problem.schedule = options.backward_schedule.encode()
+    if of_bias and deterministic:
+        problem.d_bias.data = problem.bias.data
+    elif of_bias:
+        problem.d_bias = problem.bias
+    try:
+        _library.require_support(problem)
+    except _library.FlashTError as error:
+        raise type(error)(f"this call needs gradients, outside torch.no_grad(), and has none: {error}") from None
+    _with_backward_pass.add(kind)
 
 
 def new_gradients(inputs: Tensors, of_bias: bool) -> Tensors:

@@ -108,6 +108,8 @@ class Problem(ctypes.Structure):
         ("k_descale", Tensor),
         ("v_descale", Tensor),
         ("quantize", c_int64),
+        ("out_residual", c_void_p),
+        ("sm_margin", c_int64),
     )
 
 
@@ -129,6 +131,7 @@ def _load() -> ctypes.CDLL:
         raise ImportError(f"{error}; run `pip install .`, or set FLASHT_LIBRARY to a built libflasht.so") from error
     library.flasht_problem_init_sized.argtypes = (POINTER(Problem), c_size_t)
     library.flasht_problem_init_sized.restype = None
+    library.flasht_supported.argtypes = (POINTER(Problem),)
     library.flasht_prepare.argtypes = (POINTER(Problem), POINTER(KernelInfo))
     library.flasht_forward.argtypes = (c_void_p, c_void_p, c_size_t, c_void_p)
     library.flasht_backward.argtypes = library.flasht_forward.argtypes
@@ -154,6 +157,11 @@ _library.flasht_problem_init_sized(_DEFAULTS, ctypes.sizeof(Problem))
 
 def new_problem() -> Problem:
     return Problem.from_buffer_copy(_DEFAULTS)
+
+
+def require_support(problem: Problem) -> None:
+    """Compiles nothing."""
+    _check(_library.flasht_supported(problem))
 
 
 def workspace_bytes(problem: Problem) -> int:

@@ -12,7 +12,7 @@ from torch.compiler import is_compiling
 
 from flasht import _derivatives, _launch, _replay
 from flasht._convert import PLAIN_TYPES
-from flasht._launch import Tensors
+from flasht._launch import FOR_GRADIENTS, OUT, WITH_LSE, Tensors
 from flasht._library import UnsupportedError
 from flasht._options import Options
 
@@ -21,64 +21,78 @@ _SHARED = ("bias", "sinks", "mask", "block_mask", "alibi_slopes", "cu_seqlens_q"
 _DESCALES = ("q_descale", "k_descale", "v_descale")
 FORWARD = ("q", "k", "v", *_SHARED, "seqused_k", "dropout_seed_pointer", *_DESCALES)
 BACKWARD = (*FORWARD, "out", "lse", "d_out", "d_lse")
+_RESULTS = ("out", "lse", "out_residual")
 CACHED = (
     *("q", "k", "v", *_SHARED, "new_k", "new_v", "cache_seqlens", "cache_batch_idx", "cache_leftpad", "page_table"),
     *("rotary_cos", "rotary_sin", "rotary_seqlens", *_DESCALES),
 )
 
 _TYPES = {int: "SymInt", float: "float", float | None: "float?", bool: "bool", str: "str"}
-_OPTIONS = ", ".join(f"{_TYPES[kind]} {name}" for name, kind in Options.__annotations__.items())
+_FIRST_OPTIONS = Options._fields.index("sm_margin")  # those from here on are newer than some graphs, so have defaults
+_OPTIONS = [f"{_TYPES[kind]} {name}" for name, kind in Options.__annotations__.items()]
+_DEFAULTED = [f"{option}={default}" for option, default in zip(_OPTIONS, Options(), strict=True)][_FIRST_OPTIONS:]
+_ANY_RELEASE = [*_OPTIONS[:_FIRST_OPTIONS], *_DEFAULTED]
 
 
-def _define(name: str, tensors: Sequence[str], rest: str, mutated: Sequence[str] = ()) -> Callable[..., Any]:
+def _define(
+    name: str, tensors: Sequence[str], rest: Sequence[str], results: int, mutated: Sequence[str] = ()
+) -> Callable[..., Any]:
     def declared(tensor: str) -> str:
         return (
             f"Tensor({tensor}!) {tensor}" if tensor in mutated else f"Tensor{'' if len(tensor) == 1 else '?'} {tensor}"
         )
 
-    schema = f"({', '.join(map(declared, tensors))}, {_OPTIONS}{rest}"
+    schema = f"({', '.join([*map(declared, tensors), *rest])}) -> ({', '.join(['Tensor'] * results)})"
     return torch.library.custom_op(f"flasht::{name}", mutates_args=mutated, schema=schema)
 
 
 def _unflatten(names: Sequence[str], arguments: Sequence[Any]) -> tuple[Tensors, Options]:
+    """The dispatcher leaves out the last arguments if they have their defaults."""
     tensors = {name: tensor for name, tensor in zip(names, arguments, strict=False) if tensor is not None}
-    return tensors, Options(*arguments[len(names) : len(names) + len(Options._fields)])
+    return tensors, Options(*arguments[len(names) :])
 
 
 def flatten(names: Sequence[str], tensors: Tensors, options: Options) -> list[Any]:
     return [*(tensors.get(name) for name in names), *options]
 
 
-def _forward(*arguments: Any) -> tuple[Tensor, ...]:
-    return _replay.forward(*_unflatten(FORWARD, arguments), True)
+def flatten_backward(tensors: Tensors, options: Options, of_bias: bool) -> list[Any]:
+    first = flatten(BACKWARD, tensors, options)[: len(BACKWARD) + _FIRST_OPTIONS]
+    return [*first, of_bias, tensors.get("out_residual"), *options[_FIRST_OPTIONS:]]
 
 
-def _cached(*arguments: Any) -> tuple[Tensor, ...]:
-    return _replay.forward(*_unflatten(CACHED, arguments), True)
+def _unflatten_backward(arguments: Sequence[Any]) -> tuple[Tensors, Options, bool]:
+    end = len(BACKWARD) + _FIRST_OPTIONS
+    of_bias, residual = (*arguments, None)[end : end + 2]
+    tensors, options = _unflatten(BACKWARD, (*arguments[:end], *arguments[end + 2 :]))
+    return tensors if residual is None else tensors | {"out_residual": residual}, options, of_bias
+
+
+def _define_forward(name: str, tensors: Sequence[str], count: int, mutated: Sequence[str] = ()) -> Any:
+    options = _OPTIONS if count == FOR_GRADIENTS else _ANY_RELEASE
+    op = _define(name, tensors, options, count, mutated)(
+        lambda *given: _replay.forward(*_unflatten(tensors, given), count)
+    )
+    op.register_fake(lambda *given: tuple(_launch.new_results(*_unflatten(tensors, given), count).values()))
+    return op
 
 
 def _backward(*arguments: Any) -> tuple[Tensor, ...]:
-    return tuple(_launch.backward(*_unflatten(BACKWARD, arguments), arguments[-1]).values())
-
-
-def _fake_forward(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    return _launch.new_out(q, v, Options(*rest[-len(Options._fields) :])), _launch.new_lse(q)
+    return tuple(_launch.backward(*_unflatten_backward(arguments)).values())
 
 
 def _fake_backward(*arguments: Any) -> tuple[Tensor, ...]:
-    return tuple(_launch.new_gradients(_unflatten(BACKWARD, arguments)[0], arguments[-1]).values())
+    tensors, _, of_bias = _unflatten_backward(arguments)
+    return tuple(_launch.new_gradients(tensors, of_bias).values())
 
 
-_TWO, _FIVE = ") -> (Tensor, Tensor)", ", bool of_bias) -> (Tensor, Tensor, Tensor, Tensor, Tensor)"
-attention_op = _define("attention", FORWARD, _TWO)(_forward)
-backward_op = _define("attention_backward", BACKWARD, _FIVE)(_backward)
-cached_op = _define("cached_attention", CACHED, _TWO)(_cached)
-appending_op = _define("appending_attention", CACHED, _TWO, mutated=("k", "v"))(_cached)
+attention_op = _define_forward("attention", FORWARD, WITH_LSE)
+training_op = _define_forward("attention_for_gradients", FORWARD, FOR_GRADIENTS)
+cached_op = _define_forward("cached_attention", CACHED, WITH_LSE)
+appending_op = _define_forward("appending_attention", CACHED, WITH_LSE, mutated=("k", "v"))
+_BACKWARD_REST = [*_OPTIONS[:_FIRST_OPTIONS], "bool of_bias", "Tensor? out_residual=None", *_DEFAULTED]
+backward_op = _define("attention_backward", BACKWARD, _BACKWARD_REST, 5)(_backward)
 backward_op.register_fake(_fake_backward)
-for _op in (attention_op, cached_op, appending_op):
-    _op.register_fake(_fake_forward)
-for _op in (attention_op, backward_op, cached_op, appending_op):
-    _derivatives.guard_against_tangents(_op)
 
 # Where a release lacks these private names, every call takes the dispatcher.
 _dispatch_modes: Callable[[], int] = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
@@ -131,7 +145,7 @@ def _differentiate(
     if is_plain(*tensors.values()) and not torch.is_grad_enabled():
         found = _launch.backward(tensors, options, of_bias).values()
     else:
-        found = backward_op(*flatten(BACKWARD, tensors, options), of_bias)
+        found = backward_op(*flatten_backward(tensors, options, of_bias))
     return {name: x.to(saved[name].dtype) for name, x in zip(FORWARD, found, strict=False) if wanted.get(name)}
 
 
@@ -141,14 +155,24 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
     ctx.set_materialize_grads(False)
 
 
-def _gradients(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None) -> tuple[Tensor | None, ...]:
-    saved = {name: x for name, x in zip(BACKWARD, ctx.saved_tensors, strict=False) if x is not None}
-    require_gradients(saved, ctx.options, False)  # an exported graph calls the op with no check before it
+def _gradients(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    saved = {name: x for name, x in zip((*FORWARD, *_RESULTS), ctx.saved_tensors, strict=True) if x is not None}
     found = _differentiate(saved, ctx.options, d_out, d_lse, dict(zip(FORWARD, ctx.needs_input_grad, strict=False)))
     return tuple(found.get(name) for name in (*FORWARD, *Options._fields))
 
 
-attention_op.register_autograd(_gradients, setup_context=_save)
+def _attend_under_autograd(*arguments: Any) -> Sequence[Tensor]:
+    """A graph holds the plain op, so only those runs of it that need gradients pay for them."""
+    tensors, options = _unflatten(FORWARD, arguments)
+    require_gradients(tensors, options, False)  # an exported graph calls the op with no check before it
+    results: Sequence[Tensor] = training_op(*flatten(FORWARD, tensors, options))
+    return results[:WITH_LSE]
+
+
+training_op.register_autograd(_gradients, setup_context=_save)
+_derivatives.guard_against_tangents(attention_op, _attend_under_autograd)
+for _op in (training_op, backward_op, cached_op, appending_op):
+    _derivatives.guard_against_tangents(_op)
 
 
 class _EagerAttention(torch.autograd.Function):
@@ -163,14 +187,14 @@ class _EagerAttention(torch.autograd.Function):
         results = run(inputs)
         ctx.save_for_backward(*inputs, *results)
         if not with_lse:
-            return results[:1]
+            return results[:OUT]
         ctx.set_materialize_grads(False)
-        return results
+        return results[:WITH_LSE]
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None = None) -> tuple[Tensor | None, ...]:
         _, names, options, _ = ctx.call
-        saved = dict(zip((*names, "out", "lse"), ctx.saved_tensors, strict=True))
+        saved = dict(zip((*names, *_RESULTS), ctx.saved_tensors, strict=True))
         found = _differentiate(saved, options, d_out, d_lse, dict(zip(names, ctx.needs_input_grad[1:], strict=True)))
         return None, *(found.get(name) for name in names)
 
@@ -197,18 +221,18 @@ def repeat(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> 
             return None
         tracked = tracked or tensor.requires_grad
     if not (tracked and torch.is_grad_enabled()):
-        call = _replay.find(tensors, options, with_lse)
+        call = _replay.find(tensors, options, WITH_LSE if with_lse else OUT)
         if cached and call and "new_k" in tensors:
             _mark_cache_changed(tensors)
         return call.run(inputs) if call else None
     if _obstacle_to_gradients(tensors, options, cached):
         return None
-    call = _replay.find(tensors, options, True)
+    call = _replay.find(tensors, options, FOR_GRADIENTS)
     return _apply_eagerly((call.run, tuple(tensors), options, with_lse), *inputs) if call else None
 
 
 def _run_by_name(names: Sequence[str], options: Options, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    return _replay.forward(dict(zip(names, inputs, strict=True)), options, True)
+    return _replay.forward(dict(zip(names, inputs, strict=True)), options, FOR_GRADIENTS)
 
 
 def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> Sequence[Tensor]:
@@ -216,7 +240,7 @@ def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> 
     tracked = is_tracked(*tensors.values())
     plain = is_plain(*tensors.values())
     if plain and not tracked:
-        results = _replay.forward(tensors, options, with_lse)
+        results = _replay.forward(tensors, options, WITH_LSE if with_lse else OUT)
         if "new_k" in tensors:
             _mark_cache_changed(tensors)
         return results
@@ -225,4 +249,4 @@ def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> 
     if plain:
         names = tuple(tensors)
         return _apply_eagerly((partial(_run_by_name, names, options), names, options, with_lse), *tensors.values())
-    return attention_op(*flatten(FORWARD, tensors, options))
+    return tuple(attention_op(*flatten(FORWARD, tensors, options)))

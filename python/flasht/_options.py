@@ -50,6 +50,7 @@ class Options(NamedTuple):
     backward_schedule: str = ""
     quantize: bool = False
     out_dtype: int = 0  # where q does not say
+    sm_margin: int = 0
 
 
 def alignment(causal: Causal) -> int:

@@ -40,6 +40,7 @@ _FIXED_DTYPES = {
     **dict.fromkeys(INTEGERS, "int32"),
     **dict.fromkeys(("mask", "block_mask"), "bool"),
     **dict.fromkeys(("sinks", "alibi_slopes", "lse", "d_lse", *DESCALES), "float32"),
+    "out_residual": "int8",
 }
 _DENSE, _RAGGED = "[batch, length, heads, dim]", "[length, heads, dim]"
 
@@ -203,6 +204,9 @@ def _check_small_array(name: str, array: Array, problem: Problem) -> None:
         _require_shape(name, array, (problem.batch + 1,))
     elif name in INTEGERS and name != "page_table":
         _require_shape(name, array, (problem.batch,))
+    elif name == "out_residual":
+        rows = (problem.total_q,) if len(array.shape) == 3 else (problem.batch, problem.q_length)
+        _require_shape(name, array, (*rows, problem.heads, problem.value_dim))
     elif name == "sinks":
         _require_shape(name, array, (problem.heads,))
     elif name == "alibi_slopes":
@@ -222,7 +226,7 @@ def _set_options(problem: Problem, options: Options) -> None:
     problem.block_mask_rows = _fitted(options.block_mask_rows)
     problem.block_mask_keys = _fitted(options.block_mask_keys)
     problem.rotary_interleaved, problem.deterministic = options.rotary_interleaved, options.deterministic
-    problem.quantize = options.quantize
+    problem.quantize, problem.sm_margin = options.quantize, _fitted(options.sm_margin, 2**20)
     if options.scale is not None:
         problem.scale = options.scale
     schedule = options.backward_schedule if problem.pass_ == _library.BACKWARD else options.schedule

@@ -42,7 +42,7 @@ class Call:
         return problem
 
     def run(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        """Takes q first. Returns out and perhaps the LSE."""
+        """Takes q first. Returns the results in the order of _launch.new_results."""
         size, stream = self._workspace_bytes, self._stream()
         if self._direct_device is None or self._direct_device != _current_device():
             q = inputs[0]
@@ -63,29 +63,32 @@ class Call:
 _calls: dict[Hashable, Call] = {}
 
 
-def _signature(inputs: Tensors, options: Options, with_lse: bool) -> Hashable:
+def _signature(inputs: Tensors, options: Options, count: int) -> Hashable:
     """Everything that the checks and the problem depend on."""
-    parts: list[Hashable] = [options, with_lse]
+    parts: list[Hashable] = [options, count]
     for name, x in inputs.items():
         parts += name, x.shape, x.stride(), x.dtype, x.get_device(), x.data_ptr() % 16, x.is_neg()
     return tuple(parts)
 
 
-def find(inputs: Tensors, options: Options, with_lse: bool) -> Call | None:
+def find(inputs: Tensors, options: Options, count: int) -> Call | None:
     try:
-        return _calls.get(_signature(inputs, options, with_lse))
+        return _calls.get(_signature(inputs, options, count))
     except RuntimeError:  # a sparse or nested tensor, which the checks will name
         return None
 
 
-def forward(inputs: Tensors, options: Options, with_lse: bool) -> tuple[Tensor, ...]:
+def forward(inputs: Tensors, options: Options, count: int) -> tuple[Tensor, ...]:
     """Takes inputs that have been checked and converted."""
     inputs = _launch.with_readable_scores(inputs)
-    if call := find(inputs, options, with_lse):
+    if call := find(inputs, options, count):
         return call.run(tuple(inputs.values()))
-    results = _launch.new_results(inputs, options, with_lse)
-    if launch := _launch.run(inputs, results, options):
+    results = _launch.new_results(inputs, options, count)
+    launch = _launch.run(inputs, results, options)
+    if count == _launch.FOR_GRADIENTS:  # afterwards, so that a mistake in the call itself is named as such
+        _launch.require_backward_pass(inputs, options)
+    if launch:
         if len(_calls) >= _MOST_REMEMBERED:
             _calls.clear()
-        _calls[_signature(inputs, options, with_lse)] = Call(launch, inputs, results)
+        _calls[_signature(inputs, options, count)] = Call(launch, inputs, results)
     return tuple(results.values())

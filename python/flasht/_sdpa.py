@@ -117,15 +117,22 @@ def flash_forward(
     seed = query.new_empty(2, dtype=torch.int64)
     if dropout_p > 0:
         seed.random_()
-    _run(inputs, {"out": out, "lse": lse}, seed, _options(dropout_p, is_causal, scale))
+    results = {"out": out, "lse": lse}
+    if query.requires_grad or key.requires_grad:
+        results["out_residual"] = _launch.new_residual(out)
+    _run(inputs, results, seed, _options(dropout_p, is_causal, scale))
     random_state = seed.view(torch.uint64), query.new_empty((), dtype=torch.uint64)
-    return out.transpose(1, 2), lse, None, None, query.shape[2], key.shape[2], *random_state, query.new_empty(0)
+    # Autograd saves the offsets, which a dense batch does not have, so the residual takes their place.
+    offsets = results.get("out_residual"), None
+    return out.transpose(1, 2), lse, *offsets, query.shape[2], key.shape[2], *random_state, query.new_empty(0)
 
 
 def flash_backward(d_out: Tensor, *saved: Any, scale: float | None = None) -> tuple[Tensor, ...]:
-    query, key, value, out, lse, *_, dropout_p, is_causal, seed, _ = saved
+    query, key, value, out, lse, residual, *_, dropout_p, is_causal, seed, _ = saved
     rows = {"q": query, "k": key, "v": value, "out": out, "d_out": d_out}
     inputs = {name: tensor.transpose(1, 2) for name, tensor in rows.items()} | {"lse": lse}
+    if residual is not None and residual.dtype == torch.int8:
+        inputs["out_residual"] = residual
     gradients = {"d_q": _like(query), "d_k": _like(key), "d_v": _like(value)}
     _run(inputs, gradients, seed, _options(dropout_p, is_causal, scale))
     return tuple(gradient.transpose(1, 2) for gradient in gradients.values())

@@ -1,6 +1,6 @@
 """FlashAttention-3's interface.
 
-`qv` is refused. `pack_gqa`, `sm_margin` and `scheduler_metadata` are tuning hints that change no result.
+`qv` is refused. `pack_gqa` and `scheduler_metadata` are tuning hints that change no result.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,13 @@ Descales = tuple[Tensor | None, Tensor | None, Tensor | None]
 
 
 def _options(
-    qv: Tensor | None, window: tuple[int, int], chunk: int | None, softcap: float, splits: int, return_lse: bool
+    qv: Tensor | None,
+    window: tuple[int, int],
+    chunk: int | None,
+    softcap: float,
+    splits: int,
+    sm_margin: int,
+    return_lse: bool,
 ) -> dict[str, Any]:
     if qv is not None:
         raise UnsupportedError("qv is not supported: join it to q, and v to k, along the last axis")
@@ -28,6 +34,7 @@ def _options(
         "chunk": 0 if chunk is None else chunk,
         "softcap": softcap,
         "splits": max(splits, 0),
+        "sm_margin": max(sm_margin, 0),
         "return_lse": return_lse,
     }
 
@@ -110,7 +117,7 @@ def flash_attn_func(
     return_attn_probs: bool = False,
 ) -> Result:
     """Attention on [batch, length, heads, dim]."""
-    options = _options(qv, window_size, attention_chunk, softcap, num_splits, return_attn_probs)
+    options = _options(qv, window_size, attention_chunk, softcap, num_splits, sm_margin, return_attn_probs)
     options.update({"causal": causal, "scale": softmax_scale, "deterministic": deterministic})
     return _descaled(attention, q, k, v, (q_descale, k_descale, v_descale), options)
 
@@ -139,7 +146,7 @@ def flash_attn_qkvpacked_func(
         raise InvalidError(f"qkv is {tuple(qkv.shape)}: give it an axis of 3, or pass num_heads_q")
     else:
         q, (k, v) = qkv[:, :, :num_heads_q], qkv[:, :, num_heads_q:].chunk(2, 2)
-    options = _options(None, window_size, attention_chunk, softcap, 1, return_attn_probs)
+    options = _options(None, window_size, attention_chunk, softcap, 1, sm_margin, return_attn_probs)
     options.update({"causal": causal, "scale": softmax_scale, "deterministic": deterministic})
     return _descaled(attention, q, k, v, (q_descale, k_descale, v_descale), options)
 
@@ -174,7 +181,7 @@ def flash_attn_varlen_func(
     k_offsets, k_rows, v_rows = _as_ragged("cu_seqlens_k", cu_seqlens_k, k, v)
     longest_q = q.shape[1] if cu_seqlens_q is None else max_seqlen_q
     longest_k = k.shape[1] if cu_seqlens_k is None else max_seqlen_k
-    options = _options(qv, window_size, attention_chunk, softcap, num_splits, return_attn_probs)
+    options = _options(qv, window_size, attention_chunk, softcap, num_splits, sm_margin, return_attn_probs)
     options.update({"causal": causal, "scale": softmax_scale})
     options.update({"cu_seqlens": (q_offsets, k_offsets), "seqused": (seqused_q, seqused_k)})
     options.update({"max_seqlen": (longest_q, longest_k), "deterministic": deterministic})
@@ -220,7 +227,7 @@ def flash_attn_with_kvcache(
 ) -> Result:
     """Appends k and v to the cache, and attends to it. A backward pass through it is refused."""
     batch = q.shape[0] if cu_seqlens_q is None else cu_seqlens_q.shape[0] - 1
-    options = _options(qv, window_size, attention_chunk, softcap, num_splits, return_softmax_lse)
+    options = _options(qv, window_size, attention_chunk, softcap, num_splits, sm_margin, return_softmax_lse)
     options.update(cache_arguments(q, k_cache, batch, cache_seqlens, k, page_table, cache_batch_idx))
     options.update({"k": k, "v": v, "cache_leftpad": cache_leftpad, "causal": causal, "scale": softmax_scale})
     options.update({"cu_seqlens": (cu_seqlens_q, cu_seqlens_k_new), "max_seqlen": max_seqlen_q})

@@ -3,7 +3,7 @@ local schedules = require("plan.schedule")
 
 local shared = { ROWS = "query rows in a block", KEYS = "keys in a tile", STAGES = "blocks of Q and dO in flight" }
 
-local TILING_VALUES = { block_m = { 32, 64, 128 }, warp_keys = { 16, 32 }, slices = { 1, 2 }, sweeps = { 1, 2 } }
+local TILING_VALUES = { block_m = { 32, 64, 128 }, warp_keys = { 16, 32 }, slices = { 1, 2, 4 }, sweeps = { 1, 2 } }
 
 ---@type Field
 shared.L2_MIB = { name = "l2_mib", least = 1, most = 64, meaning = "Q, dO and dQ that a group of heads keeps in L2" }

@@ -1,6 +1,6 @@
 // ---- Gradients: from a visit's scores and dP to the operands of dV and dK ----
 
-constexpr int WARP_ROWS = BLOCK_M / ${layout.slices};  // of a block, whose scores one warp computes
+constexpr int WARP_ROWS = BLOCK_M / ${layout.score_slices};  // of a block, whose scores one warp computes
 using Scores = Fragment<WARP_ROWS>;
 using Operands = Scores::Rounded;
 

@@ -9,6 +9,7 @@ local backward = {}
 
 ---@class BackwardLayout: TiledLayout
 ---@field has_gains boolean each block's dS is scaled to fit the dtype
+---@field score_slices integer the first slices, which share out the rows of the scores
 ---@field statistics_bytes integer for a block
 ---@field piece_columns integer of dQ, for a warp or a warpgroup at a time
 ---@field pieces_across integer
@@ -27,6 +28,12 @@ end
 ---@return integer for one row of float32 sums
 function backward.sum_bytes(columns)
   return 4 * divide_up(columns, 16) * 16
+end
+
+---@param schedule Schedule
+---@return integer
+function backward.score_slices(schedule)
+  return math.min(schedule.slices or 1, schedule.block_m // 16)
 end
 
 ---@param layout BackwardLayout
@@ -61,6 +68,7 @@ function backward.begin(key, schedule, piece_columns)
     head_chunks = divide_up(key.head_dim, CHUNK_COLUMNS),
     value_chunks = divide_up(key.value_dim, CHUNK_COLUMNS),
     slices = schedule.slices or 1,
+    score_slices = backward.score_slices(schedule),
     first_stores = key.features.have.orders_sums,
     has_gains = key.dtype == "fp16",
     statistics_bytes = 4 * STATISTICS * schedule.block_m + (key.dtype == "fp16" and ROW_BYTES or 0),

@@ -1,50 +1,6 @@
+${include("backward/dots.cu")}
+
 // ---- The kernel before: each row's statistics, and zeros wherever the main kernel adds or never comes ----
-
-${include("pipeline/ampere/multiply.cu")}
-
-// This lane's two rows of 16, with zeros where they do not exist.
-struct RowPair {
-  u64 address[2];
-  bool exists[2];
-
-  // The A operands for 32 columns. Each lane loads eight neighbours, and the quad then transposes its pairs.
-  template <int COLUMNS> DEVICE void load(int first_column, Words (&operands)[2]) const {
-    const int column = first_column + 8 * (lane_index() % 4);
-    UNROLL for (int half = 0; half < 2; half++) {
-      Words pairs = exists[half] && column < COLUMNS ? global_load(address[half] + 2 * column) : Words{};
-      UNROLL for (int lanes = 1; lanes <= 2; lanes++)
-        UNROLL for (int j = 0; j < 4; j++) {
-          if (j & lanes) continue;
-          const bool upper = lane_index() & lanes;
-          const u32 traded =
-              float_to_bits(shuffle_xor(bits_to_float(upper ? pairs.at[j] : pairs.at[j + lanes]), lanes));
-          pairs.at[j] = upper ? traded : pairs.at[j];
-          pairs.at[j + lanes] = upper ? pairs.at[j + lanes] : traded;
-        }
-      UNROLL for (int j = 0; j < 4; j++) operands[j / 2].at[half + j % 2 * 2] = pairs.at[j];
-    }
-  }
-};
-
-DEVICE RowPair rows_from(const Tensor &tensor, Place place, int rows_left) {
-  return {{row_address(tensor, place, Mma::lane_row(0)), row_address(tensor, place, Mma::lane_row(1))},
-          {Mma::lane_row(0) < rows_left, Mma::lane_row(1) < rows_left}};
-}
-
-using Dots = Fragment<16, Mma>;
-
-// a b^T, added up as the main kernel does it. Where a row attends to one key alone, dP and delta then cancel exactly.
-template <int COLUMNS> DEVICE Dots dot_rows(RowPair a, RowPair b) {
-  Dots dots = {};
-  UNROLL for (int column = 0; column < COLUMNS; column += 32) {
-    Words left[2], right[2];
-    a.load<COLUMNS>(column, left), b.load<COLUMNS>(column, right);
-    UNROLL for (int step = 0; step < 2 && column + 16 * step < COLUMNS; step++)
-      UNROLL for (int half = 0; half < 2; half++)
-        multiply(dots.at + 4 * half, left[step].at, right[step].at[half], right[step].at[half + 2]);
-  }
-  return dots;
-}
 
 // Past this shift, float32 cannot hold an LSE to the precision of a weight.
 constexpr float HUGE_SHIFT = 1024.f;
@@ -105,13 +61,12 @@ DEVICE float choose_gain(const Params &params, RowPair d_out, const float (&delt
 DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
   const Place place = query_place(params, rows);
   const int rows_left = row_count(params, rows) - rows.row, warp = thread_index() / 32;
-  const Dots dots =
-      dot_rows<VALUE_DIM>(rows_from(params.out, place, rows_left), rows_from(params.d_out, place, rows_left));
+  const PerRow dots = dot_outputs(params, place, rows_left);
   float share = 0.f, deltas[2] = {};
   bool huge = false;
   UNROLL for (int half = 0; half < 2; half++) {
     if (lane_index() / 8 != lane_index() % 4) continue;
-    float delta = Mma::lane_row(0) % 2 ? dots.at[6 * half + 1] : dots.at[6 * half], lse = infinity();
+    float delta = dots.at[half], lse = infinity();
     if (Mma::lane_row(half) < rows_left) {
       lse = load_float(params.lse, lse_index(params, rows, Mma::lane_row(half)));
       if (params.d_lse) delta -= load_float(params.d_lse, lse_index(params, rows, Mma::lane_row(half)));

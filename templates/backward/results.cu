@@ -51,11 +51,8 @@ struct KeyResults {
     warp_sync();
 @end
     UNROLL for (int column = 0; column < COLUMNS; column += 16)
-      UNROLL for (int r = 0; r < Mma::ROWS; r++) {
-        Four four = four_of(values, column, r);
-        UNROLL for (float &value : four.at) value *= factor;
-        if (first_column + column < END) add_four(to.four_at(key, 0, first_column, r) + 8 * column, four);
-      }
+      UNROLL for (int r = 0; r < Mma::ROWS && first_column + column < END; r++)
+        add_four(to.four_at(key, 0, first_column, r) + 8 * column, four_of(values, column, r, factor));
 @if features.have.orders_sums then
     warp_sync();
     if (lane_index() == 0) global_count_up(sums.turns(IS_D_V, key, slice));

@@ -6,18 +6,6 @@
 DEVICE constexpr int whole_steps(int columns) { return (columns + 15) / 16 * 16; }
 DEVICE int whole_pairs(int rows) { return (rows + 1) & ~1; }
 
-struct Four { float at[4]; };
-
-// What a lane has of one row of a step.
-DEVICE constexpr int index_in_step(int column, int r, int j) { return Mma::index_of(r, column + j / 2 * 8 + j % 2); }
-
-template <class Values> DEVICE Four four_of(const Values &values, int column, int r) {
-  Four four = {};
-  UNROLL for (int j = 0; j < 4; j++)
-    if (index_in_step(column, r, j) < Values::SIZE) four.at[j] = values.at[index_in_step(column, r, j)];
-  return four;
-}
-
 DEVICE Words bits_of(Four four) {
   return {{float_to_bits(four.at[0]), float_to_bits(four.at[1]), float_to_bits(four.at[2]), float_to_bits(four.at[3])}};
 }

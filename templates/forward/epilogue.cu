@@ -1,3 +1,7 @@
+@if layout.has_residual then
+${include("forward/residual.cu")}
+
+@end
 // ---- Epilogue: normalizes a warp's rows and writes them out ----
 
 constexpr bool MAY_FAIL = ${layout.may_fail};  // if the softmax's steady steps were not safe, a block is done again
@@ -42,6 +46,9 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
       const Result row = result_of(params, rows, r, factor.at[r], plain_lse(r));
       factor.at[r] = row.factor, lse.at[r] = row.lse;
     }
+@if layout.has_residual then
+    if (params.out_residual) store_residuals(params, rows, output, factor);
+@end
     probe = store_fragment<BLOCK_COLUMNS>(Writer{params, rows}, output, factor);
     if (params.lse)
       UNROLL for (int r = 0; r < PerRow::SIZE; r++) store_lse(params, rows, r, HAS_HOOKS ? lse.at[r] : plain_lse(r));

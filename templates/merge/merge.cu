@@ -36,9 +36,14 @@ template <class Parts> DEVICE void merge_columns(const Params &params, u64 row, 
   float lse = fmaf(merged.top, Parts::scale(params), (merged.log2_sum + fast_log2(sum)) / LOG2_E);
   if (sum == 0.f) lse = -infinity();
   Parts::finish(params, place.head, row, inverse, lse);
+  UNROLL for (float &value : merged.columns) value *= inverse;
+  const float(&out)[8] = merged.columns;
   Words pairs;
-  UNROLL for (int j = 0; j < 4; j++)
-    pairs.at[j] = pack_pair<FORMAT>(merged.columns[2 * j] * inverse, merged.columns[2 * j + 1] * inverse);
+  UNROLL for (int j = 0; j < 4; j++) pairs.at[j] = pack_pair<FORMAT>(out[2 * j], out[2 * j + 1]);
+@if layout.has_residual then
+  const u64 residuals = residuals_of({{out[0], out[1], out[2], out[3]}}) | u64(residuals_of({{out[4], out[5], out[6], out[7]}})) << 32;
+  global_store_eight_if(params.out_residual, residual_address(params, place, 0) + column, residuals);
+@end
   global_store_if(true, to, pairs);
   if (column == 0 && params.lse) store_float(params.lse, row, lse);
 }

@@ -25,6 +25,7 @@ common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 ---@field has_tile_lists boolean blocks take their tiles from lists
 ---@field deal "own"|"static"|"dynamic"|"ordered" how CTAs get their work; each is a file, work/deal_*.cu
 ---@field stores_matrices boolean? staging may use stmatrix
+---@field has_residual boolean a backward pass may follow, which wants what the rounding of the output drops
 ---@field checked boolean flasht_check_sequences runs first
 ---@field trusts_workspace boolean the results depend on what the workspace holds
 ---@field block_groups string[][] Block's fields, by purpose
@@ -104,6 +105,7 @@ end
 ---@return TiledLayout
 function common.add_features(key, layout)
   layout.has_tile_lists = key.features.have.mask
+  layout.has_residual = not (key.cache or key.e4m3 or key.e4m3_kv)
   layout.checked = key.ragged or key.paged
   layout.trusts_workspace = key.pass == "backward" or key.features.have.uses_workspace or layout.has_tile_lists
     or layout.packs_heads or layout.transposes_ahead

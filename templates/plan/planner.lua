@@ -13,6 +13,7 @@ local planner = {}
 ---@field candidates fun(key: Key, overrides: Schedule, chip: Chip): Schedule[] the preferred first, the leanest last
 ---@field settle fun(key: Key, schedule: Schedule) makes definite the values that leave a choice to the family
 ---@field layout fun(key: Key, schedule: Schedule, chip: Chip): Layout or a refusal
+---@field takes (fun(key: Key): boolean)? if not, the chip's next family is the default
 ---@field space (fun(key: Key, current: Schedule): Space)? what `flasht tune` tries
 
 ---@class Layout
@@ -46,13 +47,21 @@ local PRESET = { name = "softmax", choices = { "paper", "vector", "default" }, m
 local START = { name = "start", choices = { "tuned", "derived", "plain" }, meaning = "what the overrides change" }
 
 ---@param key Key
+---@param name string
+---@return Family
+local function family_of(key, name)
+  return require(("%s.%s.family"):format(key.pass, name))
+end
+
+---@param key Key
 ---@param chip Chip
 ---@param override_text string
 ---@return string
 local function family_name(key, chip, override_text)
-  local wanted = override_text:match("%f[%w_]family=(%S*)") or chip.families[1]
+  local wanted = override_text:match("%f[%w_]family=(%S*)")
   for _, name in ipairs(chip.families) do
-    if name == wanted then
+    local takes = family_of(key, name).takes
+    if name == wanted or not wanted and (not takes or takes(key)) then
       return name
     end
   end
@@ -178,8 +187,7 @@ function planner.plan(key_text, override_text, rows)
     refusal.raise("%s has no bf16: use fp16", key.arch)
   end
   local name = key.pass ~= "merge" and family_name(key, chip, override_text)
-  ---@type Family
-  local family = require(name and ("%s.%s.family"):format(key.pass, name) or "merge.family")
+  local family = name and family_of(key, name) or require("merge.family")
   local overrides, start = planner.read_overrides(family, #family.fields > 0 and override_text or "")
   local task = { key = key, chip = chip, family = family }
   local tuned, origin = follow_rows(task, name, start == "tuned" and rows or {})

@@ -75,6 +75,17 @@ DEVICE void global_store_if(bool wanted, u64 address, Words words) {
                  "l"(address), "r"((u32)wanted) : "memory");
 }
 
+DEVICE void global_store_eight_if(bool wanted, u64 address, u64 bytes) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p st.global.u64 [%0], %1; }"
+               ::"l"(address), "l"(bytes), "r"((u32)wanted) : "memory");
+}
+
+DEVICE u64 global_load_eight(u64 address) {
+  u64 bytes;
+  asm volatile("ld.global.u64 %0, [%1];" : "=l"(bytes) : "l"(address));
+  return bytes;
+}
+
 DEVICE void global_store_wide(u64 address, u64 value) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
 }

@@ -63,5 +63,15 @@ template <int COLUMNS, class Held = Layout> struct Fragment : Held {
   }
 };
 
+// What a lane has of one row, in the 16 columns from `column` on. Zeros stand for those past the end.
+DEVICE constexpr int index_in_step(int column, int r, int j) { return Mma::index_of(r, column + j / 2 * 8 + j % 2); }
+
+template <class Values> DEVICE Four four_of(const Values &values, int column, int r, float factor = 1.f) {
+  Four four = {};
+  UNROLL for (int j = 0; j < 4; j++)
+    if (index_in_step(column, r, j) < Values::SIZE) four.at[j] = values.at[index_in_step(column, r, j)] * factor;
+  return four;
+}
+
 // Byte offset of a 16-byte piece in a tile of 128-byte rows, swizzled as TMA and wgmma do it.
 DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) * 16; }

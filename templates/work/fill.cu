@@ -12,8 +12,15 @@ template <int COLUMNS> DEVICE void fill_row(const Tensor &tensor, Place place, b
 constexpr u32 FILLED = 0xffffffff;
 
 @  end
+DEVICE void clear_residuals(const Params &params, Place place) {
+@  if layout.has_residual then
+  ROLLED for (int column = 0; params.out_residual && column < VALUE_DIM; column += 8)
+    global_store_eight_if(true, residual_address(params, place, 0) + column, 0);
+@  end
+}
+
 DEVICE void fill_query(const Params &params, Place place, bool spoiled) {
-  fill_row<VALUE_DIM>(params.out, place, spoiled);
+  fill_row<VALUE_DIM>(params.out, place, spoiled), clear_residuals(params, place);
   const u64 index = u64(place.batch * params.heads + place.head) * params.q_length + place.row;
   if (params.lse) store_float(params.lse, index, spoiled ? not_a_number() : -infinity());
 @  if layout.packs_heads then

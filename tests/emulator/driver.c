@@ -209,6 +209,10 @@ int cuMemsetD8(void *memory, unsigned char value, size_t size) {
   return status_if(owner_of((uintptr_t)memory, size) >= 0 && memset(memory, value, size), INVALID_VALUE);
 }
 
+int cuMemsetD8Async(void *memory, unsigned char value, size_t size, void *stream) {
+  return cuMemsetD8(memory, value, size);
+}
+
 int cuMemsetD16(void *memory, uint16_t value, size_t count) {
   if (owner_of((uintptr_t)memory, count * sizeof value) < 0) return INVALID_VALUE;
   for (size_t i = 0; i < count; i++) ((uint16_t *)memory)[i] = value;

@@ -143,6 +143,10 @@ inline void global_store_if(bool wanted, u64 address, Words words) {
   if (wanted) *(Words *)emu_global(address, sizeof words) = words;
 }
 inline void global_store_wide(u64 address, u64 value) { *(u64 *)emu_global(address, sizeof value) = value; }
+inline void global_store_eight_if(bool wanted, u64 address, u64 bytes) {
+  if (wanted) global_store_wide(address, bytes);
+}
+inline u64 global_load_eight(u64 address) { return *(u64 *)emu_global(address, sizeof(u64)); }
 inline u64 global_fetch_add_wide(u64 address, u64 amount) { return emu_fetch_add_wide(address, amount); }
 inline u32 global_load_latest(u64 address) { return global_load_word(address); }
 inline void global_add_float(u64 address, float amount) {

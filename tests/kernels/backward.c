@@ -1,6 +1,7 @@
 // The backward pass on inputs that have broken other libraries. backward_properties.c mixes features at random.
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "generator/hash.h"
 #include "tests/support/kernel_test.h"
@@ -23,6 +24,13 @@ static void check_problem(flasht_problem problem, const char *label) {
   workload work = make_workload(problem, 0);
   run_and_check(&work, label);
   free_workload(&work);
+}
+
+static void check_in_parts(flasht_problem problem, int parts, const char *label) {
+  char schedule[256];
+  snprintf(schedule, sizeof schedule, "%s parts=%d", problem.schedule ? problem.schedule : "", parts);
+  problem.schedule = schedule;
+  check_problem(problem, label);
 }
 
 TEST(one_key) {
@@ -107,6 +115,54 @@ TEST(peaked_and_one_hot_rows) {
   }
 }
 
+// The two keys' values nearly cancel in dP - rowsum(dO x O), and so do the baseline's roundings, but not the output's.
+TEST(nearly_one_hot_rows_keep_their_small_gradients) {
+  for (size_t i = 0; i < 4; i++) {
+    flasht_problem problem = backward_problem(90, i < 2 ? 2 : 1);
+    problem.dtype = i % 2 ? FLASHT_FP16 : FLASHT_BF16;
+    problem.value_dim = 72, problem.dropout = i < 2 ? 0 : 0.1;
+    workload work = make_workload(problem, i);
+    boost_key(&work, 0, 7);
+    run_and_check(&work, "nearly one-hot");
+    for (size_t row = 0; i >= 2 && row < 90; row++) assert_true(fabs(value_at(&work, FT_D_Q, (int64_t)row)) < 1e-5);
+    free_workload(&work);
+  }
+}
+
+// With equal scores the output is a mean, which float32 holds exactly.
+TEST(the_residual_is_what_rounding_drops) {
+  static const int64_t ROWS[] = {5, 70, 70}, KEYS[] = {1024, 4, 4}, COLUMNS[] = {40, 104, 264};
+  for (size_t i = 0; i < FT_COUNT(ROWS); i++) {
+    flasht_problem problem = usual_problem(ROWS[i], KEYS[i]);
+    problem.batch = 2, problem.value_dim = COLUMNS[i], problem.splits = i == 0 ? 2 : 0,
+    problem.out_residual = ANY_VALUES;
+    workload work = make_workload(problem, i);
+    set_values(&work, FT_Q, EVERY, EVERY, 0), set_values(&work, FT_V, EVERY, EVERY, 1);
+    for (int64_t key = 0; key < KEYS[i] / 4; key++)
+      for (int64_t column = 0; column < COLUMNS[i]; column++)
+        set_values(&work, FT_V, key, column, 1 + (double)(column % 7) / 128);
+    run_and_check(&work, "a mean");
+    static const int STEPS[] = {0, 64, 127, -64, 0, 64, -128};  // of 2^-15; ties round to even, and 128 does not fit
+    for (size_t at = 0; at < work.rows * (size_t)COLUMNS[i]; at++) {
+      const int expected = STEPS[at % (size_t)COLUMNS[i] % 7];
+      if (expected == 127 || expected == -128) assert_true(abs(work.out_residual[at]) >= 127);
+      else assert_int_equal(work.out_residual[at], expected);
+    }
+    free_workload(&work);
+  }
+}
+
+TEST(heads_past_256_columns) {
+  static const int64_t SIZES[][2] = {{512, 512}, {576, 512}, {64, 264}};
+  for (size_t i = 0; i < FT_COUNT(SIZES); i++) {
+    flasht_problem problem = backward_problem(75, 70);
+    problem.head_dim = SIZES[i][0], problem.value_dim = SIZES[i][1], problem.kv_heads = 1;
+    problem.causal = i % 2 ? FLASHT_CAUSAL_NONE : FLASHT_CAUSAL_BOTTOM_RIGHT, problem.deterministic = i == 1;
+    problem.dtype = i == 2 ? FLASHT_FP16 : FLASHT_BF16;
+    check_in_parts(problem, 1 + (int)i, "wide heads");
+  }
+}
+
 // Every key scores the same, so each has a quarter of the weight, which the LSE is too coarse to tell.
 TEST(huge_and_very_negative_logits) {
   static const double SIZES[] = {32, -32, 133120, -133120};
@@ -183,13 +239,6 @@ TEST(causal_grouped_heads_with_many_tiles) {
   problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
   problem.heads = 6, problem.kv_heads = 2;
   for (; problem.deterministic < 2; problem.deterministic++) check_problem(problem, "grouped heads");
-}
-
-static void check_in_parts(flasht_problem problem, int parts, const char *label) {
-  char schedule[256];
-  snprintf(schedule, sizeof schedule, "%s parts=%d", problem.schedule ? problem.schedule : "", parts);
-  problem.schedule = schedule;
-  check_problem(problem, label);
 }
 
 // Parts end within a block's heads, and many have no visits.
@@ -273,6 +322,9 @@ int main(int count, char **arguments) {
       cmocka_unit_test(a_negative_alibi_slope_and_a_partial_tile),
       cmocka_unit_test(softcap_has_its_derivative),
       cmocka_unit_test(peaked_and_one_hot_rows),
+      cmocka_unit_test(nearly_one_hot_rows_keep_their_small_gradients),
+      cmocka_unit_test(the_residual_is_what_rounding_drops),
+      cmocka_unit_test(heads_past_256_columns),
       cmocka_unit_test(huge_and_very_negative_logits),
       cmocka_unit_test(rows_without_keys),
       cmocka_unit_test(padding_and_rows_in_no_sequence),

@@ -29,17 +29,13 @@ static void draw_kernel(kernel_choice *choice, bool hopper) {
     return;
   }
   end = stpcpy(end, " family=ampere");
-  MAYBE_SET(end, "slices", "1", "2");
+  MAYBE_SET(end, "slices", "1", "2", "3", "4");
   MAYBE_SET(end, "warp_keys", "16", "32");
   MAYBE_SET(end, "mma_k", "8", "16");
   MAYBE_SET(end, "copies", "async", "plain");
 }
 
-// docs/semantics.md says where gradients can miss the accuracy rule. It must stay rare, even on these hostile inputs.
-enum { ALLOWANCES = 4 };
-
 TEST(random_schedules_and_problems) {
-  int allowances = ALLOWANCES;
   for (int index = 0; index < KERNELS; index++) {
     if (!is_my_part(index)) continue;
     reseed(1000 + index);
@@ -51,11 +47,10 @@ TEST(random_schedules_and_problems) {
     } while (flasht_supported(&choice.problem) == FLASHT_ERROR_UNSUPPORTED);
     for (int i = 0; i < PROBLEMS_PER_KERNEL; i++) {
       workload work = draw_workload(&choice);
-      run_and_check_allowing(&work, "random problem", &allowances);
+      run_and_check(&work, "random problem");
       free_workload(&work);
     }
   }
-  print_message("%d problems passed only the lenient check\n", ALLOWANCES - allowances);
 }
 
 int main(int count, char **arguments) {

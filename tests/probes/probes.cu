@@ -55,6 +55,7 @@ KERNEL(256, 1) void probe_threads(ARGUMENT(Params) params) {
   global_add_wide(counter + 8, thread);
   log.word(read_clock() - before < 0x40000000);
   global_store_if(thread % 3 == 0, counter + 1024 + 16 * thread, {{thread, 1, 2, 3}});
+  global_store_eight_if(thread % 3 == 1, counter + 1024 + 16 * thread, global_load_eight(counter) << thread % 40);
 }
 
 // The warps add in the reverse of their order, and rounding would show any other.

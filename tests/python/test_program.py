@@ -39,7 +39,7 @@ def test_plan_shows_overrides_and_budgets(program):
         ("emit --arch sm_70", 1, "no kernels for sm_70"),
         ("emit --value-dim 520", 1, "value_dim is 520"),
         ("emit --head-dim 72 --e4m3", 1, "multiples of 16"),
-        ("emit --head-dim 512 --pass backward", 1, "up to 256"),
+        ("emit --arch 75 --dtype fp16 --head-dim 512 --pass backward", 1, "bytes of shared memory"),
         ("emit --arch sm_75", 1, "sm_75 has no bf16"),
         ("emit --arch sm_80 --set family=hopper", 1, "sm_80 runs ampere"),
         ("emit --window 5,", 2, "LEFT,RIGHT"),

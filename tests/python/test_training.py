@@ -99,26 +99,52 @@ def test_autocast_appends_to_the_cache_itself():
     assert torch.equal(v_cache[:, 3:4], v.bfloat16())
 
 
-def test_what_has_no_gradient_says_so():
+def test_what_has_no_gradient_says_so_in_the_forward_pass():
     x = normal(1, 4, 1, 512).requires_grad_()
-    with pytest.raises(flasht.UnsupportedError, match="up to 256"):
-        flasht.attention(x, x, x).sum().backward()
+    for attend in flasht.attention, torch.compile(flasht.attention, backend="aot_eager", fullgraph=True):
+        for _ in "ab":
+            with pytest.raises(flasht.UnsupportedError, match=r"needs gradients.*registers"):
+                attend(x, x, x, backward_schedule="family=ampere slices=1")
+    with torch.no_grad():
+        assert flasht.attention(x, x, x, backward_schedule="family=ampere slices=1").isfinite().all()
     with pytest.raises(flasht.UnsupportedError, match="no gradient"):
         flasht.cached_attention(x, x, x, integers(4))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_row_with_one_key_has_no_gradient_under_dropout(compiled):
+    q, k, v = normal(1, 64, 1, 64).requires_grad_(), normal(1, 1, 1, 64).requires_grad_(), normal(1, 1, 1, 64)
+    attend = torch.compile(flasht.attention, backend="aot_eager", fullgraph=True) if compiled else flasht.attention
+    d_q, d_k = torch.autograd.grad(attend(q, k, v, dropout=0.1), (q, k), normal(1, 64, 1, 64))
+    assert d_q.abs().max() < 1e-5
+    assert d_k.abs().max() < 1e-5
+
+
+def test_a_margin_of_sms_changes_no_result():
+    q, k, v = (x.requires_grad_() for x in inputs(300, 300).values())
+    outs = [flasht.attention(q, k, v, sm_margin=margin) for margin in (0, 1, 1000)]
+    d_vs = [torch.autograd.grad(out, v, q.detach())[0] for out in outs]
+    for out, d_v in zip(outs, d_vs, strict=True):
+        assert torch.equal(out, outs[0])
+        torch.testing.assert_close(d_v, d_vs[0])
+    with pytest.raises(flasht.InvalidError, match="sm_margin is -1"):
+        flasht.attention(q, k, v, sm_margin=-1)
 
 
 def test_the_ops_pass_opcheck():
     tensors = inputs(20, 30) | dict(bias=normal(1, 4, 20, 30), sinks=normal(4).float(), mask=coins(1, 1, 20, 30))
     options = Options(deterministic=True)
-    out, lse = _ops.attention_op(*_ops.flatten(_ops.FORWARD, tensors, options))
+    out, lse, residual = _ops.training_op(*_ops.flatten(_ops.FORWARD, tensors, options))
     saved = tensors | dict(out=out, lse=lse, d_out=normal(*out.shape))
-    torch.library.opcheck(_ops.backward_op, [*_ops.flatten(_ops.BACKWARD, saved, options), True])
+    for more in {}, dict(out_residual=residual):
+        torch.library.opcheck(_ops.backward_op, _ops.flatten_backward(saved | more, options, True))
     cache = inputs(1, 30) | dict(cache_seqlens=integers(5, 20))
     torch.library.opcheck(_ops.cached_op, _ops.flatten(_ops.CACHED, cache, options))
     cache |= dict(new_k=normal(2, 1, 2, 64), new_v=normal(2, 1, 2, 64))
     torch.library.opcheck(_ops.appending_op, _ops.flatten(_ops.CACHED, cache, options))
     tracked = {name: x.clone().requires_grad_(x.is_floating_point()) for name, x in tensors.items()}
-    torch.library.opcheck(_ops.attention_op, _ops.flatten(_ops.FORWARD, tracked, options))
+    for op in _ops.attention_op, _ops.training_op:
+        torch.library.opcheck(op, _ops.flatten(_ops.FORWARD, tracked, options))
     torch.library.opcheck(
         _merge.merge_op, ([out.clone().requires_grad_(), -out], [lse.clone().requires_grad_(), lse + 1])
     )

@@ -91,21 +91,14 @@ void boost_key(workload *work, int64_t key, double amount) {
   set_values(work, FT_K, key, 0, amount);
 }
 
-static bool check_backward(const workload *work, int *allowances, ft_error *error) {
-  gradient_accuracy found;
-  return check_gradients(work, false, &found, error) ||
-         ((*allowances)-- > 0 && check_gradients(work, true, &found, error));
-}
-
-void run_and_check(workload *work, const char *label) { run_and_check_allowing(work, label, &(int){0}); }
-
-void run_and_check_allowing(workload *work, const char *label, int *allowances) {
+void run_and_check(workload *work, const char *label) {
   ft_error error;
   accuracy found;
+  gradient_accuracy of_gradients;
   const bool backward = work->problem.pass == FLASHT_BACKWARD;
   if (backward) thin_gradients(work, 4e9);
   if (run_workload(work, &error) && check_status(flasht_check(NULL), &error) &&
-      (backward ? check_backward(work, allowances, &error) : check_accuracy(work, 2e9, &found, &error)))
+      (backward ? check_gradients(work, &of_gradients, &error) : check_accuracy(work, 2e9, &found, &error)))
     return;
   const flasht_problem *p = &work->problem;
   const ft_key key = ft_key_of(p, open_architecture());

@@ -38,9 +38,6 @@ void boost_key(workload *work, int64_t key, double amount);
 // Runs, and fails the test unless the accuracy rule holds.
 void run_and_check(workload *work, const char *label);
 
-// Gradients that pass only the lenient check use up an allowance.
-void run_and_check_allowing(workload *work, const char *label, int *allowances);
-
 // Forgets what kernels have reported, and returns a bit for each kind.
 unsigned take_mistakes(void);
 

@@ -93,7 +93,7 @@ TEST(inconsistent_masks_and_caches) {
   ASSERT_CHANGE_REFUSED((problem.cache_seqlens = any, problem.kv_length = FLASHT_AUTO), FT_INVALID, "needs kv_length");
 #define BACKWARD problem.pass = FLASHT_BACKWARD
   ASSERT_CHANGE_REFUSED((BACKWARD, problem.cache_seqlens = any), FT_UNSUPPORTED, "no backward pass");
-  ASSERT_CHANGE_REFUSED((BACKWARD, problem.head_dim = 512), FT_UNSUPPORTED, "up to 256");
+  ASSERT_CHANGE_REFUSED(problem.sm_margin = -1, FT_INVALID, "sm_margin is -1");
   ASSERT_CHANGE_REFUSED((BACKWARD, problem.d_bias.data = any), FT_INVALID, "there is no bias");
   ASSERT_CHANGE_REFUSED((BACKWARD, problem.d_sinks = any), FT_INVALID, "there are no sinks");
   ASSERT_CHANGE_REFUSED((BACKWARD, problem.d_k.head_stride = 0), FT_INVALID, "d_k's strides");

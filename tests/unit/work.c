@@ -100,6 +100,24 @@ TEST(of_many_tiles_only_the_last_wave_is_split) {
   }
 }
 
+TEST(a_margin_leaves_sms_free) {
+  flasht_problem forward = decoding(128, 1024), backward = training(1, 16384, 16, 16, 1);
+  forward.sm_margin = 8, backward.sm_margin = 1000;
+  ASSERT_OK(divide(forward));
+  assert_int_equal(work.grids[MAIN], SMS - 8);
+  ASSERT_OK(divide_backward(backward));
+  assert_int_equal(work.grids[MAIN], 1);
+}
+
+TEST(few_rows_on_many_keys_take_the_kernels_that_split) {
+  flasht_problem given = training(1, 256, 8, 8, 0), problem;
+  given.pass = FLASHT_FORWARD, given.kv_length = 50176;
+  ASSERT_OK(ft_resolve_problem(&given, &problem, &error));
+  assert_int_equal(ft_shape_of(&problem), FT_SHAPE_DECODE);
+  problem.splits = 1;
+  assert_int_equal(ft_shape_of(&problem), FT_SHAPE_LONG);
+}
+
 TEST(short_sequences_take_sums_for_their_own_rows) {
   static const int32_t OFFSETS[1];
   flasht_problem problem = training(65536, 8, 4, 4, 1);
@@ -117,6 +135,8 @@ int main(void) {
                                      cmocka_unit_test(a_fixed_count_holds_or_is_refused),
                                      cmocka_unit_test(few_tiles_of_keys_are_split_to_fill_the_gpu),
                                      cmocka_unit_test(of_many_tiles_only_the_last_wave_is_split),
+                                     cmocka_unit_test(a_margin_leaves_sms_free),
+                                     cmocka_unit_test(few_rows_on_many_keys_take_the_kernels_that_split),
                                      cmocka_unit_test(short_sequences_take_sums_for_their_own_rows)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

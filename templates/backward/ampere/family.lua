@@ -15,6 +15,7 @@ local function candidates(key, _, chip)
   local tilings = {
     { 32, 128, 1, 32, 2 }, { 64, 128, 1, 16, 1 }, { 32, 128, 1, 16, 1 }, { 32, 64, 1, 16, 1 },
     { 64, 64, 2, 16, 1 }, { 32, 64, 2, 16, 1 }, { 32, 32, 2, 16, 1 }, { 32, 16, 2, 16, 1 },
+    { 32, 32, 4, 16, 1 }, { 16, 32, 4, 16, 1 }, { 32, 16, 4, 16, 1 }, { 16, 16, 4, 16, 1 },
   }
   -- Square shares need fewer loads, but slices are padded to whole chunks.
   if math.min(key.head_dim, key.value_dim) > 96 then
@@ -28,7 +29,7 @@ return shared.family("ampere", candidates, {
   { name = "block_m", least = 16, most = 128, step = 16, meaning = shared.ROWS },
   { name = "block_n", least = 16, most = 128, step = 16, meaning = shared.KEYS },
   { name = "warp_keys", least = 16, most = 32, step = 16, meaning = "keys for each warp" },
-  { name = "slices", least = 1, most = 2, meaning = "warps that share out the same keys' work" },
+  { name = "slices", least = 1, most = 4, meaning = "warps that share out the same keys' work" },
   common.ctas,
   { name = "stages", least = 1, most = 2, meaning = shared.STAGES },
   shared.L2_MIB,

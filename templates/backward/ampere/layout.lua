@@ -22,8 +22,12 @@ local function check_choices(key, schedule, chip)
   if schedule.block_n % schedule.warp_keys ~= 0 then
     refusal.raise("block_n=%d is no multiple of warp_keys=%d", schedule.block_n, schedule.warp_keys)
   end
-  if schedule.block_m % (16 * schedule.slices) ~= 0 then
+  if schedule.block_m % (16 * backward.score_slices(schedule)) ~= 0 then
     refusal.raise("block_m=%d is no multiple of 16 x slices", schedule.block_m)
+  end
+  -- Each slice's results leave through a chunk of K or V.
+  if schedule.slices > divide_up(key.head_dim, CHUNK_COLUMNS) + divide_up(key.value_dim, CHUNK_COLUMNS) then
+    refusal.raise("the heads are too narrow for slices=%d", schedule.slices)
   end
   if chip.capability < 80 and (schedule.mma_k > 8 or schedule.copies == "async") then
     refusal.raise("%s has no cp.async or MMA of depth 16: it needs copies=plain mma_k=8", key.arch)
@@ -59,10 +63,10 @@ local function plan_registers(layout, key, schedule)
   local limit = common.registers_per_thread(layout.threads, schedule.ctas)
   local budget, tiles = Budget.new("registers per thread", limit), schedule.warp_keys // 16
   budget:take("dK and dV", tiles * (layout.key_columns + layout.value_columns) // 2)
-  budget:take("scores and dP", tiles * schedule.block_m // schedule.slices)
-  budget:take("features", key.features:registers(schedule.block_m // schedule.slices // 2))
+  budget:take("scores and dP", tiles * schedule.block_m // layout.score_slices)
+  budget:take("features", key.features:registers(schedule.block_m // layout.score_slices // 2))
   budget:take("other (estimate)", OTHER_REGISTERS)
-  budget:enforce("lower block_m or warp_keys, or set slices=2")
+  budget:enforce("lower block_m or warp_keys, or raise slices")
   layout.registers, layout.tight = budget, budget.used + SPARE_REGISTERS > limit
 end
 

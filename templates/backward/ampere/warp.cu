@@ -65,6 +65,7 @@ struct Warp {
     const Statistics mine = {statistics().address + statistic_offset(SHIFT, slice * WARP_ROWS)};
     UNROLL for (auto &sums : d_k) change_gain(sums, gain, statistics().gain());
     gain = statistics().gain();
+    if (${layout.score_slices < layout.slices} && slice * WARP_ROWS >= BLOCK_M) return meanwhile();
     Scores weights[KEY_TILES], gradients[KEY_TILES];
     multiply_tiles(weights, KTile(), warp_key, q, slice);
     meanwhile();
@@ -143,7 +144,7 @@ struct Warp {
     await_tiles();
     UNROLL for (int t = 0; t < KEY_TILES; t++) {
       const int key = warp_key + 16 * t;
-      const KeyResults results = {params, tile, key, slice, (slice == 0 ? d_s.buffer : p.buffer) + key * 128};
+      const KeyResults results = {params, tile, key, slice, KTile().base() + (slice * BLOCK_N + key) * 128};
       results.put_d_k(d_k[t], gain), results.put_d_v(d_v[t]);
     }
   }

@@ -16,7 +16,7 @@ local function candidates(key)
   return list
 end
 
-return shared.family("hopper", candidates, {
+local family = shared.family("hopper", candidates, {
   { name = "block_m", least = 64, most = 128, step = 64, meaning = shared.ROWS },
   { name = "block_n", least = 128, most = 128, meaning = shared.KEYS },
   { name = "sweeps", least = 1, most = 2, meaning = "one kernel for all gradients, or another for dV" },
@@ -27,3 +27,12 @@ return shared.family("hopper", candidates, {
   shared.L2_MIB,
   shared.PARTS,
 })
+
+---Wider heads' dK fills a thread's registers.
+---@param key Key
+---@return boolean
+function family.takes(key)
+  return math.max(key.head_dim, key.value_dim) <= 256
+end
+
+return family

@@ -12,6 +12,8 @@ DEVICE void store_rows_without_keys(const Params &params, Block rows) {
   ROLLED for (int i = lane_index(); i < 16 * PIECES; i += 32)
     global_store_if(row_exists(params, rows, i / PIECES),
                     query_address(params, params.out, rows, i / PIECES) + slice_offset + i % PIECES * 16, {});
+  if (lane_index() < 16 && row_exists(params, rows, lane_index()))
+    clear_residuals(params, query_place(params, rows.down(lane_index())));
   if (params.lse)
     UNROLL for (int r = 0; r < PerRow::SIZE; r++)
       store_lse(params, rows, r, result_of(params, rows, r, 0.f, -infinity()).lse);

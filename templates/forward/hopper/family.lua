@@ -82,7 +82,7 @@ local function candidates(key, overrides)
       bank_keys = 1024,
       v_ahead = e4m3.usual_v_ahead(key, block_n, overrides),
       turns = crowded and not interleaved and "off" or "both",
-      deal = "static",
+      deal = key.shape == "decode" and "static" or "dynamic",
     }
     for _, buffers in ipairs(schedules.combinations({
       { "stages", stage_counts(key, block_n) },
@@ -131,7 +131,8 @@ local function space(key, current)
       { "q_stages", { 1, 2 } },
       { "row_sum", { "ones", "mma", "vector" } },
       { "max", maxima(key) },
-      { "deal", { "static", "dynamic" } },
+      -- A static deal may win on an idle GPU, but takes up to twice as long once another kernel holds an SM.
+      { "deal", key.shape == "decode" and { "static", "dynamic" } or {} },
       { "l2_mib", key.features.have.triangular and { current.l2_mib // 2, current.l2_mib * 2 } or {} },
     }),
   }
