@@ -15,6 +15,7 @@ from decode import compare_decode, compare_paged_prefill
 from e4m3 import compare_e4m3
 from features import compare_features, compare_ragged
 from model import compare_host_time, compare_model
+from sharing import compare_sharing
 from timing import (
     BURST,
     DTYPES,
@@ -29,6 +30,7 @@ from timing import (
     summarize,
     tflops,
 )
+from training import compare_memory, compare_training, compare_wide_heads
 from workloads import compare_workloads
 
 HERE = Path(__file__).parent
@@ -106,6 +108,10 @@ def main() -> None:
         "decode": compare_decode,
         "paged": compare_paged_prefill,
         "backward": compare_backward,
+        "train": compare_training,
+        "wide": compare_wide_heads,
+        "memory": compare_memory,
+        "sharing": compare_sharing,
         "e4m3": compare_e4m3,
         "host": lambda _: compare_host_time(),
         "model": lambda _: compare_model(),

@@ -7,14 +7,9 @@ import torch
 
 import flasht
 from timing import PEERS, Cell, Run, best_peer_over_cudnn, capture_stream, pytorch_attention, summarize, tflops
-from workloads import Workload
 
 WORK_OVER_FORWARD = 2.5
 COLUMNS = ("FlashT", "deterministic", "ampere", *PEERS)
-GROUPED = [
-    Workload(f"{batch} x {length}, 32 heads on 8", batch, length, length, 32, 8, 128, 128, True)
-    for batch, length in ((1, 2048), (8, 2048), (1, 8192))
-]
 
 
 def contenders(tensors: list[torch.Tensor], causal: bool, schedule: str) -> dict[str, Run]:
@@ -32,20 +27,20 @@ def contenders(tensors: list[torch.Tensor], causal: bool, schedule: str) -> dict
     return {name: partial(backward, forward()) for name, forward in forwards.items()}
 
 
-def measure(label: str, problem: Cell | Workload, schedule: str) -> dict[str, float]:
+def measure(cell: Cell, schedule: str) -> dict[str, float]:
     with torch.cuda.stream(capture_stream()):
-        rate = tflops(contenders(problem.inputs(), problem.causal, schedule), WORK_OVER_FORWARD * problem.flops)
+        rate = tflops(contenders(cell.inputs(), cell.causal, schedule), WORK_OVER_FORWARD * cell.flops)
     figures = " | ".join(f"{rate[name]:.0f}" for name in COLUMNS)
-    print(f"| {problem.head_dim} | {'causal' if problem.causal else 'none'} | {label} | {figures} |", flush=True)
+    print(
+        f"| {cell.head_dim} | {'causal' if cell.causal else 'none'} | {cell.length // 1024}k | {figures} |", flush=True
+    )
     return rate
 
 
 def compare_backward(schedule: str) -> None:
     print(f"| d | mask | length | {' | '.join(COLUMNS)} |\n" + "| --- " * (3 + len(COLUMNS)) + "|")
     cells = [Cell("bf16", *sizes) for sizes in itertools.product((64, 128, 256), (False, True), (1024, 4096, 16384))]
-    rates = {cell: measure(f"{cell.length // 1024}k", cell, schedule) for cell in cells}
-    for work in GROUPED:
-        measure(work.name, work, schedule)
+    rates = {cell: measure(cell, schedule) for cell in cells}
     lead = best_peer_over_cudnn("backward")
     summarize("cuDNN", [rate["FlashT"] / rate["cuDNN"] for rate in rates.values()])
     summarize("best peer", [rate["FlashT"] / rate["cuDNN"] / lead[cell] for cell, rate in rates.items()])

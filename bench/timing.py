@@ -63,6 +63,11 @@ def pytorch_attention(backend: SDPBackend, inputs: list[torch.Tensor], causal: b
     return run
 
 
+def both_passes(forward: Run, inputs: list[torch.Tensor], d_out: torch.Tensor) -> Run:
+    """It returns dQ. Time it on capture_stream()."""
+    return lambda: torch.autograd.grad(forward(), inputs, d_out)[0]
+
+
 @functools.cache
 def capture_stream() -> torch.cuda.Stream:
     """A backward pass runs on the stream of its forward pass, which must therefore be this one too."""
@@ -96,8 +101,14 @@ def require_agreement(runs: dict[str, Run], tolerance: float) -> None:
             raise SystemExit(f"{name} disagrees with {next(iter(runs))}")
 
 
-def seconds(runs: dict[str, Run], estimate: float, pace: Pace = BURST, tolerance: float = 0.01) -> dict[str, float]:
-    """Each contender's median time for a call. `estimate` only sizes the graphs."""
+def seconds(
+    runs: dict[str, Run],
+    estimate: float,
+    pace: Pace = BURST,
+    tolerance: float = 0.01,
+    before: Callable[[str], object] = lambda name: None,
+) -> dict[str, float]:
+    """Each contender's median time for a call. `estimate` only sizes the graphs, and `before` precedes each replay."""
     require_agreement(runs, tolerance)
     calls = max(2, int(pace.graph_seconds / estimate))
     graphs = {name: _capture(run, calls) for name, run in runs.items()}
@@ -105,7 +116,9 @@ def seconds(runs: dict[str, Run], estimate: float, pace: Pace = BURST, tolerance
     for _ in range(pace.rounds):
         for name, graph in graphs.items():
             time.sleep(pace.rest_seconds)
+            before(name)
             times[name].append(_replay_seconds(graph))
+            torch.cuda.synchronize()
     del graphs, graph
     torch.cuda.empty_cache()
     return {name: statistics.median(replays) / calls for name, replays in times.items()}
@@ -121,7 +134,7 @@ def summarize(label: str, ratios: list[float]) -> None:
 
 
 def best_peer_over_cudnn(direction: str) -> dict[Cell, float]:
-    """The faster of cuDNN and FlashAttention-3, from another run on an H100."""
+    """The fastest of cuDNN and FlashAttention-3 and -4, from another run on an H100."""
     with Path(__file__).with_name("peers.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["pass"] == direction]
     return {

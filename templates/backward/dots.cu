@@ -44,16 +44,22 @@ using Dots = Fragment<16, Mma>;
 // a b^T, added up as the main kernel does it. Where a row attends to one key alone, dP and delta then cancel exactly.
 // `refine` may change a lane's pairs of a, given those of b.
 template <int COLUMNS, class Refine> DEVICE Dots dot_rows(RowPair a, RowPair b, Refine refine) {
+  constexpr int AT_ONCE = 128;  // columns whose loads are under way together
   Dots dots = {};
-  UNROLL for (int column = 0; column < COLUMNS; column += 32) {
-    RowOperands left, right;
-    UNROLL for (int half = 0; half < 2; half++) {
-      const Words of_b = b.load<COLUMNS>(column, half);
-      left.take(half, refine(column, half, a.load<COLUMNS>(column, half), of_b)), right.take(half, of_b);
-    }
-    UNROLL for (int step = 0; step < 2 && column + 16 * step < COLUMNS; step++)
+  UNROLL for (int first = 0; first < COLUMNS; first += AT_ONCE) {
+    Words of_a[AT_ONCE / 32][2], of_b[AT_ONCE / 32][2];
+    UNROLL for (int i = 0; i < AT_ONCE / 32 && first + 32 * i < COLUMNS; i++)
       UNROLL for (int half = 0; half < 2; half++)
-        multiply(dots.at + 4 * half, left.steps[step].at, right.steps[step].at[half], right.steps[step].at[half + 2]);
+        of_a[i][half] = a.load<COLUMNS>(first + 32 * i, half), of_b[i][half] = b.load<COLUMNS>(first + 32 * i, half);
+    warp_sync();
+    UNROLL for (int i = 0, column = first; i < AT_ONCE / 32 && column < COLUMNS; i++, column += 32) {
+      RowOperands left, right;
+      UNROLL for (int half = 0; half < 2; half++)
+        left.take(half, refine(column, half, of_a[i][half], of_b[i][half])), right.take(half, of_b[i][half]);
+      UNROLL for (int step = 0; step < 2 && column + 16 * step < COLUMNS; step++)
+        UNROLL for (int half = 0; half < 2; half++)
+          multiply(dots.at + 4 * half, left.steps[step].at, right.steps[step].at[half], right.steps[step].at[half + 2]);
+    }
   }
   return dots;
 }
@@ -85,12 +91,16 @@ DEVICE Words split_output(const Params &params, Words pairs, u64 residuals, Word
 // rowsum(dO x O), in the lanes that hold the diagonal of dO O^T.
 DEVICE PerRow dot_outputs(const Params &params, Place place, int rows_left) {
   const RowPair out = rows_from(params.out, place, rows_left);
+  u64 residuals[(VALUE_DIM + 31) / 32][2];
+  UNROLL for (int column = 0; column < VALUE_DIM; column += 32)
+    UNROLL for (int half = 0; half < 2; half++) {
+      const u64 from = residual_address(params, place, Mma::lane_row(half)) + out.lane_column(column);
+      residuals[column / 32][half] = params.out_residual && out.has<VALUE_DIM>(column, half) ? global_load_eight(from) : 0;
+    }
   PerRow rest = {};
   const Dots dots = dot_rows<VALUE_DIM>(
       out, rows_from(params.d_out, place, rows_left), [&](int column, int half, Words pairs, Words d_out) {
-        const u64 from = residual_address(params, place, Mma::lane_row(half)) + out.lane_column(column);
-        const u64 residuals = params.out_residual && out.has<VALUE_DIM>(column, half) ? global_load_eight(from) : 0;
-        return split_output(params, pairs, residuals, d_out, rest.at[half]);
+        return split_output(params, pairs, residuals[column / 32][half], d_out, rest.at[half]);
       });
   return per_row([&](int half) {
     const float dot = Mma::lane_row(0) % 2 ? dots.at[6 * half + 1] : dots.at[6 * half];

@@ -5,13 +5,7 @@ template <int COLUMNS, int PIECE, int FIRST = 0>
 DEVICE void round_sums(Sums<COLUMNS, PIECE> sums, int row, bool were_written, GradientRows to, float factor) {
   constexpr int AT_ONCE = COLUMNS - FIRST < 256 ? COLUMNS - FIRST : 256;
   Fragment<AT_ONCE> values;
-  UNROLL for (int column = 0; column < AT_ONCE; column += 16)
-    UNROLL for (int r = 0; r < Mma::ROWS; r++) {
-      const int within = (FIRST + column) % sums.WIDEST;
-      const Words words = load_four(sums.four_at(row, FIRST + column - within, within, r));
-      UNROLL for (int j = 0; j < 4; j++)
-        if (index_in_step(column, r, j) < values.SIZE) values.at[index_in_step(column, r, j)] = bits_to_float(words.at[j]);
-    }
+  sums.load(values, row, FIRST);
   if (!were_written) values = {};
   store_gradient({to.tensor, to.place, to.rows_left, FIRST, COLUMNS, to.staging}, values, factor);
   if constexpr (FIRST + AT_ONCE < COLUMNS) round_sums<COLUMNS, PIECE, FIRST + AT_ONCE>(sums, row, were_written, to, factor);
@@ -19,17 +13,17 @@ DEVICE void round_sums(Sums<COLUMNS, PIECE> sums, int row, bool were_written, Gr
 
 DEVICE u32 warp_staging() { return shared_base() + thread_index() / 32 * 16 * 128; }
 
+@if not layout.last_rounds then
 DEVICE void round_query_gradients(const Params &params, u32 index, bool spoiled) {
   const Block block = block_in_slot(params, index), rows = block.down(thread_index() / 32 * 16);
   if (!row_exists(params, rows, 0)) return;
   const u64 slot = slot_address(params, index);
   const bool were_written = ${layout.first_stores and "global_load_word(slot + RANKS) > 0" or "true"};
-  const int left = row_count(params, rows) - rows.row;
-  round_sums(query_sums(params, block), rows.row - block.row, were_written,
-             {params.d_q, query_place(params, rows), left, 0, HEAD_DIM, warp_staging()},
+  round_sums(query_sums(params, block), rows.row - block.row, were_written, query_rows(params, rows, 0, warp_staging()),
              spoiled ? not_a_number() : params.gradient_scale / gain_in(slot));
 }
 
+@end
 DEVICE void round_key_gradients(const Params &params, Block tile, bool spoiled) {
   const KeySums sums(params, tile, tile.row);
   const float factor = spoiled ? not_a_number() : 1.f;
@@ -44,10 +38,13 @@ KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
   await_predecessor(params);
   const bool spoiled = global_load_latest(stamp_address(params)) != (u32)params.call;
   Features().finish(params);
-  const u32 index = cta_count() - 1 - cta_index();  // the last sums are still in L2
   Block tile;
+@if layout.last_rounds then
+  if (find_split_tile(params, cta_index(), tile)) round_key_gradients(params, tile, spoiled);
+@else
+  const u32 index = cta_count() - 1 - cta_index();  // the last sums are still in L2
   if (index < slot_count(params)) round_query_gradients(params, index, spoiled);
-  else if (params.splits > 1 && find_split_tile(params, index - slot_count(params), tile))
-    round_key_gradients(params, tile, spoiled);
+  else if (find_split_tile(params, index - slot_count(params), tile)) round_key_gradients(params, tile, spoiled);
+@end
   if (spoiled) give_up_workspace(params), spoil_results(params, thread_index(), SLOT_THREADS);
 }

@@ -80,6 +80,7 @@ DEVICE u32 split_number(const Params &params, Block sequence, u32 first_key) {
 
 // Its first key is the block's row. Returns whether there is such a tile.
 DEVICE bool find_split_tile(const Params &params, u32 number, Block &tile) {
+  if (params.splits == 1 || number >= split_tiles_per_head(params) * params.kv_heads) return false;
   const u32 within = number % split_tiles_per_head(params);
   tile = last_sequence_where(params, [&](Block sequence) { return first_split_tile(sequence) <= within; });
   tile.head = number / split_tiles_per_head(params), tile.row = (within - first_split_tile(tile)) * BLOCK_N;
@@ -102,6 +103,7 @@ DEVICE u32 split_number(const Params &params, Block sequence, u32 first_key) {
 // Its first key is the block's row. Returns whether there is such a tile.
 DEVICE bool find_split_tile(const Params &params, u32 number, Block &tile) {
   const u32 tiles = tiles_holding(params.kv_length);
+  if (number >= params.split_heads * tiles) return false;
   const u32 head = params.batch * params.kv_heads - params.split_heads + number / tiles;
   tile = {int(head / params.kv_heads), int(head % params.kv_heads), int(number % tiles * BLOCK_N)};
   return true;

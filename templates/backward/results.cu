@@ -14,7 +14,13 @@ struct GradientRows {
 };
 
 template <int COLUMNS> DEVICE void store_gradient(GradientRows to, const Fragment<COLUMNS> &values, float factor) {
-  store_fragment<COLUMNS>(StagedWriter<GradientRows>{to}, values, PerRow::all(factor));
+  u32 lane = lane_index();
+  pin(lane);  // or the offsets of all roles would be computed once, and held through the main loop
+  store_fragment<COLUMNS>(StagedWriter<GradientRows>{to, lane}, values, PerRow::all(factor));
+}
+
+DEVICE GradientRows query_rows(const Params &params, Block rows, int first_column, u32 staging) {
+  return {params.d_q, query_place(params, rows), row_count(params, rows) - rows.row, first_column, HEAD_DIM, staging};
 }
 
 // 16 keys from `key` on.
@@ -52,7 +58,7 @@ struct KeyResults {
 @end
     UNROLL for (int column = 0; column < COLUMNS; column += 16)
       UNROLL for (int r = 0; r < Mma::ROWS && first_column + column < END; r++)
-        add_four(to.four_at(key, 0, first_column, r) + 8 * column, four_of(values, column, r, factor));
+        add_four(to.four_at(key, first_column + column / 64 * 64, column % 64, r), four_of(values, column, r, factor));
 @if features.have.orders_sums then
     warp_sync();
     if (lane_index() == 0) global_count_up(sums.turns(IS_D_V, key, slice));

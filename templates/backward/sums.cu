@@ -32,7 +32,7 @@ DEVICE Words load_four(u64 from) {
 @end
 
 // Of one block's rows, or one tile's keys.
-template <int COLUMNS, int PIECE = COLUMNS> struct Sums {
+template <int COLUMNS, int PIECE = 64> struct Sums {
   static constexpr int PADDED = whole_steps(COLUMNS), WIDEST = whole_steps(PIECE), ROW_BYTES = 4 * PADDED;
   u64 address;
   int rows;  // in whole pairs
@@ -46,6 +46,16 @@ template <int COLUMNS, int PIECE = COLUMNS> struct Sums {
   DEVICE bool has(int row, int r) const { return row + Mma::lane_row(r) < rows; }
   DEVICE u64 four_at(int row, int piece, int column, int r) const {
     return at(0, piece) + offset_of_four(width(piece), u32(min(row + Mma::lane_row(r), rows - 1)) / 2, 0) + 8 * column;
+  }
+
+  // From the first column of a piece on.
+  template <class Values> DEVICE void load(Values &values, int row, int first_column) const {
+    UNROLL for (int column = 0; column < 2 * Values::SIZE; column += 16)
+      UNROLL for (int r = 0; r < Mma::ROWS && (PADDED % WIDEST == 0 || first_column + column < PADDED); r++) {
+        const Words words = load_four(four_at(row, first_column + column / WIDEST * WIDEST, column % WIDEST, r));
+        UNROLL for (int j = 0; j < 4; j++)
+          if (index_in_step(column, r, j) < Values::SIZE) values.at[index_in_step(column, r, j)] = bits_to_float(words.at[j]);
+      }
   }
 
   // By a whole CTA of the kernel before.

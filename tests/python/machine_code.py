@@ -62,7 +62,8 @@ def main_loop(cubin):
     def count(loop, *names):
         return sum(opcode(instruction) in names for instruction in instructions[slice(*loop)])
 
-    loops = [loop for loop in loops if count(loop, *MMAS) and count(loop, "MUFU") and not count(loop, "EXIT")]
+    loops = [loop for loop in loops if count(loop, *MMAS) and not count(loop, "EXIT")]
+    loops = [loop for loop in loops if any("MUFU.EX2" in instruction for instruction in instructions[slice(*loop)])]
     start, end = min(loops, key=lambda loop: (count(loop, "FSEL"), loop[1] - loop[0]))
     return instructions[start:end]
 

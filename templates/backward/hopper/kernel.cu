@@ -12,7 +12,7 @@ ${include("backward/hopper/products.cu")}
 // ==== ${sweep.title} ====
 
 namespace ${sweep.name} {
-@  for _, part in ipairs({ "pipeline", "loader", "keys", sweep.d_k and "queries" or nil }) do
+@  for _, part in ipairs({ "pipeline", "loader", "keys", table.unpack(sweep.d_k and { "queries", "senders" } or {}) }) do
 
 ${include("backward/hopper/" .. part .. ".cu", { sweep = sweep })}
 @  end
@@ -38,7 +38,7 @@ KERNEL(${sweep.threads}, 1) void ${sweep.entry}(ARGUMENT(Params) params) {
 @  if sweep.d_k then
   } else if (warp < LOADER) {
     shrink_registers<${sweep.split.queries}>();
-    compute_query_gradients(params, warp - CONSUMER_WARPS);
+    QueryOwner{params, warp - CONSUMER_WARPS}.run();
 @  end
   } else {
     shrink_registers<${sweep.split.loader}>();
