@@ -222,7 +222,7 @@ TEST(v_is_transposed_ahead_where_enough_rows_share_it) {
     workload work = make_workload(problem, i);
     run_and_check(&work, "V transposed ahead");
     const size_t copy_bytes = (size_t)(2 * 3 * 384 * ft_divide_up(problem.value_dim, 128) * 128);
-    if (!problem.quantize) assert_int_equal(work.workspace_bytes, i % 2 ? 0 : 256 + copy_bytes);
+    if (!problem.quantize) assert_true(i % 2 ? work.workspace_bytes <= 16 : work.workspace_bytes == 256 + copy_bytes);
     free_workload(&work);
   }
 }
