@@ -533,7 +533,8 @@ DEVICE float with_residual(float rounded, u32 residuals, int byte) {
 
 // They are dense, in the shape of the output.
 DEVICE u64 residual_address(const Params &params, Place place, int down) {
-  return params.out_residual + ((u64(place.batch) * params.q_length + (place.row + down)) * params.heads + place.head) * VALUE_DIM;
+  const u64 token = u64(place.batch) * params.q_length + (place.row + down);
+  return params.out_residual + (token * params.heads + place.head) * VALUE_DIM;
 }
 
 // ---- Sequences: a block's lengths, and where its rows lie in the tensors ----

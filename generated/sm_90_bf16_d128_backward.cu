@@ -764,7 +764,8 @@ DEVICE float with_residual(float rounded, u32 residuals, int byte) {
 
 // They are dense, in the shape of the output.
 DEVICE u64 residual_address(const Params &params, Place place, int down) {
-  return params.out_residual + ((u64(place.batch) * params.q_length + (place.row + down)) * params.heads + place.head) * VALUE_DIM;
+  const u64 token = u64(place.batch) * params.q_length + (place.row + down);
+  return params.out_residual + (token * params.heads + place.head) * VALUE_DIM;
 }
 
 // ---- Sequences: a block's lengths, and where its rows lie in the tensors ----
@@ -1116,7 +1117,8 @@ template <int COLUMNS, int PIECE = 64> struct Sums {
       UNROLL for (int r = 0; r < Mma::ROWS && (PADDED % WIDEST == 0 || first_column + column < PADDED); r++) {
         const Words words = load_four(four_at(row, first_column + column / WIDEST * WIDEST, column % WIDEST, r));
         UNROLL for (int j = 0; j < 4; j++)
-          if (index_in_step(column, r, j) < Values::SIZE) values.at[index_in_step(column, r, j)] = bits_to_float(words.at[j]);
+          if (index_in_step(column, r, j) < Values::SIZE)
+            values.at[index_in_step(column, r, j)] = bits_to_float(words.at[j]);
       }
   }
 
@@ -1222,7 +1224,8 @@ struct Work {
     const u32 number = block.row, tiles = tiles_holding(sequence_of(params, block).kv_length);
     const int first_key = number % tiles * BLOCK_N;
     block.row = 0;
-    return {block, first_key, Course(params, block, first_key).part(block.head, number / tiles, parts_of(params, block))};
+    const Course course(params, block, first_key);
+    return {block, first_key, course.part(block.head, number / tiles, parts_of(params, block))};
   }
 };
 
@@ -1690,7 +1693,8 @@ DEVICE PerRow dot_outputs(const Params &params, Place place, int rows_left) {
   UNROLL for (int column = 0; column < VALUE_DIM; column += 32)
     UNROLL for (int half = 0; half < 2; half++) {
       const u64 from = residual_address(params, place, Mma::lane_row(half)) + out.lane_column(column);
-      residuals[column / 32][half] = params.out_residual && out.has<VALUE_DIM>(column, half) ? global_load_eight(from) : 0;
+      const bool exists = params.out_residual && out.has<VALUE_DIM>(column, half);
+      residuals[column / 32][half] = exists ? global_load_eight(from) : 0;
     }
   PerRow rest = {};
   const Dots dots = dot_rows<VALUE_DIM>(
@@ -1874,7 +1878,8 @@ DEVICE void round_sums(Sums<COLUMNS, PIECE> sums, int row, bool were_written, Gr
   sums.load(values, row, FIRST);
   if (!were_written) values = {};
   store_gradient({to.tensor, to.place, to.rows_left, FIRST, COLUMNS, to.staging}, values, factor);
-  if constexpr (FIRST + AT_ONCE < COLUMNS) round_sums<COLUMNS, PIECE, FIRST + AT_ONCE>(sums, row, were_written, to, factor);
+  if constexpr (FIRST + AT_ONCE < COLUMNS)
+    round_sums<COLUMNS, PIECE, FIRST + AT_ONCE>(sums, row, were_written, to, factor);
 }
 
 DEVICE u32 warp_staging() { return shared_base() + thread_index() / 32 * 16 * 128; }
@@ -1883,7 +1888,9 @@ DEVICE void round_key_gradients(const Params &params, Block tile, bool spoiled) 
   const KeySums sums(params, tile, tile.row);
   const float factor = spoiled ? not_a_number() : 1.f;
   ROLLED for (int key = thread_index() / 32 * 16; key < BLOCK_N; key += SLOT_THREADS / 2) {
-    const auto rows_of = [&](const Tensor &tensor) { return key_rows(params, tensor, tile, tile.row + key, 0, 0, warp_staging()); };
+    const auto rows_of = [&](const Tensor &tensor) {
+      return key_rows(params, tensor, tile, tile.row + key, 0, 0, warp_staging());
+    };
     round_sums(sums.d_k(), key, true, rows_of(params.d_k), factor);
     round_sums(sums.d_v(), key, true, rows_of(params.d_v), factor);
   }

@@ -95,7 +95,8 @@ DEVICE PerRow dot_outputs(const Params &params, Place place, int rows_left) {
   UNROLL for (int column = 0; column < VALUE_DIM; column += 32)
     UNROLL for (int half = 0; half < 2; half++) {
       const u64 from = residual_address(params, place, Mma::lane_row(half)) + out.lane_column(column);
-      residuals[column / 32][half] = params.out_residual && out.has<VALUE_DIM>(column, half) ? global_load_eight(from) : 0;
+      const bool exists = params.out_residual && out.has<VALUE_DIM>(column, half);
+      residuals[column / 32][half] = exists ? global_load_eight(from) : 0;
     }
   PerRow rest = {};
   const Dots dots = dot_rows<VALUE_DIM>(

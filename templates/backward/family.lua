@@ -9,7 +9,7 @@ local TILING_VALUES = { block_m = { 32, 64, 128 }, warp_keys = { 16, 32 }, slice
 shared.L2_MIB = { name = "l2_mib", least = 1, most = 64, meaning = "Q, dO and dQ that a group of heads keeps in L2" }
 
 ---@type Field
-shared.PARTS = { name = "parts", least = 0, most = 64, meaning = "items for each tile of keys; 0 lets each call choose" }
+shared.PARTS = { name = "parts", least = 0, most = 64, meaning = "items for each tile; 0 lets each call choose" }
 
 ---Short tiles that wait for each other need more heads between them, to start far enough apart.
 ---@param key Key

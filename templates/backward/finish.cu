@@ -8,7 +8,8 @@ DEVICE void round_sums(Sums<COLUMNS, PIECE> sums, int row, bool were_written, Gr
   sums.load(values, row, FIRST);
   if (!were_written) values = {};
   store_gradient({to.tensor, to.place, to.rows_left, FIRST, COLUMNS, to.staging}, values, factor);
-  if constexpr (FIRST + AT_ONCE < COLUMNS) round_sums<COLUMNS, PIECE, FIRST + AT_ONCE>(sums, row, were_written, to, factor);
+  if constexpr (FIRST + AT_ONCE < COLUMNS)
+    round_sums<COLUMNS, PIECE, FIRST + AT_ONCE>(sums, row, were_written, to, factor);
 }
 
 DEVICE u32 warp_staging() { return shared_base() + thread_index() / 32 * 16 * 128; }
@@ -28,7 +29,9 @@ DEVICE void round_key_gradients(const Params &params, Block tile, bool spoiled) 
   const KeySums sums(params, tile, tile.row);
   const float factor = spoiled ? not_a_number() : 1.f;
   ROLLED for (int key = thread_index() / 32 * 16; key < BLOCK_N; key += SLOT_THREADS / 2) {
-    const auto rows_of = [&](const Tensor &tensor) { return key_rows(params, tensor, tile, tile.row + key, 0, 0, warp_staging()); };
+    const auto rows_of = [&](const Tensor &tensor) {
+      return key_rows(params, tensor, tile, tile.row + key, 0, 0, warp_staging());
+    };
     round_sums(sums.d_k(), key, true, rows_of(params.d_k), factor);
     round_sums(sums.d_v(), key, true, rows_of(params.d_v), factor);
   }

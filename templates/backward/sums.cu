@@ -27,7 +27,9 @@ DEVICE void store_four(bool wanted, u64 to, Four four) {
   UNROLL for (int j = 0; wanted && j < 4; j++) store_float(to, 8 * j, four.at[j]);
 }
 DEVICE Words load_four(u64 from) {
-  return {{global_load_word(from), global_load_word(from + 32), global_load_word(from + 64), global_load_word(from + 96)}};
+  Words words;
+  UNROLL for (int j = 0; j < 4; j++) words.at[j] = global_load_word(from + 32 * j);
+  return words;
 }
 @end
 
@@ -54,7 +56,8 @@ template <int COLUMNS, int PIECE = 64> struct Sums {
       UNROLL for (int r = 0; r < Mma::ROWS && (PADDED % WIDEST == 0 || first_column + column < PADDED); r++) {
         const Words words = load_four(four_at(row, first_column + column / WIDEST * WIDEST, column % WIDEST, r));
         UNROLL for (int j = 0; j < 4; j++)
-          if (index_in_step(column, r, j) < Values::SIZE) values.at[index_in_step(column, r, j)] = bits_to_float(words.at[j]);
+          if (index_in_step(column, r, j) < Values::SIZE)
+            values.at[index_in_step(column, r, j)] = bits_to_float(words.at[j]);
       }
   }
 

@@ -74,6 +74,7 @@ struct Work {
     const u32 number = block.row, tiles = tiles_holding(sequence_of(params, block).kv_length);
     const int first_key = number % tiles * BLOCK_N;
     block.row = 0;
-    return {block, first_key, Course(params, block, first_key).part(block.head, number / tiles, parts_of(params, block))};
+    const Course course(params, block, first_key);
+    return {block, first_key, course.part(block.head, number / tiles, parts_of(params, block))};
   }
 };

@@ -41,7 +41,8 @@ template <class Parts> DEVICE void merge_columns(const Params &params, u64 row, 
   Words pairs;
   UNROLL for (int j = 0; j < 4; j++) pairs.at[j] = pack_pair<FORMAT>(out[2 * j], out[2 * j + 1]);
 @if layout.has_residual then
-  const u64 residuals = residuals_of({{out[0], out[1], out[2], out[3]}}) | u64(residuals_of({{out[4], out[5], out[6], out[7]}})) << 32;
+  const u64 residuals =
+      residuals_of({{out[0], out[1], out[2], out[3]}}) | u64(residuals_of({{out[4], out[5], out[6], out[7]}})) << 32;
   global_store_eight_if(params.out_residual, residual_address(params, place, 0) + column, residuals);
 @end
   global_store_if(true, to, pairs);

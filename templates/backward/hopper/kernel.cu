@@ -12,7 +12,8 @@ ${include("backward/hopper/products.cu")}
 // ==== ${sweep.title} ====
 
 namespace ${sweep.name} {
-@  for _, part in ipairs({ "pipeline", "loader", "keys", table.unpack(sweep.d_k and { "queries", "senders" } or {}) }) do
+@  local of_queries = sweep.d_k and { "queries", "senders" } or {}
+@  for _, part in ipairs({ "pipeline", "loader", "keys", table.unpack(of_queries) }) do
 
 ${include("backward/hopper/" .. part .. ".cu", { sweep = sweep })}
 @  end
