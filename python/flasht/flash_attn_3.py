@@ -12,6 +12,7 @@ from torch import Tensor
 from flasht._attention import attention, cached_attention
 from flasht._convert import as_int32, converted, require_tensors
 from flasht._library import InvalidError, UnsupportedError
+from flasht._offsets import sequences_ended
 from flasht.flash_attn.flash_attn_interface import cache_arguments, forward_only
 
 Result = Tensor | tuple[Tensor, Tensor]
@@ -57,8 +58,8 @@ def _row_factors(name: str, descale: Tensor, q: Tensor, k: Tensor, offsets: Tens
     if offsets is None:
         return factors[:, None]
     rows = torch.arange(q.shape[0], dtype=torch.int32, device=q.device)
-    starts = as_int32("cu_seqlens_q", offsets)[1:-1].contiguous()
-    return factors if entries == 1 else factors[torch.searchsorted(starts, rows, right=True)]
+    ends = as_int32("cu_seqlens_q", offsets)[1:-1]
+    return factors if entries == 1 else factors[sequences_ended(rows, ends)]
 
 
 def _descaled(

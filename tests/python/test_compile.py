@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 import flasht
 from accuracy import DEVICE, coins, integers, normal
 from flasht import flash_attn, flash_attn_3
+from flasht.flash_attn.layers.rotary import apply_rotary_emb
 from support import ROOT
 
 BACKEND = "aot_eager" if DEVICE == "cpu" else "inductor"
@@ -150,6 +151,14 @@ def version_2_rows_of_a_table(n):
     pages = [normal(n // 10, 16, 2, 64) for _ in "kv"]
     options = dict(block_table=integers([3, 1], [0, 2]).long(), cache_batch_idx=integers(1, 0).long())
     return flash_attn.flash_attn_with_kvcache, [normal(2, 1, 4, 64), *pages], options
+
+
+@call
+def ragged_rotary(n):
+    # With no sines and small whole cosines, fused arithmetic rounds nothing.
+    cos = torch.arange(n, device=DEVICE).bfloat16()[:, None].repeat(1, 32)
+    arguments = [normal(n, 4, 64), cos, torch.zeros_like(cos)]
+    return apply_rotary_emb, arguments, dict(cu_seqlens=integers(0, 9, 20, n))
 
 
 @call

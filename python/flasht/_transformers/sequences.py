@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from flasht._offsets import sequences_ended
+
 _VERDICTS = "_flasht_verdicts"
 
 
@@ -40,7 +42,7 @@ class Sequences(NamedTuple):
         q_ends, k_ends = self.offsets_of_kept_queries()[1:].to(device), self.k_offsets[1:].to(device)
         rows = torch.arange(batch * queries, device=device).view(batch, 1, queries, 1)
         columns = torch.arange(batch * keys, device=device).view(batch, 1, 1, keys)
-        together = torch.bucketize(rows, q_ends, right=True) == torch.bucketize(columns, k_ends, right=True)
+        together = sequences_ended(rows, q_ends) == sequences_ended(columns, k_ends)
         # The mask alone rules keys that a model adds after the sequences, and a batch whose offsets skip its padding.
         unclaimed = columns >= k_ends[-1] if batch == 1 else k_ends[-1] != batch * keys
         return together.logical_or_(unclaimed)

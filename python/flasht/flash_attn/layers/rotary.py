@@ -5,13 +5,14 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from flasht._library import InvalidError
+from flasht._offsets import sequences_ended
 
 
 def _positions(x: Tensor, offsets: int | Tensor, cu_seqlens: Tensor | None) -> Tensor:
     tokens = torch.arange(x.shape[-3], device=x.device)
     if cu_seqlens is None:
         return tokens + (offsets[:, None] if isinstance(offsets, Tensor) else offsets)
-    sequences = torch.searchsorted(cu_seqlens[1:-1].contiguous(), tokens, right=True)
+    sequences = sequences_ended(tokens, cu_seqlens[1:-1])
     return tokens - cu_seqlens[sequences] + (offsets[sequences] if isinstance(offsets, Tensor) else offsets)
 
 
