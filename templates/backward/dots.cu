@@ -42,8 +42,8 @@ struct RowOperands {
 using Dots = Fragment<16, Mma>;
 
 // a b^T, added up as the main kernel does it. Where a row attends to one key alone, dP and delta then cancel exactly.
-// `refine` may change a lane's pairs of a, given those of b.
-template <int COLUMNS, class Refine> DEVICE Dots dot_rows(RowPair a, RowPair b, Refine refine) {
+// `refine` may change a lane's pairs of a, given those of b. Its branch also keeps ptxas from delaying the loads.
+template <int COLUMNS, class Refine> DEVICE Dots dot_rows(RowPair a, RowPair b, bool refines, Refine refine) {
   constexpr int AT_ONCE = 128;  // columns whose loads are under way together
   Dots dots = {};
   UNROLL for (int first = 0; first < COLUMNS; first += AT_ONCE) {
@@ -51,11 +51,13 @@ template <int COLUMNS, class Refine> DEVICE Dots dot_rows(RowPair a, RowPair b, 
     UNROLL for (int i = 0; i < AT_ONCE / 32 && first + 32 * i < COLUMNS; i++)
       UNROLL for (int half = 0; half < 2; half++)
         of_a[i][half] = a.load<COLUMNS>(first + 32 * i, half), of_b[i][half] = b.load<COLUMNS>(first + 32 * i, half);
-    warp_sync();
+    if (refines)
+      UNROLL for (int i = 0; i < AT_ONCE / 32 && first + 32 * i < COLUMNS; i++)
+        UNROLL for (int half = 0; half < 2; half++)
+          of_a[i][half] = refine(first + 32 * i, half, of_a[i][half], of_b[i][half]);
     UNROLL for (int i = 0, column = first; i < AT_ONCE / 32 && column < COLUMNS; i++, column += 32) {
       RowOperands left, right;
-      UNROLL for (int half = 0; half < 2; half++)
-        left.take(half, refine(column, half, of_a[i][half], of_b[i][half])), right.take(half, of_b[i][half]);
+      UNROLL for (int half = 0; half < 2; half++) left.take(half, of_a[i][half]), right.take(half, of_b[i][half]);
       UNROLL for (int step = 0; step < 2 && column + 16 * step < COLUMNS; step++)
         UNROLL for (int half = 0; half < 2; half++)
           multiply(dots.at + 4 * half, left.steps[step].at, right.steps[step].at[half], right.steps[step].at[half + 2]);
@@ -65,7 +67,7 @@ template <int COLUMNS, class Refine> DEVICE Dots dot_rows(RowPair a, RowPair b, 
 }
 
 template <int COLUMNS> DEVICE Dots dot_rows(RowPair a, RowPair b) {
-  return dot_rows<COLUMNS>(a, b, [](int, int, Words of_a, Words) { return of_a; });
+  return dot_rows<COLUMNS>(a, b, false, [](int, int, Words of_a, Words) { return of_a; });
 }
 
 // Eight columns of the output, without the weights' gain, as rounded values and what remains of them. The rest's
@@ -99,10 +101,11 @@ DEVICE PerRow dot_outputs(const Params &params, Place place, int rows_left) {
       residuals[column / 32][half] = exists ? global_load_eight(from) : 0;
     }
   PerRow rest = {};
-  const Dots dots = dot_rows<VALUE_DIM>(
-      out, rows_from(params.d_out, place, rows_left), [&](int column, int half, Words pairs, Words d_out) {
-        return split_output(params, pairs, residuals[column / 32][half], d_out, rest.at[half]);
-      });
+  const auto split = [&](int column, int half, Words pairs, Words d_out) {
+    return split_output(params, pairs, residuals[column / 32][half], d_out, rest.at[half]);
+  };
+  const Dots dots = dot_rows<VALUE_DIM>(out, rows_from(params.d_out, place, rows_left),
+                                        ${features.have.weight_gain} || params.out_residual, split);
   return per_row([&](int half) {
     const float dot = Mma::lane_row(0) % 2 ? dots.at[6 * half + 1] : dots.at[6 * half];
     return (dot + Mma::row_sum(rest.at[half])) * weight_gain(params);

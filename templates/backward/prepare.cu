@@ -61,16 +61,19 @@ DEVICE float choose_gain(const Params &params, RowPair d_out, const float (&delt
 DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
   const Place place = query_place(params, rows);
   const int rows_left = row_count(params, rows) - rows.row, warp = thread_index() / 32;
+  const auto of_rows = [&](u64 tensor, float absent) {
+    return per_row([&](int half) {
+      const int row = Mma::lane_row(half);
+      return tensor && row < rows_left ? load_float(tensor, lse_index(params, rows, row)) : absent;
+    });
+  };
+  const PerRow lses = of_rows(params.lse, infinity()), d_lses = of_rows(params.d_lse, 0.f);
   const PerRow dots = dot_outputs(params, place, rows_left);
   float share = 0.f, deltas[2] = {};
   bool huge = false;
   UNROLL for (int half = 0; half < 2; half++) {
     if (lane_index() / 8 != lane_index() % 4) continue;
-    float delta = dots.at[half], lse = infinity();
-    if (Mma::lane_row(half) < rows_left) {
-      lse = load_float(params.lse, lse_index(params, rows, Mma::lane_row(half)));
-      if (params.d_lse) delta -= load_float(params.d_lse, lse_index(params, rows, Mma::lane_row(half)));
-    }
+    const float delta = dots.at[half] - d_lses.at[half], lse = lses.at[half];
     const bool keyless = fabsf(lse) == infinity();
     if (!keyless) Features().on_delta(params, rows.head, lse, delta, share);
     huge |= !keyless && fabsf(lse) > HUGE_SHIFT / LOG2_E;
