@@ -476,7 +476,7 @@ DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) *
 // ---- Staging: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
 
 // Sixteen columns, as the pairs of an MMA fragment, into 16 swizzled rows.
-DEVICE void stage_pairs(u32 buffer, int column, Words pairs, u32 lane = lane_index()) {
+DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
   UNROLL for (int j = 0; j < 4; j++)
     shared_store_word(buffer + swizzled(Mma::lane_row(j % 2), column % 64 / 8 + j / 2) + 2 * Mma::lane_column(),
                       pairs.at[j]);
@@ -1258,17 +1258,16 @@ struct SharedTile {
 // `Target` says where the buffer and each row are, and which elements exist.
 template <class Target> struct StagedWriter {
   const Target target;
-  const u32 lane = lane_index();
 
   DEVICE u32 buffer() const { return target.buffer(); }
   DEVICE void begin(int) const { warp_sync(); }
-  DEVICE void put(int column, Words pairs) const { stage_pairs(buffer(), column, pairs, lane); }
+  DEVICE void put(int column, Words pairs) const { stage_pairs(buffer(), column, pairs); }
 
   DEVICE void send(int first_column) const {
-    const int piece = lane % 8, column = first_column + 8 * piece;
+    const int piece = lane_index() % 8, column = first_column + 8 * piece;
     warp_sync();
     UNROLL for (int down = 0; down < 16; down += 4) {
-      const int row = down + lane / 8;
+      const int row = down + lane_index() / 8;
       const u64 to = target.address(row, column);
       const Words values = shared_load(buffer() + swizzled(row, piece));
       global_store_if(target.has(row, column), to, values);

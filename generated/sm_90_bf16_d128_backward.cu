@@ -709,8 +709,8 @@ DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) *
 // ---- Staging: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
 
 // Sixteen columns, as the pairs of an MMA fragment, into 16 swizzled rows.
-DEVICE void stage_pairs(u32 buffer, int column, Words pairs, u32 lane = lane_index()) {
-  store_matrices(buffer + swizzled(lane % 16, column % 64 / 8 + lane / 16), pairs);
+DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
+  store_matrices(buffer + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
 }
 
 // Scales, rounds and writes a warp's 16 rows. Returns a number that is finite unless they overflowed.
@@ -939,17 +939,16 @@ DEVICE void spoil_results(const Params &params, u32 thread, u32 threads) {
 // `Target` says where the buffer and each row are, and which elements exist.
 template <class Target> struct StagedWriter {
   const Target target;
-  const u32 lane = lane_index();
 
   DEVICE u32 buffer() const { return target.buffer(); }
   DEVICE void begin(int) const { warp_sync(); }
-  DEVICE void put(int column, Words pairs) const { stage_pairs(buffer(), column, pairs, lane); }
+  DEVICE void put(int column, Words pairs) const { stage_pairs(buffer(), column, pairs); }
 
   DEVICE void send(int first_column) const {
-    const int piece = lane % 8, column = first_column + 8 * piece;
+    const int piece = lane_index() % 8, column = first_column + 8 * piece;
     warp_sync();
     UNROLL for (int down = 0; down < 16; down += 4) {
-      const int row = down + lane / 8;
+      const int row = down + lane_index() / 8;
       const u64 to = target.address(row, column);
       const Words values = shared_load(buffer() + swizzled(row, piece));
       global_store_if(target.has(row, column), to, values);
@@ -1305,10 +1304,6 @@ struct Scheduler {
 
 constexpr bool IN_ORDER = false;  // tiles add to a block's dQ in the order of their keys
 
-DEVICE int block_key_limit(const Params &params, Block block) {
-  return key_limit(params, sequence_of(params, block), min(block.row + BLOCK_M, row_count(params, block)) - 1);
-}
-
 // Whole warps step through them together.
 struct Visits {
   Block rows;
@@ -1332,11 +1327,6 @@ struct Visits {
   }
 
   DEVICE bool is_partly_masked() const { return false; }
-
-  // Whether no later tile visits the same rows.
-  DEVICE bool is_last(const Params &params) const {
-    return first_key + BLOCK_N >= block_key_limit(params, rows);
-  }
 
   // How many earlier tiles visit the same rows.
   DEVICE u32 rank(const Params &params) const {
@@ -1640,8 +1630,8 @@ struct RowOperands {
 using Dots = Fragment<16, Mma>;
 
 // a b^T, added up as the main kernel does it. Where a row attends to one key alone, dP and delta then cancel exactly.
-// `refine` may change a lane's pairs of a, given those of b.
-template <int COLUMNS, class Refine> DEVICE Dots dot_rows(RowPair a, RowPair b, Refine refine) {
+// `refine` may change a lane's pairs of a, given those of b. Its branch also keeps ptxas from delaying the loads.
+template <int COLUMNS, class Refine> DEVICE Dots dot_rows(RowPair a, RowPair b, bool refines, Refine refine) {
   constexpr int AT_ONCE = 128;  // columns whose loads are under way together
   Dots dots = {};
   UNROLL for (int first = 0; first < COLUMNS; first += AT_ONCE) {
@@ -1649,11 +1639,13 @@ template <int COLUMNS, class Refine> DEVICE Dots dot_rows(RowPair a, RowPair b, 
     UNROLL for (int i = 0; i < AT_ONCE / 32 && first + 32 * i < COLUMNS; i++)
       UNROLL for (int half = 0; half < 2; half++)
         of_a[i][half] = a.load<COLUMNS>(first + 32 * i, half), of_b[i][half] = b.load<COLUMNS>(first + 32 * i, half);
-    warp_sync();
+    if (refines)
+      UNROLL for (int i = 0; i < AT_ONCE / 32 && first + 32 * i < COLUMNS; i++)
+        UNROLL for (int half = 0; half < 2; half++)
+          of_a[i][half] = refine(first + 32 * i, half, of_a[i][half], of_b[i][half]);
     UNROLL for (int i = 0, column = first; i < AT_ONCE / 32 && column < COLUMNS; i++, column += 32) {
       RowOperands left, right;
-      UNROLL for (int half = 0; half < 2; half++)
-        left.take(half, refine(column, half, of_a[i][half], of_b[i][half])), right.take(half, of_b[i][half]);
+      UNROLL for (int half = 0; half < 2; half++) left.take(half, of_a[i][half]), right.take(half, of_b[i][half]);
       UNROLL for (int step = 0; step < 2 && column + 16 * step < COLUMNS; step++)
         UNROLL for (int half = 0; half < 2; half++)
           multiply(dots.at + 4 * half, left.steps[step].at, right.steps[step].at[half], right.steps[step].at[half + 2]);
@@ -1663,7 +1655,7 @@ template <int COLUMNS, class Refine> DEVICE Dots dot_rows(RowPair a, RowPair b, 
 }
 
 template <int COLUMNS> DEVICE Dots dot_rows(RowPair a, RowPair b) {
-  return dot_rows<COLUMNS>(a, b, [](int, int, Words of_a, Words) { return of_a; });
+  return dot_rows<COLUMNS>(a, b, false, [](int, int, Words of_a, Words) { return of_a; });
 }
 
 // Eight columns of the output, without the weights' gain, as rounded values and what remains of them. The rest's
@@ -1697,17 +1689,18 @@ DEVICE PerRow dot_outputs(const Params &params, Place place, int rows_left) {
       residuals[column / 32][half] = exists ? global_load_eight(from) : 0;
     }
   PerRow rest = {};
-  const Dots dots = dot_rows<VALUE_DIM>(
-      out, rows_from(params.d_out, place, rows_left), [&](int column, int half, Words pairs, Words d_out) {
-        return split_output(params, pairs, residuals[column / 32][half], d_out, rest.at[half]);
-      });
+  const auto split = [&](int column, int half, Words pairs, Words d_out) {
+    return split_output(params, pairs, residuals[column / 32][half], d_out, rest.at[half]);
+  };
+  const Dots dots = dot_rows<VALUE_DIM>(out, rows_from(params.d_out, place, rows_left),
+                                        false || params.out_residual, split);
   return per_row([&](int half) {
     const float dot = Mma::lane_row(0) % 2 ? dots.at[6 * half + 1] : dots.at[6 * half];
     return (dot + Mma::row_sum(rest.at[half])) * weight_gain(params);
   });
 }
 
-// ---- The kernel before: each row's statistics, and zeros wherever the main kernel adds or never comes ----
+// ---- The kernel before: each row's statistics, and zeros wherever the main kernel adds ----
 
 // Past this shift, float32 cannot hold an LSE to the precision of a weight.
 constexpr float HUGE_SHIFT = 1024.f;
@@ -1751,16 +1744,19 @@ DEVICE void renormalize(const Params &params, Block rows, u64 slot) {
 DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
   const Place place = query_place(params, rows);
   const int rows_left = row_count(params, rows) - rows.row, warp = thread_index() / 32;
+  const auto of_rows = [&](u64 tensor, float absent) {
+    return per_row([&](int half) {
+      const int row = Mma::lane_row(half);
+      return tensor && row < rows_left ? load_float(tensor, lse_index(params, rows, row)) : absent;
+    });
+  };
+  const PerRow lses = of_rows(params.lse, infinity()), d_lses = of_rows(params.d_lse, 0.f);
   const PerRow dots = dot_outputs(params, place, rows_left);
   float share = 0.f, deltas[2] = {};
   bool huge = false;
   UNROLL for (int half = 0; half < 2; half++) {
     if (lane_index() / 8 != lane_index() % 4) continue;
-    float delta = dots.at[half], lse = infinity();
-    if (Mma::lane_row(half) < rows_left) {
-      lse = load_float(params.lse, lse_index(params, rows, Mma::lane_row(half)));
-      if (params.d_lse) delta -= load_float(params.d_lse, lse_index(params, rows, Mma::lane_row(half)));
-    }
+    const float delta = dots.at[half] - d_lses.at[half], lse = lses.at[half];
     const bool keyless = fabsf(lse) == infinity();
     if (!keyless) Features().on_delta(params, rows.head, lse, delta, share);
     huge |= !keyless && fabsf(lse) > HUGE_SHIFT / LOG2_E;
@@ -1778,18 +1774,6 @@ DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
   if (warp_any(huge) && params.scale != 0) renormalize(params, rows, slot);
 }
 
-DEVICE bool may_go_unvisited(const Params &params, Block block) {
-  const int first_key = key_start(params, sequence_of(params, block), block.row) / BLOCK_N * BLOCK_N;
-  return false || first_key >= block_key_limit(params, block);
-}
-
-DEVICE void clear_query_gradients(const Params &params, Block block) {
-  constexpr int ACROSS = HEAD_DIM / 8;
-  ROLLED for (int i = thread_index(); i < BLOCK_M * ACROSS; i += SLOT_THREADS)
-    global_store_if(row_exists(params, block, i / ACROSS),
-                    query_address(params, params.d_q, block, i / ACROSS) + i % ACROSS * 16, {});
-}
-
 KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
   await_predecessor(params);
   Deal::open(params);
@@ -1800,7 +1784,6 @@ KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
     write_statistics(params, block.down(thread_index() / 32 * 16), slot);
     for (u32 at = RANKS + 16 * thread_index(); at < SLOT_BYTES; at += 16 * SLOT_THREADS)
       global_store_if(true, slot + at, {});
-    if (may_go_unvisited(params, block)) clear_query_gradients(params, block);
   } else if (find_split_tile(params, cta_index() - slot_count(params), tile)) {
     KeySums(params, tile, tile.row).clear();
   }
@@ -1824,9 +1807,7 @@ struct GradientRows {
 };
 
 template <int COLUMNS> DEVICE void store_gradient(GradientRows to, const Fragment<COLUMNS> &values, float factor) {
-  u32 lane = lane_index();
-  pin(lane);  // or the offsets of all roles would be computed once, and held through the main loop
-  store_fragment<COLUMNS>(StagedWriter<GradientRows>{to, lane}, values, PerRow::all(factor));
+  store_fragment<COLUMNS>(StagedWriter<GradientRows>{to}, values, PerRow::all(factor));
 }
 
 DEVICE GradientRows query_rows(const Params &params, Block rows, int first_column, u32 staging) {
@@ -1884,6 +1865,15 @@ DEVICE void round_sums(Sums<COLUMNS, PIECE> sums, int row, bool were_written, Gr
 
 DEVICE u32 warp_staging() { return shared_base() + thread_index() / 32 * 16 * 128; }
 
+DEVICE void round_query_gradients(const Params &params, u32 index, bool spoiled) {
+  const Block block = block_in_slot(params, index), rows = block.down(thread_index() / 32 * 16);
+  if (!row_exists(params, rows, 0)) return;
+  const u64 slot = slot_address(params, index);
+  const bool were_written = global_load_word(slot + RANKS) > 0;
+  round_sums(query_sums(params, block), rows.row - block.row, were_written, query_rows(params, rows, 0, warp_staging()),
+             spoiled ? not_a_number() : params.gradient_scale / gain_in(slot));
+}
+
 DEVICE void round_key_gradients(const Params &params, Block tile, bool spoiled) {
   const KeySums sums(params, tile, tile.row);
   const float factor = spoiled ? not_a_number() : 1.f;
@@ -1901,7 +1891,9 @@ KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
   const bool spoiled = global_load_latest(stamp_address(params)) != (u32)params.call;
   Features().finish(params);
   Block tile;
-  if (find_split_tile(params, cta_index(), tile)) round_key_gradients(params, tile, spoiled);
+  const u32 index = cta_count() - 1 - cta_index();  // the last sums are still in L2
+  if (index < slot_count(params)) round_query_gradients(params, index, spoiled);
+  else if (find_split_tile(params, index - slot_count(params), tile)) round_key_gradients(params, tile, spoiled);
   if (spoiled) give_up_workspace(params), spoil_results(params, thread_index(), SLOT_THREADS);
 }
 
@@ -2060,12 +2052,11 @@ template <int COLUMNS, class Rows> DEVICE void issue_sum(Fragment<COLUMNS> &sum,
 }
 
 // dS K, for 64 rows and one chunk of columns.
-template <bool FRESH> DEVICE void issue_piece(Piece &piece, u32 gradients, u32 keys) {
+DEVICE void issue_piece(Piece &piece, u32 gradients, u32 keys) {
   const Operand a = Operand::at(gradients), b = Operand::at(keys);
   wgmma_fence();
-  if (FRESH)
-    wgmma_fresh<BF16, 64, N_MAJOR>(piece.at, MMajor{a.descriptor()}, b.descriptor());
-  UNROLL for (int step = FRESH; step < BLOCK_N / 16; step++)
+  wgmma_fresh<BF16, 64, N_MAJOR>(piece.at, MMajor{a.descriptor()}, b.descriptor());
+  UNROLL for (int step = 1; step < BLOCK_N / 16; step++)
     wgmma<BF16, 64, N_MAJOR>(
         piece.at, MMajor{a.descriptor(step * STEP_BYTES)}, b.descriptor(step * STEP_BYTES), true);
   wgmma_commit();
@@ -2306,95 +2297,61 @@ struct KeyOwner {
   }
 };
 
-// ---- Queries: a warpgroup turns each visit's dS into pieces of dQ. A block's last tile adds the others' sum to its
-// own share, and writes the result. The other tiles leave their pieces to the senders ----
+// ---- Queries: a warpgroup turns each visit's dS into pieces of dQ, and senders add those to the block's sums ----
 
 constexpr int PIECES = BLOCK_M / 64 * PIECES_ACROSS;
 
-DEVICE u32 piece_buffer(const PieceRing &pieces, int warp) {
-  return shared_base() + 163840 + (4 * pieces.stage + warp) * 4096;
+DEVICE u32 piece_buffer(const PieceRing &pieces) {
+  return shared_base() + 163840 + pieces.stage * 64 * 4 * QuerySums::WIDEST;
 }
 
-DEVICE int row_of_piece(int index) { return index / PIECES_ACROSS * 64; }
-DEVICE int column_of_piece(int index) { return index % PIECES_ACROSS * PIECE_COLUMNS; }
+// As it will lie among the sums.
+DEVICE void stage_piece(u32 buffer, int warp, int width, const Piece &piece) {
+  UNROLL for (int column = 0; column < PIECE_COLUMNS; column += 16)
+    UNROLL for (int r = 0; r < Mma::ROWS; r++)
+      if (column < width)
+        shared_store(buffer + offset_of_four(width, 8 * warp + 4 * r + lane_index() / 8, column),
+                     bits_of(four_of(piece, column, r)));
+}
 
-struct QueryOwner {
-  const Params &params;
-  const int warp;
+DEVICE void compute_query_gradients(const Params &params, int warp) {
   KRing k;
   GradientRing d_s;
   PieceRing pieces;
-
-  template <bool FRESH> DEVICE void compute(Piece &piece, int index, bool ends_tile) {
-    k.await_full(), d_s.await_full();
-    issue_piece<FRESH>(piece, d_s.tile() + index / PIECES_ACROSS * GradientRing::CHUNK_GAP,
-                       k.tile() + index % PIECES_ACROSS * KRing::CHUNK_GAP);
-    pieces.await_free();
-    wgmma_wait<0>(), pin(piece.at);
-    if (index == PIECES - 1) {
-      d_s.release();
-      if (ends_tile) k.release();
-    }
-  }
-
-  // As they will lie among the sums.
-  DEVICE void share_pieces(bool ends_tile) {
-    ROLLED for (int index = 0; index < PIECES; index++) {
-      Piece piece;
-      compute<true>(piece, index, ends_tile);
-      const int width = QuerySums::width(column_of_piece(index));
-      UNROLL for (int column = 0; column < PIECE_COLUMNS && column < width; column += 16)
-        UNROLL for (int r = 0; r < Mma::ROWS; r++)
-          shared_store(piece_buffer(pieces, warp) + offset_of_four(width, Mma::lane_row(r) / 2, column),
-                       bits_of(four_of(piece, column, r)));
-      fence_async_proxy();
-      pieces.publish();
-    }
-  }
-
-  DEVICE void finish_block(Block block, u32 rank, bool ends_tile) {
-    const u64 slot = slot_of(params, block);
-    if (rank > 0) await_rank(params, slot + RANKS, rank);
-    warp_sync();
-    ROLLED for (int index = 0; index < PIECES; index++) {
-      const int row = row_of_piece(index) + 16 * warp, column = column_of_piece(index);
-      Piece piece = {};
-      if (rank > 0) query_sums(params, block).load(piece, row, column);
-      pin(piece.at);
-      compute<false>(piece, index, ends_tile);
-      const Block rows = block.down(row);
-      store_gradient(query_rows(params, rows, column, piece_buffer(pieces, warp)), piece,
-                     params.gradient_scale / gain_in(slot));
-      warp_sync();
-    }
-  }
-
-  DEVICE void run() {
-    KeyTile tile;
-    ROLLED for (WorkQueue queue; queue.take(tile);) {
-      Visits ahead(params, tile);
-      ROLLED for (bool more = ahead.next(params); more;) {
-        const Visits visits = ahead;
-        more = ahead.next(params);
-        if (visits.is_last(params)) finish_block(visits.rows, visits.rank(params), !more);
-        else share_pieces(!more);
+  KeyTile tile;
+  ROLLED for (WorkQueue queue; queue.take(tile);) {
+    Visits visits(params, tile);
+    ROLLED for (bool more = visits.next(params); more;) {
+      more = visits.next(params);
+      k.await_full(), d_s.await_full();
+      ROLLED for (int index = 0; index < PIECES; index++) {
+        Piece piece;
+        issue_piece(piece, d_s.tile() + index / PIECES_ACROSS * GradientRing::CHUNK_GAP,
+                    k.tile() + index % PIECES_ACROSS * KRing::CHUNK_GAP);
+        pieces.await_free();
+        wgmma_wait<0>();
+        pin(piece.at);
+        if (index == PIECES - 1) {
+          d_s.release();
+          if (!more) k.release();
+        }
+        stage_piece(piece_buffer(pieces), warp, QuerySums::width(index % PIECES_ACROSS * PIECE_COLUMNS), piece);
+        fence_async_proxy();
+        pieces.publish();
       }
     }
   }
-};
+}
 
 // ---- Senders: they add pieces of dQ to a block's sums, by bulk copies ----
 
 DEVICE void send_pieces(PieceRing pieces, QuerySums sums, bool is_first) {
   ROLLED for (int index = 0; index < PIECES; index++, pieces.advance()) {
-    const int column = column_of_piece(index);
+    const int row = index / PIECES_ACROSS * 64, column = index % PIECES_ACROSS * PIECE_COLUMNS;
+    const int bytes = 4 * min(sums.rows - row, 64) * sums.width(column);
     pieces.await_full();
-    UNROLL for (int warp = 0; warp < 4; warp++) {
-      const int row = row_of_piece(index) + 16 * warp, bytes = 4 * min(sums.rows - row, 16) * sums.width(column);
-      if (bytes <= 0) break;
-      if (is_first) bulk_store(sums.at(row, column), piece_buffer(pieces, warp), bytes);
-      else bulk_add(sums.at(row, column), piece_buffer(pieces, warp), bytes);
-    }
+    if (bytes > 0 && is_first) bulk_store(sums.at(row, column), piece_buffer(pieces), bytes);
+    if (bytes > 0 && !is_first) bulk_add(sums.at(row, column), piece_buffer(pieces), bytes);
     tma_await_buffers();
     mbarrier_arrive_if(true, pieces.free());
   }
@@ -2409,7 +2366,6 @@ DEVICE void send_query_gradients(const Params &params, int sender) {
   mbarrier_arrive_if(sender == 0 && lane_index() == 0, baton.full());
   ROLLED for (WorkQueue queue; queue.take(tile);)
     ROLLED for (Visits visits(params, tile); visits.next(params);) {
-      if (visits.is_last(params)) continue;
       BatonRing next = baton;
       next.advance();
       if (baton.stage == sender && elect_one()) {
@@ -2420,7 +2376,7 @@ DEVICE void send_query_gradients(const Params &params, int sender) {
         baton.await_full();
         send_pieces(pieces, sums, rank == 0);
         mbarrier_arrive_if(true, next.full());
-        tma_await_stores(), global_count_up(slot + RANKS);
+        if (IN_ORDER || rank == 0) tma_await_stores(), global_count_up(slot + RANKS);
       }
       warp_sync();
       baton = next;
@@ -2449,7 +2405,7 @@ KERNEL(512, 1) void flasht_backward_bf16_d128_causal(ARGUMENT(Params) params) {
     KeyOwner(params, warp).run();
   } else if (warp < LOADER) {
     shrink_registers<64>();
-    QueryOwner{params, warp - CONSUMER_WARPS}.run();
+    compute_query_gradients(params, warp - CONSUMER_WARPS);
   } else {
     shrink_registers<32>();
     if (warp == LOADER) load_tiles(params, 0);

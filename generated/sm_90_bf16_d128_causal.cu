@@ -613,8 +613,8 @@ DEVICE u32 swizzled(u32 row, u32 piece) { return row * 128 + (piece ^ row % 8) *
 // ---- Staging: a warp's 16 rows go through shared memory, so that they leave in whole cache lines ----
 
 // Sixteen columns, as the pairs of an MMA fragment, into 16 swizzled rows.
-DEVICE void stage_pairs(u32 buffer, int column, Words pairs, u32 lane = lane_index()) {
-  store_matrices(buffer + swizzled(lane % 16, column % 64 / 8 + lane / 16), pairs);
+DEVICE void stage_pairs(u32 buffer, int column, Words pairs) {
+  store_matrices(buffer + swizzled(lane_index() % 16, column % 64 / 8 + lane_index() / 16), pairs);
 }
 
 // Scales, rounds and writes a warp's 16 rows. Returns a number that is finite unless they overflowed.

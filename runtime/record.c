@@ -64,8 +64,7 @@ static void read_launch(line *from, ft_launch *launch) {
                                       [FT_GRID_PER_KEY_TILE] = "per_key_tile",
                                       [FT_GRID_PERSISTENT_ON_KEYS] = "persistent_on_keys",
                                       [FT_GRID_PER_DESCALE] = "per_descale",
-                                      [FT_GRID_PER_KV_HEAD] = "per_kv_head",
-                                      [FT_GRID_PER_SPLIT_TILE] = "per_split_tile"};
+                                      [FT_GRID_PER_KV_HEAD] = "per_kv_head"};
   static const char *const CONDITIONS[] = {[FT_WHEN_ATTENDING] = "",
                                            [FT_WHEN_APPENDING] = "appending",
                                            [FT_WHEN_SPLITTING] = "splitting",

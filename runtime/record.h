@@ -21,7 +21,6 @@ typedef enum {
   FT_GRID_PERSISTENT_ON_KEYS,  // one CTA for each SM, or for each such tile or part if those are fewer
   FT_GRID_PER_DESCALE,         // one CTA for each descale of q, k and v that a quantizer makes
   FT_GRID_PER_KV_HEAD,         // one CTA for each KV head of each sequence
-  FT_GRID_PER_SPLIT_TILE,      // one CTA for each split tile, and at least one for each SM
 } ft_grid_rule;
 
 typedef enum {

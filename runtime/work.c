@@ -151,7 +151,6 @@ static double grid_size(const ft_launch *launch, const ft_tiling *tiling, const 
     case FT_GRID_PER_BLOCK: return blocks;
     case FT_GRID_PER_SLOT: return fmax((double)(block_count(tiling, problem, tiling->rows) + work->parts.tiles), 1);
     case FT_GRID_PER_KEY_TILE: return key_items(tiling, problem, &work->parts);
-    case FT_GRID_PER_SPLIT_TILE: return fmax((double)work->parts.tiles, sm_count);
     case FT_GRID_PER_DESCALE: return descale_count(problem, FT_Q) + 2 * descale_count(problem, FT_K);
     case FT_GRID_PER_KV_HEAD: return (double)(problem->batch * problem->kv_heads);
     case FT_GRID_PER_LIST: return lists;

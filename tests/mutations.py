@@ -86,8 +86,7 @@ SUITES = {
     "backward": {
         "dq-added-before-the-first-store": ("backward/hopper/senders.cu", "if (rank > 0)", "if (false)"),
         "next-rank-admitted-before-dq-lands": ("backward/hopper/senders.cu", "tma_await_stores(), ", ""),
-        "dq-rounded-before-all-have-added": ("backward/hopper/queries.cu", "RANKS, rank)", "RANKS, 1)"),
-        "unvisited-dq-left-unwritten": ("backward/prepare.cu", "if (may_go_unvisited(params, block))", "if (false)"),
+        "unvisited-dq-left-unwritten": ("backward/finish.cu", "if (!were_written)", "if (false)"),
         "parts-add-out-of-order": ("backward/results.cu", "slice), tile.part.turn)", "slice), 0)"),
         "window-does-not-go-round": ("backward/visits.cu", "if (rows.row < part.first_row)", "if (false)"),
         "residual-ignored": ("backward/dots.cu", "params.out_residual &&", "false &&"),

@@ -14,7 +14,6 @@ DEVICE void round_sums(Sums<COLUMNS, PIECE> sums, int row, bool were_written, Gr
 
 DEVICE u32 warp_staging() { return shared_base() + thread_index() / 32 * 16 * 128; }
 
-@if not layout.last_rounds then
 DEVICE void round_query_gradients(const Params &params, u32 index, bool spoiled) {
   const Block block = block_in_slot(params, index), rows = block.down(thread_index() / 32 * 16);
   if (!row_exists(params, rows, 0)) return;
@@ -24,7 +23,6 @@ DEVICE void round_query_gradients(const Params &params, u32 index, bool spoiled)
              spoiled ? not_a_number() : params.gradient_scale / gain_in(slot));
 }
 
-@end
 DEVICE void round_key_gradients(const Params &params, Block tile, bool spoiled) {
   const KeySums sums(params, tile, tile.row);
   const float factor = spoiled ? not_a_number() : 1.f;
@@ -42,12 +40,8 @@ KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
   const bool spoiled = global_load_latest(stamp_address(params)) != (u32)params.call;
   Features().finish(params);
   Block tile;
-@if layout.last_rounds then
-  if (find_split_tile(params, cta_index(), tile)) round_key_gradients(params, tile, spoiled);
-@else
   const u32 index = cta_count() - 1 - cta_index();  // the last sums are still in L2
   if (index < slot_count(params)) round_query_gradients(params, index, spoiled);
   else if (find_split_tile(params, index - slot_count(params), tile)) round_key_gradients(params, tile, spoiled);
-@end
   if (spoiled) give_up_workspace(params), spoil_results(params, thread_index(), SLOT_THREADS);
 }

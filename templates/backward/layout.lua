@@ -14,7 +14,6 @@ local backward = {}
 ---@field piece_columns integer of dQ, for a warp or a warpgroup at a time
 ---@field pieces_across integer
 ---@field first_stores boolean the first tile to visit a block stores its dQ, and the others wait for that
----@field last_rounds boolean? the last one writes the block's dQ, so the kernel after does not
 ---@field slot table<string, integer> offsets in a slot of the workspace, and its bytes
 ---@field key_sums_bytes integer for a split tile
 ---@field part_fields string[] Part's
@@ -88,19 +87,18 @@ end
 ---@return string[]
 function backward.launch_record(layout, key, schedule, add_main)
   local record = Record.new(layout.overlap):workspace(key, 32, "fixed"):tiling(schedule, false, 1)
-  local sizes = ("threads=%d shared=%d"):format(2 * schedule.block_m, schedule.block_m * ROW_BYTES)
+  local per_slot = ("grid=per_slot threads=%d shared=%d"):format(2 * schedule.block_m, schedule.block_m * ROW_BYTES)
   record:add("slots bytes=%d", layout.slot.bytes)
   record:add("sums row=%d tile=%d parts=%d", backward.sum_bytes(key.head_dim), layout.key_sums_bytes, schedule.parts)
   if layout.checked then
     record:helper("flasht_check_sequences", "per_sm")
   end
-  record:launch("entry=flasht_prepare grid=per_slot %s", sizes)
+  record:launch("entry=flasht_prepare %s", per_slot)
   if layout.has_tile_lists then
     record:helper("flasht_list_tiles", "per_list")
   end
   add_main(record)
-  local grid = layout.last_rounds and "per_split_tile" or "per_slot"
-  return record:launch("entry=flasht_finish grid=%s %s", grid, sizes).lines
+  return record:launch("entry=flasht_finish %s", per_slot).lines
 end
 
 return backward

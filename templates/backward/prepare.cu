@@ -1,6 +1,6 @@
 ${include("backward/dots.cu")}
 
-// ---- The kernel before: each row's statistics, and zeros wherever the main kernel adds or never comes ----
+// ---- The kernel before: each row's statistics, and zeros wherever the main kernel adds ----
 
 // Past this shift, float32 cannot hold an LSE to the precision of a weight.
 constexpr float HUGE_SHIFT = 1024.f;
@@ -96,20 +96,6 @@ DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
   if (warp_any(huge) && params.scale != 0) renormalize(params, rows, slot);
 }
 
-@if layout.last_rounds then
-DEVICE bool may_go_unvisited(const Params &params, Block block) {
-  const int first_key = key_start(params, sequence_of(params, block), block.row) / BLOCK_N * BLOCK_N;
-  return ${layout.has_tile_lists} || first_key >= block_key_limit(params, block);
-}
-
-DEVICE void clear_query_gradients(const Params &params, Block block) {
-  constexpr int ACROSS = HEAD_DIM / 8;
-  ROLLED for (int i = thread_index(); i < BLOCK_M * ACROSS; i += SLOT_THREADS)
-    global_store_if(row_exists(params, block, i / ACROSS),
-                    query_address(params, params.d_q, block, i / ACROSS) + i % ACROSS * 16, {});
-}
-
-@end
 KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
   await_predecessor(params);
 @if layout.deal == "ordered" then
@@ -122,9 +108,7 @@ KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
     write_statistics(params, block.down(thread_index() / 32 * 16), slot);
     for (u32 at = RANKS + 16 * thread_index(); at < SLOT_BYTES; at += 16 * SLOT_THREADS)
       global_store_if(true, slot + at, {});
-@if layout.last_rounds then
-    if (may_go_unvisited(params, block)) clear_query_gradients(params, block);
-@elseif not layout.first_stores then
+@if not layout.first_stores then
     query_sums(params, block).clear();
 @end
   } else if (find_split_tile(params, cta_index() - slot_count(params), tile)) {

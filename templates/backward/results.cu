@@ -14,9 +14,7 @@ struct GradientRows {
 };
 
 template <int COLUMNS> DEVICE void store_gradient(GradientRows to, const Fragment<COLUMNS> &values, float factor) {
-  u32 lane = lane_index();
-  pin(lane);  // or the offsets of all roles would be computed once, and held through the main loop
-  store_fragment<COLUMNS>(StagedWriter<GradientRows>{to, lane}, values, PerRow::all(factor));
+  store_fragment<COLUMNS>(StagedWriter<GradientRows>{to}, values, PerRow::all(factor));
 }
 
 DEVICE GradientRows query_rows(const Params &params, Block rows, int first_column, u32 staging) {

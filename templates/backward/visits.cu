@@ -2,10 +2,6 @@
 
 constexpr bool IN_ORDER = ${features.have.orders_sums};  // tiles add to a block's dQ in the order of their keys
 
-DEVICE int block_key_limit(const Params &params, Block block) {
-  return key_limit(params, sequence_of(params, block), min(block.row + BLOCK_M, row_count(params, block)) - 1);
-}
-
 // Whole warps step through them together.
 struct Visits {
   Block rows;
@@ -69,15 +65,6 @@ struct Visits {
   }
 
   DEVICE bool is_partly_masked() const { return ${layout.has_tile_lists and "entry & PARTLY_MASKED" or "false"}; }
-
-  // Whether no later tile visits the same rows.
-  DEVICE bool is_last(const Params &params) const {
-@if layout.has_tile_lists then
-    return rank(params) + 1 == warp_uniform(load_int(list_of(params, rows), 1));
-@else
-    return first_key + BLOCK_N >= block_key_limit(params, rows);
-@end
-  }
 
   // How many earlier tiles visit the same rows.
   DEVICE u32 rank(const Params &params) const {

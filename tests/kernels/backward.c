@@ -26,11 +26,15 @@ static void check_problem(flasht_problem problem, const char *label) {
   free_workload(&work);
 }
 
+static flasht_problem in_parts(flasht_problem problem, int parts, char schedule[static 256]) {
+  snprintf(schedule, 256, "%s parts=%d", problem.schedule ? problem.schedule : "", parts);
+  problem.schedule = schedule;
+  return problem;
+}
+
 static void check_in_parts(flasht_problem problem, int parts, const char *label) {
   char schedule[256];
-  snprintf(schedule, sizeof schedule, "%s parts=%d", problem.schedule ? problem.schedule : "", parts);
-  problem.schedule = schedule;
-  check_problem(problem, label);
+  check_problem(in_parts(problem, parts, schedule), label);
 }
 
 TEST(one_key) {
@@ -279,12 +283,8 @@ TEST(any_strides_of_d_out) {
 }
 
 // Each launch on the emulator runs in another order.
-TEST(deterministic_mode_repeats) {
-  const int length = on_emulator() ? 400 : 2048, repeats = on_emulator() ? 4 : 50;
-  flasht_problem problem = backward_problem(length, length);
-  problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
-  problem.heads = on_emulator() ? 2 : 8;
-  problem.kv_heads = on_emulator() ? 1 : 2;
+static void check_that_bits_repeat(flasht_problem problem) {
+  const int repeats = on_emulator() ? 4 : 50;
   problem.deterministic = 1;
   problem.device = on_emulator();  // its second GPU has the most SMs
   workload work = make_workload(problem, 0);
@@ -304,6 +304,23 @@ TEST(deterministic_mode_repeats) {
   }
   run_and_check(&work, "deterministic");
   free_workload(&work);
+}
+
+TEST(deterministic_mode_repeats) {
+  const int length = on_emulator() ? 400 : 2048;
+  flasht_problem problem = backward_problem(length, length);
+  problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
+  problem.heads = on_emulator() ? 2 : 8;
+  problem.kv_heads = on_emulator() ? 1 : 2;
+  check_that_bits_repeat(problem);
+}
+
+// One tile's parts all run at once, and the later ones are shorter, so they finish first.
+TEST(parts_add_in_a_fixed_order) {
+  flasht_problem problem = backward_problem(700, 60);
+  char schedule[256];
+  problem.heads = 2, problem.kv_heads = 1;
+  check_that_bits_repeat(in_parts(problem, 6, schedule));
 }
 
 TEST(bad_offsets_stay_in_bounds) {
@@ -336,6 +353,7 @@ int main(int count, char **arguments) {
       cmocka_unit_test(the_call_chooses_its_parts),
       cmocka_unit_test(any_strides_of_d_out),
       cmocka_unit_test(deterministic_mode_repeats),
+      cmocka_unit_test(parts_add_in_a_fixed_order),
       cmocka_unit_test(bad_offsets_stay_in_bounds),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

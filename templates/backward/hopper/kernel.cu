@@ -39,7 +39,7 @@ KERNEL(${sweep.threads}, 1) void ${sweep.entry}(ARGUMENT(Params) params) {
 @  if sweep.d_k then
   } else if (warp < LOADER) {
     shrink_registers<${sweep.split.queries}>();
-    QueryOwner{params, warp - CONSUMER_WARPS}.run();
+    compute_query_gradients(params, warp - CONSUMER_WARPS);
 @  end
   } else {
     shrink_registers<${sweep.split.loader}>();

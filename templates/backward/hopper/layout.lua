@@ -33,7 +33,6 @@ local SPARE_KEY_COLUMNS = 96 -- of K, which a sweep for dV alone has registers t
 ---@field mapped string[] the tensors that have maps
 ---@field queue_slots integer
 ---@field senders integer
----@field warp_piece_bytes integer for 16 rows of dQ, in float32 or on their way out
 ---@field visits_by_loop boolean which form of Visits::next suits ptxas
 
 ---@param sweep Sweep
@@ -67,7 +66,8 @@ local function plan_shared_memory(sweep, layout, schedule, chip)
   at.d_out = budget:take("dO", layout.value_chunks * row_ring)
   local gradient_chunks = sweep.d_k and schedule.gradient_stages * schedule.block_m // 64 or 1
   at.gradients = budget:take("dS, and results", gradient_chunks * key_chunk)
-  at.pieces = budget:take("dQ", sweep.d_k and schedule.piece_stages * 4 * layout.warp_piece_bytes or 0)
+  local piece_bytes = 64 * backward.sum_bytes(layout.piece_columns)
+  at.pieces = budget:take("dQ", sweep.d_k and schedule.piece_stages * piece_bytes or 0)
   at.statistics = budget:take("statistics", sweep.stages * layout.statistics_bytes)
   at.queue = budget:take("work queue", QUEUE_SLOTS * 4 * (#layout.block_fields + #layout.part_fields))
   local first_barrier, bytes = budget.used, 0
@@ -105,8 +105,7 @@ return function(key, schedule, chip)
   local layout = backward.begin(key, schedule, common.CHUNK_COLUMNS) --[[@as HopperBackwardLayout]]
   layout.overlap, layout.queue_slots, layout.senders = true, QUEUE_SLOTS, SENDERS
   layout.stores_matrices, layout.deal, layout.visits_by_loop = true, "ordered", true
-  layout.warp_piece_bytes = 16 * math.max(backward.sum_bytes(layout.piece_columns), ROW_BYTES)
-  layout.first_stores, layout.last_rounds, layout.mapped = true, true, { "q", "k", "v", "d_out" }
+  layout.first_stores, layout.mapped = true, { "q", "k", "v", "d_out" }
   local entry = keys.symbol(key)
   layout.sweeps = schedule.sweeps == 1
       and { { name = "for_all", title = "The sweep for dQ, dK and dV", entry = entry, d_k = true, d_v = true } }

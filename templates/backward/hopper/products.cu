@@ -64,12 +64,11 @@ template <int COLUMNS, class Rows> DEVICE void issue_sum(Fragment<COLUMNS> &sum,
 }
 
 // dS K, for 64 rows and one chunk of columns.
-template <bool FRESH> DEVICE void issue_piece(Piece &piece, u32 gradients, u32 keys) {
+DEVICE void issue_piece(Piece &piece, u32 gradients, u32 keys) {
   const Operand a = Operand::at(gradients), b = Operand::at(keys);
   wgmma_fence();
-  if (FRESH)
-    ${wgmma(layout.piece_columns, "transposed", "N_MAJOR", true)}(piece.at, MMajor{a.descriptor()}, b.descriptor());
-  UNROLL for (int step = FRESH; step < BLOCK_N / 16; step++)
+  ${wgmma(layout.piece_columns, "transposed", "N_MAJOR", true)}(piece.at, MMajor{a.descriptor()}, b.descriptor());
+  UNROLL for (int step = 1; step < BLOCK_N / 16; step++)
     ${wgmma(layout.piece_columns, "transposed", "N_MAJOR")}(
         piece.at, MMajor{a.descriptor(step * STEP_BYTES)}, b.descriptor(step * STEP_BYTES), true);
   wgmma_commit();

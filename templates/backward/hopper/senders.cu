@@ -2,14 +2,11 @@
 
 DEVICE void send_pieces(PieceRing pieces, QuerySums sums, bool is_first) {
   ROLLED for (int index = 0; index < PIECES; index++, pieces.advance()) {
-    const int column = column_of_piece(index);
+    const int row = index / PIECES_ACROSS * 64, column = index % PIECES_ACROSS * PIECE_COLUMNS;
+    const int bytes = 4 * min(sums.rows - row, 64) * sums.width(column);
     pieces.await_full();
-    UNROLL for (int warp = 0; warp < 4; warp++) {
-      const int row = row_of_piece(index) + 16 * warp, bytes = 4 * min(sums.rows - row, 16) * sums.width(column);
-      if (bytes <= 0) break;
-      if (is_first) bulk_store(sums.at(row, column), piece_buffer(pieces, warp), bytes);
-      else bulk_add(sums.at(row, column), piece_buffer(pieces, warp), bytes);
-    }
+    if (bytes > 0 && is_first) bulk_store(sums.at(row, column), piece_buffer(pieces), bytes);
+    if (bytes > 0 && !is_first) bulk_add(sums.at(row, column), piece_buffer(pieces), bytes);
     tma_await_buffers();
     mbarrier_arrive_if(true, pieces.free());
   }
@@ -24,7 +21,6 @@ DEVICE void send_query_gradients(const Params &params, int sender) {
   mbarrier_arrive_if(sender == 0 && lane_index() == 0, baton.full());
   ROLLED for (WorkQueue queue; queue.take(tile);)
     ROLLED for (Visits visits(params, tile); visits.next(params);) {
-      if (visits.is_last(params)) continue;
       BatonRing next = baton;
       next.advance();
       if (baton.stage == sender && elect_one()) {
@@ -35,7 +31,7 @@ DEVICE void send_query_gradients(const Params &params, int sender) {
         baton.await_full();
         send_pieces(pieces, sums, rank == 0);
         mbarrier_arrive_if(true, next.full());
-        tma_await_stores(), global_count_up(slot + RANKS);
+        if (IN_ORDER || rank == 0) tma_await_stores(), global_count_up(slot + RANKS);
       }
       warp_sync();
       baton = next;
