@@ -34,7 +34,8 @@ add_library(flasht_core STATIC
   generator/pack_read.c
   runtime/api.c runtime/device.c runtime/driver.c runtime/kernel.c runtime/launch.c runtime/lookup.c
   runtime/mistakes.c runtime/packs.c runtime/params.c runtime/parts.c runtime/problem.c runtime/record.c
-  runtime/recording.c runtime/settings.c runtime/tensor_maps.c runtime/tensors.c runtime/version_1.c runtime/work.c)
+  runtime/recording.c runtime/settings.c runtime/splits.c runtime/tensor_maps.c runtime/tensors.c runtime/version_1.c
+  runtime/work.c)
 target_include_directories(flasht_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(flasht_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${ZSTD_INCLUDE_DIR})
 target_compile_definitions(flasht_core PUBLIC _GNU_SOURCE FLASHT_JIT=$<BOOL:${FLASHT_JIT}>)

@@ -153,6 +153,7 @@ void free_workload(workload *work) {
     free_both(work->host[id], ft_tensor_of(&work->problem, id)->data);
   for (int i = 0; i < work->array_count; i++) free_both(work->arrays[i].host, work->arrays[i].device);
   free_both(NULL, work->workspace);
+  free_both(NULL, work->problem.plan);
   free(work->appended[FT_K]);
   free(work->appended[FT_V]);
   *work = (workload){0};
@@ -289,11 +290,23 @@ static bool run_pass(workload *work, const flasht_problem *problem, ft_error *er
          launch(work, problem, error) && await_gpu(error);
 }
 
+static bool make_plan(workload *work, ft_error *error) {
+  flasht_problem *problem = &work->problem;
+  flasht_kernel_info info = {.size = sizeof info};
+  if (!problem->plan || work->keeps_plan) return true;
+  if (!check_status(flasht_prepare(problem, &info), error)) return false;
+  free_both(NULL, problem->plan);
+  problem->plan = NULL;
+  problem->plan_bytes = info.plan_bytes;
+  return allocate_on_device(&problem->plan, info.plan_bytes, error) && poison(problem->plan, info.plan_bytes, error) &&
+         (!problem->plan || check_status(flasht_plan(problem, NULL), error));
+}
+
 bool run_workload(workload *work, ft_error *error) {
   flasht_problem forward = work->problem;
   forward.pass = FLASHT_FORWARD;
   forward.schedule = forward.schedule && strstr(forward.schedule, "family=ampere") ? "family=ampere" : NULL;
-  return upload_inputs(work, error) && spoil_results(work, error) &&
+  return upload_inputs(work, error) && spoil_results(work, error) && make_plan(work, error) &&
          (work->problem.pass == FLASHT_FORWARD || run_pass(work, &forward, error)) &&
          run_pass(work, &work->problem, error) && download_results(work, error);
 }

@@ -26,11 +26,12 @@ typedef struct {
   size_t rows;
   void *workspace;
   size_t workspace_bytes;
+  bool keeps_plan;                          // run_workload does not make it anew
   const ft_kernel *kernels[FT_PASS_COUNT];  // where set, these run instead of the public calls' choice
 } workload;
 
-// Point a shape's slopes, sinks, masks, bias, page table, rotary tables, descales or optional gradients at this, and
-// the workload makes up usual ones.
+// Point a shape's slopes, sinks, masks, bias, page table, rotary tables, descales, optional gradients or plan at
+// this, and the workload makes up usual ones.
 extern void *const ANY_VALUES;
 
 // Allocates for the sizes and strides of `shape`. Inputs are standard normal; gaps and unused cache slots hold NaN.

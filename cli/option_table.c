@@ -32,7 +32,7 @@ const option_entry OPTIONS[OPTION_COUNT] = {
     [PASS] = {"pass", " PASS", KERNEL, 0, "forward (the default), backward or merge"},
     [BIAS_GRADIENT] = {"bias-gradient", "", KERNEL, 0, "a bias, and its gradient in the backward pass"},
     [DETERMINISTIC] = {"deterministic", "", KERNEL, 0, "a backward pass that repeats bit for bit"},
-    [SHAPE] = {"shape", " CLASS", EMIT | MANY, 0, "the lengths to schedule for: long, short or decode"},
+    [SHAPE] = {"shape", " CLASS", EMIT | MANY, 0, "the lengths to schedule for: long, short, decode or mixed"},
     [BLOCK_SIZE] = {"block-size", " ROWSxKEYS", KERNEL, 0, "tile sizes, such as 128x64"},
     [SET] = {"set", " NAME=VALUE", KERNEL, 0, "override a schedule field; `flasht emit --plan` lists them"},
     [TUNING] = {"tuning", " TABLE", KERNEL | DOCTOR, 0, "follow this tuning table, as FLASHT_TUNING does"},

@@ -25,7 +25,8 @@ static bool request_combinations(const options *given, ft_kernel_list *requests,
   const int_list value_dims = or_default(given->value_dims, (int_list){{SAME_AS_HEAD_DIM}, 1});
   const bool bounded_on_the_right = given->window[1] >= 0;  // which takes the causal kernel either way
   const int_list masks = bounded_on_the_right ? (int_list){{1}, 1} : or_default(given->masks, (int_list){{0, 1}, 2});
-  const int_list shapes = or_default(given->shapes, (int_list){{FT_SHAPE_LONG, FT_SHAPE_SHORT, FT_SHAPE_DECODE}, 3});
+  const int_list all_shapes = {{FT_SHAPE_LONG, FT_SHAPE_SHORT, FT_SHAPE_DECODE, FT_SHAPE_MIXED}, FT_SHAPE_COUNT};
+  const int_list shapes = or_default(given->shapes, all_shapes);
   const int_list passes = or_default(given->passes, (int_list){{FT_FORWARD}, 1});
   const int count =
       passes.count * archs.count * dtypes.count * head_dims.count * value_dims.count * masks.count * shapes.count;

@@ -133,9 +133,12 @@ typedef struct {
   ft_strip_maps k_strips;
   ft_strip_maps v_strips;
   ft_strip_maps out_strips;  // of d_out, in the backward pass
+  uint64_t plan;  // the caller's, or else the workspace
+  uint64_t plan_digest;  // of what the host knows that a plan depends on
+  int32_t tracks;  // the most that a plan may use, or 0 for a call without one
 } ft_params;
 
-enum { FT_PARAMS_BYTES = 3328 };
+enum { FT_PARAMS_BYTES = 3348 };
 
 // Expands X(name, number) for each mistake that kernels report.
 #define FT_MISTAKES(X) \
@@ -148,7 +151,8 @@ enum { FT_PARAMS_BYTES = 3328 };
   X(BAD_BATCH_INDEX, 7) \
   X(BAD_PAGE, 8) \
   X(BAD_ROTARY_POSITION, 9) \
-  X(SHARED_WORKSPACE, 10)
+  X(SHARED_WORKSPACE, 10) \
+  X(STALE_PLAN, 11)
 
 _Static_assert(offsetof(ft_params, q_map) == 0, "kernels read q_map here");
 _Static_assert(offsetof(ft_params, k_map) == 128, "kernels read k_map here");
@@ -260,5 +264,8 @@ _Static_assert(offsetof(ft_params, q_strips) == 2304, "kernels read q_strips her
 _Static_assert(offsetof(ft_params, k_strips) == 2560, "kernels read k_strips here");
 _Static_assert(offsetof(ft_params, v_strips) == 2816, "kernels read v_strips here");
 _Static_assert(offsetof(ft_params, out_strips) == 3072, "kernels read out_strips here");
+_Static_assert(offsetof(ft_params, plan) == 3328, "kernels read plan here");
+_Static_assert(offsetof(ft_params, plan_digest) == 3336, "kernels read plan_digest here");
+_Static_assert(offsetof(ft_params, tracks) == 3344, "kernels read tracks here");
 
 #endif

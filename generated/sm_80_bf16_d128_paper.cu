@@ -333,6 +333,7 @@ enum Mistake : int {
   NO_MISTAKE,
   BAD_OFFSETS, BAD_SEQUSED, LONGER_THAN_MASK, BAD_CACHE_LENGTH, CACHE_FULL,
   BAD_LEFTPAD, BAD_BATCH_INDEX, BAD_PAGE, BAD_ROTARY_POSITION, SHARED_WORKSPACE,
+  STALE_PLAN,
 };
 
 DEVICE void report(const Params &params, int mistake, u32 sequence) {
@@ -709,6 +710,7 @@ DEVICE TileRange key_tiles(const Params &params, Block rows, int count) {
 constexpr int BLOCK_COLUMNS = 128;  // of V and the output, in one item
 constexpr u32 SLICES = 1;
 DEVICE u32 split_count(const Params &params) { return 1; }
+DEVICE bool is_split(const Params &params, Block) { return split_count(params) > 1; }
 
 struct Work {
   using Item = Block;
@@ -748,11 +750,11 @@ DEVICE Block block_at(const Params &params, u32 index) {
 
 DEVICE u32 item_count(const Params &params) { return Work::items_in(params, block_count(params)); }
 
-// The grid has a CTA for each item, which asks once.
+// The grid has a CTA for each item.
 struct Deal {
   const u32 index = cta_index();
 
-  DEVICE bool draw(const Params &params) const {
+  DEVICE bool draw(const Params &params) {
     return true;
   }
 };
@@ -1345,7 +1347,7 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
   }
 
   float probe = 0.f;
-  if (split_count(params) == 1) {
+  if (!is_split(params, rows)) {
     constexpr bool HAS_HOOKS = false;  // otherwise the LSE may not be needed at all
     const auto plain_lse = [&](int r) { return softmax.log_sum_exp(params, sum.at[r], r); };
     PerRow lse;
@@ -1536,13 +1538,15 @@ struct Warp {
   }
 };
 
-KERNEL(THREADS, 2) void flasht_forward_bf16_d128(ARGUMENT(Params) params) {
-  Block block;
-  if (!Scheduler().next(params, block)) return;
-  block = warp_uniform(block);
+DEVICE void compute_block(const Params &params, Block block) {
   const int warp_row = warp_uniform(thread_index() / 32 * WARP_ROWS);
   ROLLED for (bool exactly = false;; exactly = true) {
     const bool trusted = Warp(params, block, warp_row).run(exactly);
     if (!MAY_FAIL || exactly || !warp_uniform(cta_any(!trusted))) return;
   }
+}
+
+KERNEL(THREADS, 2) void flasht_forward_bf16_d128(ARGUMENT(Params) params) {
+  Block block;
+  if (Scheduler().next(params, block)) compute_block(params, warp_uniform(block));
 }

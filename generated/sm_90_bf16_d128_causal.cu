@@ -468,6 +468,7 @@ enum Mistake : int {
   NO_MISTAKE,
   BAD_OFFSETS, BAD_SEQUSED, LONGER_THAN_MASK, BAD_CACHE_LENGTH, CACHE_FULL,
   BAD_LEFTPAD, BAD_BATCH_INDEX, BAD_PAGE, BAD_ROTARY_POSITION, SHARED_WORKSPACE,
+  STALE_PLAN,
 };
 
 DEVICE void report(const Params &params, int mistake, u32 sequence) {
@@ -850,6 +851,7 @@ DEVICE TileRange key_tiles(const Params &params, Block rows, int count) {
 constexpr int BLOCK_COLUMNS = 128;  // of V and the output, in one item
 constexpr u32 SLICES = 1;
 DEVICE u32 split_count(const Params &params) { return 1; }
+DEVICE bool is_split(const Params &params, Block) { return split_count(params) > 1; }
 
 struct Work {
   using Item = Block;
@@ -1389,7 +1391,7 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
   }
 
   float probe = 0.f;
-  if (split_count(params) == 1) {
+  if (!is_split(params, rows)) {
     constexpr bool HAS_HOOKS = false;  // otherwise the LSE may not be needed at all
     const auto plain_lse = [&](int r) { return softmax.log_sum_exp(params, sum.at[r], r); };
     PerRow lse;

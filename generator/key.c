@@ -14,7 +14,7 @@ static const char *const DTYPE_SPELLINGS[FT_DTYPE_COUNT][4] = {
     [FT_E4M3] = {"e4m3", "fp8", "float8_e4m3fn", "float8"},
 };
 
-static const char *const SHAPE_NAMES[FT_SHAPE_COUNT] = {"long", "short", "decode"};
+static const char *const SHAPE_NAMES[FT_SHAPE_COUNT] = {"long", "short", "decode", "mixed"};
 
 static const char *const PASS_SPELLINGS[FT_PASS_COUNT][3] = {
     [FT_FORWARD] = {"forward", "fwd", "fw"},
@@ -48,6 +48,7 @@ ft_key ft_essential_key(ft_key key) {
   has[FT_KV_E4M3] &= !has[FT_ALL_E4M3];
   has[FT_BLOCK_DESCALES] = has[FT_QUANTIZE] || (has[FT_BLOCK_DESCALES] && (has[FT_ALL_E4M3] || has[FT_KV_E4M3]));
   if (key.dtype == FT_E4M3) key.dtype = FT_BF16;
+  if (key.shape == FT_SHAPE_MIXED && !has[FT_CACHE]) key.shape = FT_SHAPE_LONG;
   if (key.pass == FT_FORWARD) has[FT_BIAS_GRADIENT] = has[FT_DETERMINISTIC] = 0;
   if (key.pass == FT_BACKWARD) has[FT_SINKS] = 0, key.shape = FT_SHAPE_LONG;
   if (key.pass != FT_MERGE) return key;
@@ -120,7 +121,7 @@ bool ft_parse_pass(const char *text, int *pass, ft_error *error) {
 bool ft_parse_shape(const char *text, int *shape, ft_error *error) {
   for (*shape = 0; *shape < FT_SHAPE_COUNT; ++*shape)
     if (strcasecmp(text, SHAPE_NAMES[*shape]) == 0) return true;
-  return FT_FAIL(error, FT_INVALID, "'%s' is not a shape class: use long, short or decode", text);
+  return FT_FAIL(error, FT_INVALID, "'%s' is not a shape class: use long, short, decode or mixed", text);
 }
 
 static bool parse_dimension(const char *text, int *dimension, ft_error *error) {

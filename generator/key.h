@@ -7,8 +7,8 @@
 // In a key, e4m3 is short for bf16 and FT_ALL_E4M3.
 typedef enum { FT_FP16, FT_BF16, FT_E4M3, FT_DTYPE_COUNT } ft_dtype;
 
-// Only a preference: every kernel is right at every length.
-typedef enum { FT_SHAPE_LONG, FT_SHAPE_SHORT, FT_SHAPE_DECODE, FT_SHAPE_COUNT } ft_shape;
+// Only a preference: every kernel is right at every length. Only a cache has mixed batches.
+typedef enum { FT_SHAPE_LONG, FT_SHAPE_SHORT, FT_SHAPE_DECODE, FT_SHAPE_MIXED, FT_SHAPE_COUNT } ft_shape;
 
 // Variants that count their own cycles, for `flasht profile`. A bare one has no softmax in its steady loop.
 typedef enum { FT_UNTIMED, FT_TIMED, FT_TIMED_BARE } ft_instrument;

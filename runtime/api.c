@@ -34,12 +34,17 @@ typedef struct {
 
 static bool choose_device(call *current, ft_error *error) {
   const flasht_problem *problem = &current->problem;
-  current->device = ft_choose_device(problem->device, problem->q.data ? problem->q.data : problem->out.data, error);
+  const void *memory = problem->q.data ? problem->q.data : problem->out.data ? problem->out.data : problem->plan;
+  current->device = ft_choose_device(problem->device, memory, error);
   return current->device != NULL;
 }
 
+static bool enter_device(call *current, ft_error *error) {
+  return choose_device(current, error) && ft_enter_device(current->device, &current->pushed, error);
+}
+
 static bool enter(call *current, ft_error *error) {
-  if (!choose_device(current, error) || !ft_enter_device(current->device, &current->pushed, error)) return false;
+  if (!enter_device(current, error)) return false;
   const ft_key key = ft_key_of(&current->problem, current->device->arch);
   current->kernel = ft_find_kernel(current->device, &key, current->problem.schedule, error);
   if (!current->kernel ||
@@ -63,31 +68,82 @@ static bool check_info(const flasht_kernel_info *info, ft_error *error) {
          FT_FAIL(error, FT_INVALID, "info.size is %zu: set it to sizeof(flasht_kernel_info)", info->size);
 }
 
+static void describe(const ft_kernel *kernel, size_t workspace_bytes, size_t plan_bytes, flasht_kernel_info *info) {
+  if (!info) return;
+  const flasht_kernel_info result = {info->size,       workspace_bytes, kernel->key,
+                                     kernel->schedule, kernel->origin,  plan_bytes};
+  memcpy(info, &result, info->size < sizeof result ? info->size : sizeof result);
+}
+
 flasht_status flasht_prepare(const flasht_problem *problem, flasht_kernel_info *info) {
   ft_error error;
   call current = {0};
   const bool ok =
       check_info(info, &error) && ft_resolve_problem(problem, &current.problem, &error) && enter(&current, &error);
   ft_leave_device(current.pushed);
-  if (ok && info) {
-    const ft_kernel *kernel = current.kernel;
-    const size_t known = info->size < sizeof *info ? info->size : sizeof *info;
-    const flasht_kernel_info result = {info->size, current.work.workspace_bytes, kernel->key, kernel->schedule,
-                                       kernel->origin};
-    memcpy(info, &result, known);
-  }
+  if (ok)
+    describe(current.kernel, current.work.workspace_bytes, ft_plan_bytes(&current.kernel->record, &current.problem),
+             info);
   return finish(ok, &error);
 }
 
-static bool check_workspace(const call *current, void *workspace, size_t bytes, void *stream, ft_error *error) {
-  const size_t needed = current->work.workspace_bytes;
+static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
+
+static bool prepare_every_shape(call *current, flasht_kernel_info *info, ft_error *error) {
+  const flasht_problem *problem = &current->problem;
+  size_t workspace_bytes = 0, plan_bytes = 0;
+  ft_key key = ft_key_of(problem, current->device->arch);
+  for (key.shape = 0; key.shape < FT_SHAPE_COUNT; key.shape++) {
+    if (!ft_may_have_shape(problem, (ft_shape)key.shape)) continue;
+    const ft_kernel *kernel = ft_find_kernel(current->device, &key, problem->schedule, error);
+    if (!kernel) return false;
+    workspace_bytes = larger(workspace_bytes, ft_workspace_bound(&kernel->record, problem, current->device->sm_count));
+    plan_bytes = larger(plan_bytes, ft_plan_bytes(&kernel->record, problem));
+    describe(kernel, workspace_bytes, plan_bytes, info);
+  }
+  return ft_open_mailbox(current->device, &current->mailbox, error);
+}
+
+flasht_status flasht_prepare_up_to(const flasht_problem *problem, flasht_kernel_info *info) {
+  ft_error error;
+  call current = {0};
+  const bool ok = check_info(info, &error) && ft_resolve_for_pass(problem, FLASHT_FORWARD, &current.problem, &error) &&
+                  enter_device(&current, &error) && prepare_every_shape(&current, info, &error);
+  ft_leave_device(current.pushed);
+  return finish(ok, &error);
+}
+
+static bool check_scratch(const call *current, const char *name, void *memory, size_t bytes, size_t needed,
+                          void *stream, ft_error *error) {
   if (needed == 0) return true;
-  if (!workspace || bytes < needed)
-    return FT_FAIL(error, FT_INVALID, "the workspace has %zu bytes and needs %zu: flasht_prepare gives the size",
-                   workspace ? bytes : 0, needed);
-  if ((uintptr_t)workspace % WORKSPACE_ALIGNMENT != 0)
-    return FT_FAIL(error, FT_INVALID, "the workspace (%p) is not aligned to %d bytes", workspace, WORKSPACE_ALIGNMENT);
-  return ft_check_residence(current->device, "the workspace", workspace, stream, error);
+  if (!memory || bytes < needed)
+    return FT_FAIL(error, FT_INVALID, "%s has %zu bytes and needs %zu: flasht_prepare gives the size", name,
+                   memory ? bytes : 0, needed);
+  if ((uintptr_t)memory % WORKSPACE_ALIGNMENT != 0)
+    return FT_FAIL(error, FT_INVALID, "%s (%p) is not aligned to %d bytes", name, memory, WORKSPACE_ALIGNMENT);
+  return ft_check_residence(current->device, name, memory, stream, error);
+}
+
+static bool check_plan(const call *current, void *stream, ft_error *error) {
+  const flasht_problem *problem = &current->problem;
+  const size_t needed = current->work.shares_plan ? ft_plan_bytes(&current->kernel->record, problem) : 0;
+  return check_scratch(current, "the plan", problem->plan, problem->plan_bytes, needed, stream, error);
+}
+
+static bool check_workspace(const call *current, void *workspace, size_t bytes, void *stream, ft_error *error) {
+  const uintptr_t start = (uintptr_t)workspace, plan = (uintptr_t)current->problem.plan;
+  if (current->work.shares_plan && plan < start + current->work.workspace_bytes &&
+      start < plan + ft_plan_bytes(&current->kernel->record, &current->problem))
+    return FT_FAIL(error, FT_INVALID, "the plan lies in the workspace: give it its own memory");
+  return check_scratch(current, "the workspace", workspace, bytes, current->work.workspace_bytes, stream, error);
+}
+
+static bool check_arrays(const call *current, void *stream, ft_error *error) {
+  const ft_arrays arrays = ft_arrays_of(&current->problem);
+  for (int i = 0; i < FT_ARRAY_COUNT; i++)
+    if (arrays.at[i].data && !ft_check_residence(current->device, arrays.at[i].name, arrays.at[i].data, stream, error))
+      return false;
+  return check_plan(current, stream, error);
 }
 
 static bool check_tensors(const call *current, void *stream, ft_error *error) {
@@ -96,11 +152,7 @@ static bool check_tensors(const call *current, void *stream, ft_error *error) {
     if (!ft_is_empty(problem, id) &&
         !ft_check_residence(current->device, ft_tensor_name(id), ft_tensor_of(problem, id)->data, stream, error))
       return false;
-  const ft_arrays arrays = ft_arrays_of(problem);
-  for (int i = 0; i < FT_ARRAY_COUNT; i++)
-    if (arrays.at[i].data && !ft_check_residence(current->device, arrays.at[i].name, arrays.at[i].data, stream, error))
-      return false;
-  return true;
+  return check_arrays(current, stream, error);
 }
 
 // Checks everything that needs the GPU, and fills in the parameters.
@@ -140,6 +192,22 @@ static flasht_status run_pass(const flasht_problem *problem, int pass, void *wor
 
 flasht_status flasht_forward(const flasht_problem *problem, void *workspace, size_t workspace_bytes, void *stream) {
   return run_pass(problem, FLASHT_FORWARD, workspace, workspace_bytes, stream);
+}
+
+flasht_status flasht_plan(const flasht_problem *problem, void *stream) {
+  ft_error error;
+  call current = {0};
+  ft_params params;
+  if (!ft_resolve_for_pass(problem, FLASHT_FORWARD, &current.problem, &error)) return finish(false, &error);
+  if (!current.problem.plan)
+    return finish(FT_FAIL(&error, FT_INVALID, "problem.plan is NULL: point it at device memory"), &error);
+  const bool ready = enter(&current, &error) && check_arrays(&current, stream, &error);
+  if (ready) {
+    ft_launch_only_the_planner(&current.kernel->record, current.device->sm_count, &current.work);
+    ft_fill_params(&current.problem, &current.work, NULL, &params);
+    params.call = 0, params.mistakes = current.mailbox;
+  }
+  return end_call(&current, ready, &params, stream, &error);
 }
 
 flasht_status flasht_backward(const flasht_problem *problem, void *workspace, size_t workspace_bytes, void *stream) {

@@ -68,7 +68,8 @@ enum flasht_mistake_kind {
   FLASHT_BAD_BATCH_INDEX = 7,     /* cache_batch_idx is not below cache_entries */
   FLASHT_BAD_PAGE = 8,            /* nor is a page that is read or appended to */
   FLASHT_BAD_ROTARY_POSITION = 9, /* negative, or past the tables */
-  FLASHT_SHARED_WORKSPACE = 10    /* two calls used one workspace at the same time */
+  FLASHT_SHARED_WORKSPACE = 10,   /* two calls used one workspace at the same time */
+  FLASHT_STALE_PLAN = 11          /* the plan was made for other lengths or another problem, or not at all */
 };
 
 /* This struct never grows. */
@@ -130,7 +131,7 @@ typedef struct flasht_problem {
   int64_t total_q, total_k;             /* the tensors' rows */
 
   int32_t pass;   /* enum flasht_pass: which call flasht_supported and flasht_prepare answer for */
-  int32_t splits; /* decoding shares a sequence's keys among this many blocks; default 0: as fills the GPU */
+  int32_t splits; /* decoding cuts every sequence's keys into this many; default 0: as levels the work */
 
   /* Optional, and indexed [batch][head][row][key], with rows and keys counted within a sequence. Keys are contiguous,
    * strides default to those of a dense array in that order, and a stride of 0 broadcasts. Only the elements need be
@@ -195,6 +196,11 @@ typedef struct flasht_problem {
   int8_t *out_residual;
 
   int64_t sm_margin; /* SMs to leave to other work, such as communication; default 0 */
+
+  /* Optional, with a cache: device memory that flasht_plan fills once, for all the layers of a step. Without it each
+   * call plans for itself. It is aligned to 16 bytes, and flasht_prepare gives its size. */
+  void *plan;
+  size_t plan_bytes;
 } flasht_problem;
 
 /* Its strings last as long as the process. */
@@ -204,6 +210,7 @@ typedef struct flasht_kernel_info {
   const char *key;        /* what the kernel computes */
   const char *schedule;   /* how it does so */
   const char *origin;     /* "pack PATH", "cache PATH" or "jit" */
+  size_t plan_bytes;      /* what flasht_plan needs; 0 if this kernel takes no plan */
 } flasht_kernel_info;
 
 /* For bindings that cannot call flasht_problem_init. `size` is that of the caller's struct. */
@@ -219,6 +226,16 @@ FLASHT_API flasht_status flasht_supported(const flasht_problem *problem);
 /* Finds or compiles the problem's kernel, and loads it. This is the slow part of a first call: do it ahead of graph
  * capture or a deadline. Pointers are treated as in flasht_supported, and `info` may be NULL. */
 FLASHT_API flasht_status flasht_prepare(const flasht_problem *problem, flasht_kernel_info *info);
+
+/* For an engine's start-up: prepares every forward kernel that the problem needs at these sizes or smaller ones. Its
+ * batch, lengths, totals and cache_entries count as the largest that will come. `info` then has sizes that serve all
+ * those calls, with or without a plan, and the strings of one of the kernels. */
+FLASHT_API flasht_status flasht_prepare_up_to(const flasht_problem *problem, flasht_kernel_info *info);
+
+/* Queues a kernel that reads the lengths, checks the pages, and divides the work into the problem's `plan`. Calls
+ * may then use that plan if they differ only in their tensors' contents, addresses and strides, and in the scale.
+ * They share the page table, which must not change until they end. q, k, v and out may be NULL here. */
+FLASHT_API flasht_status flasht_plan(const flasht_problem *problem, void *stream);
 
 /* Queues the problem on `stream` (a cudaStream_t or CUstream; NULL is the default stream), which may be capturing.
  * `workspace` is device memory aligned to 16 bytes, holding anything; calls that may overlap in time need their own. */

@@ -20,6 +20,7 @@ typedef _Atomic uint32_t mailbox[MAX_KINDS];
 static mailbox *_Atomic mailboxes;
 static const size_t MAILBOXES_BYTES = FT_MAX_DEVICES * sizeof(mailbox);
 
+// The other kinds are those of a whole call.
 static const char *const CAUSES[MAX_KINDS] = {
     [FLASHT_BAD_OFFSETS] = "its cu_seqlens fall, or lie outside the tensor",
     [FLASHT_BAD_SEQUSED] = "its seqused is negative, or more than the rows between its offsets",
@@ -71,6 +72,10 @@ static void describe(const flasht_mistake *mistake, ft_error *error) {
   if (mistake->kind == FLASHT_SHARED_WORKSPACE)
     ft_set_error(error, FT_INVALID, "two calls on GPU %d used one workspace at the same time: give each its own",
                  mistake->device);
+  else if (mistake->kind == FLASHT_STALE_PLAN)
+    ft_set_error(error, FT_INVALID,
+                 "a call on GPU %d gave NaN: its plan was made for other lengths or another problem; plan again",
+                 mistake->device);
   else
     ft_set_error(error, FT_INVALID, "sequence %lld of a call on GPU %d gave NaN: %s", (long long)mistake->sequence,
                  mistake->device, CAUSES[mistake->kind]);
@@ -81,7 +86,7 @@ bool ft_take_mistake(flasht_mistake *mistake, ft_error *error) {
     for (int kind = 1; kind < MAX_KINDS; kind++) {
       const uint32_t word = mailboxes[device][kind] ? atomic_exchange(&mailboxes[device][kind], 0) : 0;
       if (word == 0) continue;
-      *mistake = (flasht_mistake){kind, device, kind == FLASHT_SHARED_WORKSPACE ? -1 : (int64_t)word - 1};
+      *mistake = (flasht_mistake){kind, device, CAUSES[kind] ? (int64_t)word - 1 : -1};
       describe(mistake, error);
       return true;
     }

@@ -10,6 +10,8 @@ enum {
   SHORT_KEYS = 4096,
   FEW_BLOCKS = 32,
   MANY_KEYS = 8192,
+  MIXED_ROWS = 512,
+  MIXED_BLOCKS = 200,
   LARGEST_STRUCT = 1 << 16,
   USUAL_MASK_BLOCK = 128,
 };
@@ -204,6 +206,7 @@ static bool resolve_cache(flasht_problem *problem, ft_error *error) {
     return FT_FAIL(error, FT_INVALID,
                    "%" PRId64 " new keys cannot fit the %" PRId64 " slots that a sequence has in the cache",
                    problem->new_length, problem->kv_length);
+  if (problem->plan && !ft_has_cache(problem)) return FT_FAIL(error, FT_INVALID, "a plan needs a cache");
   default_to(&problem->cache_entries, problem->batch);
   if (!check_size("cache_entries", problem->cache_entries, error)) return false;
   if (!problem->page_table && !problem->cache_batch_idx && problem->cache_entries < problem->batch)
@@ -292,10 +295,28 @@ static bool has_few_rows_on_many_keys(const flasht_problem *problem) {
          problem->dropout == 0 && !ft_is_ragged(problem) && !ft_has_cache(problem);
 }
 
+// Blocks of packed heads are slower on prompts. They pay where decoding may share the batch, or keys must be split.
+static bool is_mixed(const flasht_problem *problem) {
+  const int64_t tokens = ft_is_ragged(problem) ? problem->total_q : problem->batch * problem->q_length;
+  const bool may_decode = ft_is_ragged(problem) && problem->batch > 1 && tokens < MIXED_ROWS * problem->batch;
+  const double blocks = (double)ft_divide_up(tokens, 128) * (double)problem->heads;
+  return ft_has_cache(problem) && (may_decode || (blocks <= MIXED_BLOCKS && problem->kv_length >= MANY_KEYS));
+}
+
 ft_shape ft_shape_of(const flasht_problem *problem) {
   if (problem->q_length <= DECODE_ROWS || problem->splits > 1 || has_few_rows_on_many_keys(problem))
     return FT_SHAPE_DECODE;
+  if (is_mixed(problem)) return FT_SHAPE_MIXED;
   return problem->kv_length <= SHORT_KEYS ? FT_SHAPE_SHORT : FT_SHAPE_LONG;
+}
+
+bool ft_may_have_shape(const flasht_problem *problem, ft_shape shape) {
+  const int64_t longest =
+      ft_is_ragged(problem) && problem->total_q > problem->q_length ? problem->total_q : problem->q_length;
+  if (shape == FT_SHAPE_DECODE) return true;
+  if (longest <= DECODE_ROWS || problem->splits > 1) return false;
+  if (shape == FT_SHAPE_MIXED) return ft_has_cache(problem);
+  return shape == FT_SHAPE_SHORT || problem->kv_length > SHORT_KEYS || problem->total_k > SHORT_KEYS;
 }
 
 ft_key ft_whole_key_of(const flasht_problem *problem, int arch) {

@@ -16,6 +16,7 @@ bool ft_resolve_for_pass(const flasht_problem *given, int pass, flasht_problem *
 
 // These take a problem whose sizes are resolved.
 ft_shape ft_shape_of(const flasht_problem *problem);
+bool ft_may_have_shape(const flasht_problem *problem, ft_shape shape);  // at these sizes or smaller ones
 ft_key ft_key_of(const flasht_problem *problem, int arch);
 ft_key ft_whole_key_of(const flasht_problem *problem, int arch);  // with the features that its pass ignores
 

@@ -64,17 +64,18 @@ static void read_launch(line *from, ft_launch *launch) {
                                       [FT_GRID_PER_KEY_TILE] = "per_key_tile",
                                       [FT_GRID_PERSISTENT_ON_KEYS] = "persistent_on_keys",
                                       [FT_GRID_PER_DESCALE] = "per_descale",
-                                      [FT_GRID_PER_KV_HEAD] = "per_kv_head"};
-  static const char *const CONDITIONS[] = {[FT_WHEN_ATTENDING] = "",
-                                           [FT_WHEN_APPENDING] = "appending",
-                                           [FT_WHEN_SPLITTING] = "splitting",
-                                           [FT_WHEN_TRANSPOSING] = "transposing",
-                                           [FT_WHEN_WRITING] = "writing"};
+                                      [FT_GRID_PER_KV_HEAD] = "per_kv_head",
+                                      [FT_GRID_PER_TRACK] = "per_track"};
+  static const char *const CONDITIONS[] = {[FT_WHEN_ATTENDING] = "",          [FT_WHEN_APPENDING] = "appending",
+                                           [FT_WHEN_SPLITTING] = "splitting", [FT_WHEN_TRANSPOSING] = "transposing",
+                                           [FT_WHEN_WRITING] = "writing",     [FT_WHEN_CHECKING] = "checking",
+                                           [FT_WHEN_PLANNING] = "planning"};
   const int length = snprintf(launch->entry, sizeof launch->entry, "%s", take_text(from, "entry"));
   from->valid &= length > 0 && (size_t)length < sizeof launch->entry;
   launch->grid = (ft_grid_rule)take_choice(from, "grid", GRIDS, FT_COUNT(GRIDS));
   launch->when = (ft_condition)take_choice(from, "when", CONDITIONS, FT_COUNT(CONDITIONS));
-  const bool counts_rows = launch->grid <= FT_GRID_PER_BLOCK || launch->grid == FT_GRID_PER_ROWS;
+  const bool counts_rows =
+      launch->grid <= FT_GRID_PER_BLOCK || launch->grid == FT_GRID_PER_ROWS || launch->grid == FT_GRID_PER_TRACK;
   launch->block_m = take_number(from, "block_m", counts_rows ? 16 : 0, 1024);
   launch->threads = take_number(from, "threads", 1, 1024);
   launch->shared_bytes = take_number(from, "shared", 0, 1 << 20);
@@ -118,6 +119,10 @@ static bool read_line(line *from, ft_record *record) {
     record->parts = take_number(from, "parts", 0, FT_MOST_PARTS);
   } else if (strcmp(from->kind, "transposed_v") == 0) {
     record->transposed_v_rows = take_number(from, "rows", 1, INT32_MAX);
+  } else if (strcmp(from->kind, "plan") == 0) {
+    record->plan_bytes = take_number(from, "bytes", 1, INT32_MAX);
+    record->plan_per_sequence = take_number(from, "each", 1, INT32_MAX);
+    record->most_tracks = take_number(from, "tracks", 1, INT16_MAX);
   } else if (strcmp(from->kind, "workspace") == 0) {
     read_workspace(from, record);
   } else if (strcmp(from->kind, "launch") == 0 && record->launch_count < FT_MAX_LAUNCHES) {

@@ -21,6 +21,7 @@ typedef enum {
   FT_GRID_PERSISTENT_ON_KEYS,  // one CTA for each SM, or for each such tile or part if those are fewer
   FT_GRID_PER_DESCALE,         // one CTA for each descale of q, k and v that a quantizer makes
   FT_GRID_PER_KV_HEAD,         // one CTA for each KV head of each sequence
+  FT_GRID_PER_TRACK,           // one CTA for each block_m rows of a block, for each track that a plan may have
 } ft_grid_rule;
 
 typedef enum {
@@ -28,7 +29,9 @@ typedef enum {
   FT_WHEN_APPENDING,
   FT_WHEN_SPLITTING,
   FT_WHEN_TRANSPOSING,
-  FT_WHEN_WRITING,  // attending or appending
+  FT_WHEN_WRITING,   // attending or appending
+  FT_WHEN_CHECKING,  // writing, unless flasht_plan has launched it already
+  FT_WHEN_PLANNING,  // the same, but only for a call that has a plan
 } ft_condition;
 
 typedef struct {
@@ -62,6 +65,8 @@ typedef struct {
   uint32_t key_sums_bytes;     // for each split tile; 0 if the kernel cannot split them
   uint32_t parts;              // of every tile; 0 lets each call choose
   uint32_t transposed_v_rows;  // V is transposed into the workspace if each key serves this many rows; 0 for never
+  uint32_t plan_bytes, plan_per_sequence;
+  uint32_t most_tracks;  // of a plan; 0 if the kernel takes none
   ft_box boxes[FT_MAPPED_COUNT];
   ft_launch launches[FT_MAX_LAUNCHES];
   int launch_count;

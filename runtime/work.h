@@ -23,6 +23,9 @@ typedef enum {
 
 typedef struct {
   int64_t splits;
+  int64_t tracks;    // the most that the call's plan may use; 0 if it has none
+  bool shares_plan;  // flasht_plan makes it, in the caller's memory
+  uint64_t plan_digest;
   ft_parts parts;
   int64_t list_batch, list_heads;  // 1 where all share a list of tiles
   bool transposes_v;
@@ -35,5 +38,14 @@ ft_extent ft_transposed_v_extent(const flasht_problem *problem);
 
 bool ft_divide_work(const ft_record *record, const flasht_problem *problem, int sm_count, ft_work *work,
                     ft_error *error);
+
+// Keeps only the launches that make a shared plan, which the division itself leaves out.
+void ft_launch_only_the_planner(const ft_record *record, int sm_count, ft_work *work);
+
+// 0 if the kernel takes no plan.
+size_t ft_plan_bytes(const ft_record *record, const flasht_problem *problem);
+
+// What the kernel can need for any problem that is no larger, with or without a plan.
+size_t ft_workspace_bound(const ft_record *record, const flasht_problem *problem, int sm_count);
 
 #endif

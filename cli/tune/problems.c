@@ -39,6 +39,11 @@ static void choose_sizes(const ft_key *key, options *result) {
     default_to(&result->heads, ft_divide_up(32, result->kv_heads > 0 ? result->kv_heads : 1) * result->kv_heads);
     return;
   }
+  if (key->shape == FT_SHAPE_MIXED) {
+    default_to(&result->q_length, 256);
+    default_to(&result->kv_length, 16384);
+    default_to(&result->batch, 2);
+  }
   default_to(&result->q_length, key->pass == FT_BACKWARD ? 4096 : key->shape == FT_SHAPE_SHORT ? 2048 : 8192);
   default_to(&result->kv_length, result->q_length);
   default_to(&result->batch, ft_divide_up(TOKENS, result->q_length > 0 ? result->q_length : 1));

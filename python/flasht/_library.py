@@ -110,6 +110,8 @@ class Problem(ctypes.Structure):
         ("quantize", c_int64),
         ("out_residual", c_void_p),
         ("sm_margin", c_int64),
+        ("plan", c_void_p),
+        ("plan_bytes", c_size_t),
     )
 
 
@@ -120,6 +122,7 @@ class KernelInfo(ctypes.Structure):
         ("key", c_char_p),
         ("schedule", c_char_p),
         ("origin", c_char_p),
+        ("plan_bytes", c_size_t),
     )
 
 

@@ -38,7 +38,7 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
   }
 
   float probe = 0.f;
-  if (split_count(params) == 1) {
+  if (!is_split(params, rows)) {
     constexpr bool HAS_HOOKS = ${features.have.changes_results};  // otherwise the LSE may not be needed at all
     const auto plain_lse = [&](int r) { return softmax.log_sum_exp(params, sum.at[r], r); };
     PerRow lse;
@@ -54,7 +54,7 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
       UNROLL for (int r = 0; r < PerRow::SIZE; r++) store_lse(params, rows, r, HAS_HOOKS ? lse.at[r] : plain_lse(r));
   }
 @if layout.packs_heads then
-  if (split_count(params) > 1) probe = store_split(params, rows, softmax, output, sum, factor);
+  if (is_split(params, rows)) probe = store_split(params, rows, softmax, output, sum, factor);
 @end
 
   // Only bf16's weights are large enough to overflow the output.

@@ -2,6 +2,13 @@ ${include("merge/merge.cu")}
 
 // ---- Splits: each share of a row's keys leaves its result in the workspace, in float32, for a kernel after ----
 
+DEVICE u64 partial_index(const Params &params, Block rows, int down) {
+@if layout.plans then
+  if (is_planned(params)) return rows.split * BLOCK_M + (u32)rows.row % BLOCK_M + down;
+@end
+  return lse_index(params, rows, down) * params.splits + rows.split;
+}
+
 // The top and the sum stay apart, since a huge LSE would lose the sum. Returns a number that is finite unless the
 // output overflowed.
 DEVICE float store_split(const Params &params, Block rows, const Softmax &softmax, const Output &output, PerRow sum,
@@ -9,7 +16,7 @@ DEVICE float store_split(const Params &params, Block rows, const Softmax &softma
   UNROLL for (int r = 0; r < PerRow::SIZE; r++) {
     const float top = softmax.max.origin(r), log2_sum = fast_log2(sum.at[r]) + HEADROOM;
     if (!row_exists(params, rows, Output::lane_row(r))) continue;
-    const u64 split = lse_index(params, rows, Output::lane_row(r)) * params.splits + rows.split;
+    const u64 split = partial_index(params, rows, Output::lane_row(r));
     if (Output::lane_column() == 0 && first_column_of(rows) == 0)
       store_float(params.partial_lse, 2 * split, top), store_float(params.partial_lse, 2 * split + 1, log2_sum);
     const u64 to = params.partial_out + 4 * (split * VALUE_DIM + first_column_of(rows) + Output::lane_column());
@@ -21,7 +28,16 @@ DEVICE float store_split(const Params &params, Block rows, const Softmax &softma
   return probe;
 }
 
+DEVICE Part load_partial(const Params &params, u64 split, int column) {
+  const u64 from = params.partial_out + 4 * (split * VALUE_DIM + column);
+  const Words words[2] = {global_load(from), global_load(from + 16)};
+  Part part = {load_float(params.partial_lse, 2 * split), load_float(params.partial_lse, 2 * split + 1)};
+  UNROLL for (int i = 0; i < 8; i++) part.columns[i] = bits_to_float(words[i / 4].at[i % 4]);
+  return part;
+}
+
 struct SplitParts {
+  static DEVICE int count(const Params &params) { return params.splits; }
   static DEVICE float rate(const Params &params) { return params.scale_log2; }
   static DEVICE float scale(const Params &params) { return fabsf(params.scale); }
   static DEVICE bool is_filled(const Part &first) { return float_to_bits(first.top) == FILLED; }
@@ -33,11 +49,7 @@ struct SplitParts {
   }
 
   static DEVICE Part load(const Params &params, u64 row, u64, int column, int index) {
-    const u64 split = row * params.splits + index, from = params.partial_out + 4 * (split * VALUE_DIM + column);
-    const Words words[2] = {global_load(from), global_load(from + 16)};
-    Part part = {load_float(params.partial_lse, 2 * split), load_float(params.partial_lse, 2 * split + 1)};
-    UNROLL for (int i = 0; i < 8; i++) part.columns[i] = bits_to_float(words[i / 4].at[i % 4]);
-    return part;
+    return load_partial(params, row * params.splits + index, column);
   }
 };
 

@@ -3,6 +3,14 @@
 constexpr int BLOCK_COLUMNS = ${layout.value_columns};  // of V and the output, in one item
 constexpr u32 SLICES = ${layout.slices};
 DEVICE u32 split_count(const Params &params) { return ${layout.packs_heads and "params.splits" or 1}; }
+@if layout.plans then
+
+// Under a plan, a block's `split` is the slot that takes its result.
+constexpr int NOT_SPLIT = -1;
+DEVICE bool is_split(const Params &, Block block) { return block.split != NOT_SPLIT; }
+@else
+DEVICE bool is_split(const Params &params, Block) { return split_count(params) > 1; }
+@end
 
 struct Work {
   using Item = Block;
@@ -44,6 +52,9 @@ struct Work {
     block.split = index / SLICES % params.splits;
     block.first_tile = tiles * block.split / params.splits;
     block.tile_count = tiles * (block.split + 1) / params.splits - block.first_tile;
+@end
+@if layout.plans then
+    if (params.splits == 1) block.split = NOT_SPLIT;
 @end
     return block;
   }

@@ -10,20 +10,20 @@ DEVICE Place place_of(const Params &params, u64 row) {
 }
 
 // `Parts` says how parts are stored, and what is left to do to a whole row.
-template <class Parts> DEVICE void merge_columns(const Params &params, u64 row, int column) {
+template <class Parts> DEVICE void merge_columns(const Params &params, Parts stored, Place place, u64 row, int column) {
   constexpr int AT_ONCE = 8;  // parts whose loads are under way together
-  const Place place = place_of(params, row);
+  const int count = stored.count(params);
   const u64 to = row_address(params.out, place, 0) + 2 * column;
   Part merged = {-infinity()};  // relative to the heaviest part so far
   float sum = 0.f;
-  ROLLED for (int first = 0; first < params.splits; first += AT_ONCE) {
+  ROLLED for (int first = 0; first < count; first += AT_ONCE) {
     Part parts[AT_ONCE];
     UNROLL for (int i = 0; i < AT_ONCE; i++)
-      parts[i] = Parts::load(params, row, to - params.out.address, column, min(first + i, params.splits - 1));
+      parts[i] = stored.load(params, row, to - params.out.address, column, min(first + i, count - 1));
     if (first == 0 && Parts::is_filled(parts[0])) return;
     UNROLL for (int i = 0; i < AT_ONCE; i++) {
       // A part with no keys counts for nothing, whatever its columns hold.
-      if (first + i >= params.splits || parts[i].log2_sum == -infinity()) continue;
+      if (first + i >= count || parts[i].log2_sum == -infinity()) continue;
       const float lead = fmaf(parts[i].top - merged.top, Parts::rate(params), parts[i].log2_sum - merged.log2_sum);
       const float lesser = fast_exp2(-fabsf(lead)), decay = lead > 0 ? lesser : 1.f, weight = lead > 0 ? 1.f : lesser;
       if (lead > 0) merged.top = parts[i].top, merged.log2_sum = parts[i].log2_sum;
@@ -55,6 +55,6 @@ template <class Parts> DEVICE void merge_rows(const Params &params, u64 rows) {
   constexpr u32 PIECES = VALUE_DIM / 8;
   ROLLED for (u32 i = thread_index(); i < MERGED_ROWS * PIECES; i += MERGERS) {
     const u64 row = u64(cta_index()) * MERGED_ROWS + i / PIECES;
-    if (row < rows) merge_columns<Parts>(params, row, i % PIECES * 8);
+    if (row < rows) merge_columns(params, Parts(), place_of(params, row), row, i % PIECES * 8);
   }
 }

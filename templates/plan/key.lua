@@ -12,7 +12,7 @@ local keys = {}
 ---@field dtype "fp16"|"bf16"
 ---@field head_dim integer
 ---@field value_dim integer
----@field shape "decode"|"short"|"long" a preference only: every kernel is right at every length
+---@field shape "decode"|"mixed"|"short"|"long" a preference only: every kernel is right at every length
 ---@field instrument "timed"|"bare"|false counts cycles; "bare" also leaves out the steady softmax, and so is wrong
 ---@field ragged boolean each sequence has its own lengths
 ---@field cache boolean K and V are a cache, whose lengths are on the device

@@ -21,6 +21,10 @@ common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 ---@field value_columns integer of V, in one block
 ---@field slices integer blocks that share out V's columns
 ---@field packs_heads boolean a block holds a KV head's query heads, and perhaps only a split of the keys
+---@field plans boolean? a kernel before may divide the batch by its lengths
+---@field most_tracks integer of such a plan
+---@field key_bytes integer that a key and its value take in memory
+---@field streams_keys boolean? no other block will want its keys from L2
 ---@field transposes_ahead boolean a kernel before may transpose V
 ---@field has_tile_lists boolean blocks take their tiles from lists
 ---@field deal "own"|"static"|"dynamic"|"ordered" how CTAs get their work; each is a file, work/deal_*.cu
@@ -145,6 +149,10 @@ function common.begin(key, schedule)
     merged_rows = records.MERGED_ROWS,
     may_fail = schedule.max == "frozen" or schedule.max == "surrogate",
     packs_heads = schedule.decode == "on",
+    plans = key.cache and schedule.decode == "on",
+    most_tracks = records.MOST_TRACKS,
+    key_bytes = (key.head_dim + key.value_dim) * ((key.e4m3 or key.e4m3_kv) and 1 or 2),
+    streams_keys = key.cache and schedule.decode == "on" and key.shape ~= "mixed",
     transposes_ahead = (schedule.v_ahead or 0) > 0,
     has_e4m3 = key.e4m3 or key.e4m3_kv,
     staging_pitch = common.ROW_BYTES,
@@ -164,7 +172,7 @@ function common.defaults(key, own)
     row_sum = "tensor",
     exp2_poly = 0,
     l2_mib = 16,
-    decode = key.shape == "decode" and "on" or "off",
+    decode = (key.shape == "decode" or key.shape == "mixed") and "on" or "off",
   }, own, key.features:schedule())
 end
 

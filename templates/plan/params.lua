@@ -131,12 +131,15 @@ local DECLARED = {
   { "k_strips", "strips" },
   { "v_strips", "strips" },
   { "out_strips", "strips", "of d_out, in the backward pass" },
+  { "plan", "address", "the caller's, or else the workspace" },
+  { "plan_digest", "address", "of what the host knows that a plan depends on" },
+  { "tracks", "int", "the most that a plan may use, or 0 for a call without one" },
 }
 
 -- What kernels report, numbered from 1. This list too is only appended to.
 params.MISTAKES = {
   "BAD_OFFSETS", "BAD_SEQUSED", "LONGER_THAN_MASK", "BAD_CACHE_LENGTH", "CACHE_FULL", "BAD_LEFTPAD", "BAD_BATCH_INDEX",
-  "BAD_PAGE", "BAD_ROTARY_POSITION", "SHARED_WORKSPACE",
+  "BAD_PAGE", "BAD_ROTARY_POSITION", "SHARED_WORKSPACE", "STALE_PLAN",
 }
 
 ---@class Param

@@ -5,7 +5,7 @@ local params = require("plan.params")
 ---@class Record
 ---@field lines string[]
 ---@field overlap boolean? launches may start before their predecessor ends
-local Record = { HELPER_THREADS = 256, MERGED_ROWS = 16 }
+local Record = { HELPER_THREADS = 256, MERGED_ROWS = 16, MOST_TRACKS = 512 }
 Record.__index = Record
 
 ---@param overlap boolean?
@@ -72,6 +72,15 @@ function Record:tiling(schedule, packed, slices)
     schedule.block_m, schedule.block_n, packed and 1 or 0, slices, schedule.ctas or 1)
 end
 
+---The first kernel of a call that may have a plan. The sizes are those of forward/line/.
+---@param layout TiledLayout
+function Record:plan(layout)
+  local cut_bytes = 16 * (self.MOST_TRACKS + 1)
+  self:add("plan bytes=%d each=12 tracks=%d", 72 + cut_bytes, self.MOST_TRACKS)
+  self:launch("entry=flasht_check_sequences grid=per_sm when=%s threads=%d shared=%d",
+    layout.checked and "checking" or "planning", self.HELPER_THREADS, 4 * self.HELPER_THREADS + cut_bytes)
+end
+
 ---The workspace and the tiling, with which every forward record begins.
 ---@param key Key
 ---@param schedule Schedule
@@ -91,7 +100,9 @@ end
 ---@param grid string
 ---@return string[]
 function Record:finish_forward(key, schedule, layout, grid)
-  if layout.checked then
+  if layout.plans then
+    self:plan(layout)
+  elseif layout.checked then
     self:helper("flasht_check_sequences", "per_sm when=writing")
   end
   for _, feature in ipairs(key.features:with("launches")) do
@@ -109,6 +120,9 @@ function Record:finish_forward(key, schedule, layout, grid)
     keys.symbol(key), grid, schedule.block_m, layout.threads, layout.shared.used)
   if layout.packs_heads then
     self:merge("flasht_merge_splits", " when=splitting")
+  end
+  if layout.plans then
+    self:helper("flasht_merge_pieces", ("per_track block_m=%d"):format(self.MERGED_ROWS))
   end
   return self.lines
 end

@@ -1,6 +1,10 @@
 // ---- Check: the first kernel of a ragged or paged call finds its mistakes, and counts a ragged batch's blocks ----
 
 constexpr u32 CHECKERS = ${layout.helper_threads};
+@if layout.plans then
+
+${include("forward/line/planner.cu")}
+@end
 @if key.ragged then
 
 DEVICE u32 blocks_of(const Params &params, Spans spans) {
@@ -17,6 +21,10 @@ DEVICE void count_blocks(const Params &params, u32 ordered) {
     if (spans.mistake) report(params, spans.mistake, i);
     count += blocks_of(params, spans);
   }
+  if (thread_index() == 0) global_store_word(ordered_sequences(params), ordered);
+@  if layout.plans then
+  if (is_planned(params)) return Planner{params, ordered}.run();
+@  end
   shared_store_word(shared_base() + 4 * thread_index(), count);
   cta_sync();
   count = 0;
@@ -26,7 +34,6 @@ DEVICE void count_blocks(const Params &params, u32 ordered) {
     if (i < ordered) count += blocks_of(params, spans_of(params, i));
   }
   if (thread_index() == CHECKERS - 1) global_store_word(blocks_before(params, params.batch), count);
-  if (thread_index() == 0) global_store_word(ordered_sequences(params), ordered);
 }
 
 // The rows in no sequence, and those of a sequence with a mistake.
@@ -45,13 +52,17 @@ DEVICE void fill_other_rows(const Params &params, u32 ordered, u64 offsets, int 
   }
 }
 
+DEVICE void fill_other_queries(const Params &params, u32 ordered) {
+  fill_other_rows<&Spans::queries>(params, ordered, params.q_offsets, params.q_length, params.heads, fill_query);
+}
+
 DEVICE void check_spans(const Params &params) {
   u32 ordered = count_ascending<CHECKERS>(params.q_offsets, params.batch);
 @  if not key.cache then
   ordered = count_ascending<CHECKERS>(params.kv_offsets, ordered);
 @  end
   if (cta_index() == 0) count_blocks(params, ordered);
-  fill_other_rows<&Spans::queries>(params, ordered, params.q_offsets, params.q_length, params.heads, fill_query);
+  ${layout.plans and "if (!shares_plan(params)) " or ""}fill_other_queries(params, ordered);
 @  if key.pass == "backward" then
   fill_other_rows<&Spans::keys>(params, ordered, params.kv_offsets, params.kv_length, params.kv_heads, fill_key);
 @  end
@@ -96,5 +107,7 @@ KERNEL(CHECKERS, 1) void flasht_check_sequences(ARGUMENT(Params) params) {
 @end
 @if key.ragged then
   check_spans(params);
+@elseif layout.plans then
+  if (cta_index() == 0 && is_planned(params)) Planner{params, (u32)params.batch}.run();
 @end
 }

@@ -21,14 +21,7 @@ DEVICE u32 block_count(const Params &params) {
   return Work::blocks_of_head(params, params.q_length, params.kv_length) * Work::heads(params) * params.batch;
 }
 
-// The whole batch counts as one sequence with more heads.
-DEVICE Block block_at(const Params &params, u32 index) {
-  const u32 heads = Work::heads(params);
-  const HeadAndStart at = Work::order(params, index, params.batch * heads, params.q_length, params.kv_length);
-  Block block = sequence_at(params, at.head / heads);
-  block.head = at.head % heads, block.row = at.start;
-  return block;
-}
+${include("work/dense_order.cu")}
 @end
 
 DEVICE u32 item_count(const Params &params) { return Work::items_in(params, block_count(params)); }

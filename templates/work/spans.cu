@@ -56,13 +56,14 @@ template <u32 THREADS> DEVICE u32 count_ascending(u64 offsets, u32 batch) {
   ROLLED while (count < batch && !falls(count)) count++;
   return count;
 }
-@if layout.checked then
+@if layout.checked or layout.plans then
+@  local findings = layout.plans and "params.plan" or "params.workspace"
 
-// flasht_check_sequences leaves these in the workspace.
+// flasht_check_sequences leaves these findings in the workspace, or in a plan.
 // The sequences before any whose offsets fall. Those after may overlap others, so they take no part.
-DEVICE u64 ordered_sequences(const Params &params) { return params.workspace + 32; }
+DEVICE u64 ordered_sequences(const Params &params) { return ${findings} + 32; }
 // The blocks of one head that come before each sequence, and then their total.
-DEVICE u64 blocks_before(const Params &params, u64 sequence) { return params.workspace + 36 + 4 * sequence; }
+DEVICE u64 blocks_before(const Params &params, u64 sequence) { return ${findings} + 36 + 4 * sequence; }
 DEVICE u64 has_bad_page(const Params &params, u64 sequence) {
   return blocks_before(params, params.batch + 1 + sequence);
 }

@@ -58,6 +58,8 @@ static int setting(const char *name, int fallback) {
 
 static int seed(void) { return abs(setting("FLASHT_EMULATOR_SEED", 0)); }
 static int sm_count(int device) { return 1 + (seed() % MAX_SMS + device + 1) % MAX_SMS; }
+// The further SMs are as if other work held them.
+static int claimed_sm_count(int device) { return setting("FLASHT_EMULATOR_SMS", sm_count(device)); }
 int current_device(void) { return context_stack[context_depth] ? (int)(context_stack[context_depth] - contexts) : -1; }
 static int architecture(void) { return setting("FLASHT_EMULATOR_ARCH", 90); }
 
@@ -125,7 +127,7 @@ int cuDeviceGetName(char *name, int size, int device) {
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
   const int arch = architecture();
   switch (attribute) {
-    case FT_CU_SM_COUNT: return answer(value, sm_count(device));
+    case FT_CU_SM_COUNT: return answer(value, claimed_sm_count(device));
     case FT_CU_COMPUTE_MAJOR: return answer(value, arch / 10);
     case FT_CU_COMPUTE_MINOR: return answer(value, arch % 10);
     default: return INVALID_VALUE;

@@ -144,6 +144,7 @@ static void draw_cache(const kernel_choice *choice, flasht_problem *problem, cac
   problem->cache_seqlens = arrays->lengths;
   problem->cache_leftpad = below(3) ? NULL : arrays->padding;
   problem->cache_batch_idx = choice->paged || below(2) ? NULL : arrays->entries;
+  problem->plan = below(2) ? ANY_VALUES : NULL;
   if (below(2)) draw_new_keys(problem, arrays);
   if (!choice->paged) return;
   problem->page_table = ANY_VALUES;

@@ -54,7 +54,7 @@ local function candidates(key, overrides, chip)
       mma_k = turing and 8 or 16,
       copies = turing and "plain" or "async",
     }
-    if key.shape ~= "decode" or fixed.block_m <= 64 then
+    if key.shape ~= "decode" and key.shape ~= "mixed" or fixed.block_m <= 64 then
       for _, buffers in ipairs(schedules.combinations({
         { "stages", turing and { 1 } or { 2, 1 } },
         { "q_registers", { q_columns(key), 0 } },

@@ -4,15 +4,7 @@
 @}
 ${include_all(parts)}
 
-KERNEL(THREADS, ${schedule.ctas}) void ${symbol}(ARGUMENT(Params) params) {
-@if layout.trusts_workspace then
-  if (thread_index() == 0) stamp_workspace(params);
-  if (cta_any(thread_index() == 0 && !params.is_first_launch && !owns_workspace(params)))
-    return spoil_results(params, thread_index(), THREADS);
-@end
-  Block block;
-  if (!Scheduler().next(params, block)) return;
-  block = warp_uniform(block);
+DEVICE void compute_block(const Params &params, Block block) {
   const int warp_row = warp_uniform(thread_index() / 32 * WARP_ROWS);
 @if key.cache then
   if (mistake_of(block)) {
@@ -24,4 +16,19 @@ KERNEL(THREADS, ${schedule.ctas}) void ${symbol}(ARGUMENT(Params) params) {
     const bool trusted = Warp(params, block, warp_row).run(exactly);
     if (!MAY_FAIL || exactly || !warp_uniform(cta_any(!trusted))) return;
   }
+}
+
+KERNEL(THREADS, ${schedule.ctas}) void ${symbol}(ARGUMENT(Params) params) {
+@if layout.trusts_workspace then
+  if (thread_index() == 0) stamp_workspace(params);
+  if (cta_any(thread_index() == 0 && !params.is_first_launch && !owns_workspace(params)))
+    return spoil_results(params, thread_index(), THREADS);
+@end
+  Block block;
+@if layout.plans then
+  ROLLED for (Scheduler scheduler; scheduler.next(params, block); cta_sync())
+    compute_block(params, warp_uniform(block));
+@else
+  if (Scheduler().next(params, block)) compute_block(params, warp_uniform(block));
+@end
 }

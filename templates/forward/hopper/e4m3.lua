@@ -75,7 +75,7 @@ end
 ---@param overrides Schedule
 ---@return integer
 function e4m3.usual_v_ahead(key, block_n, overrides)
-  local packed = key.shape == "decode" or overrides.decode == "on"
+  local packed = key.shape == "decode" or key.shape == "mixed" or overrides.decode == "on"
   return e4m3.can_transpose_ahead(key, block_n, packed) and key.value_dim > 128 and 2048 or 0
 end
 

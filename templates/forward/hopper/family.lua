@@ -35,7 +35,9 @@ local FIELDS = {
 ---@param key Key
 ---@return integer[][]
 local function tile_sizes(key)
-  if key.e4m3 then
+  if key.e4m3 and key.shape == "mixed" then
+    return { { 128, 128 }, { 128, 64 }, { 64, 128 } }
+  elseif key.e4m3 then
     return key.shape == "decode" and { { 64, 128 } }
       or { { 256, 64 }, { 192, 64 }, { 128, 128 }, { 128, 64 }, { 64, 128 } }
   elseif key.shape == "decode" and key.head_dim + key.value_dim == 256 and not (key.paged or key.e4m3_kv) then
@@ -46,7 +48,7 @@ local function tile_sizes(key)
     return { { 64, 128 }, { 64, 64 }, { 64, 32 }, { 64, 16 } }
   end
   local sizes = { { 128, 128 }, { 128, 64 }, { 128, 32 }, { 128, 16 }, { 64, 16 } }
-  if key.head_dim + key.value_dim <= 224 and key.features:suit_blocks_of(256) then
+  if key.head_dim + key.value_dim <= 224 and key.shape ~= "mixed" and key.features:suit_blocks_of(256) then
     table.insert(sizes, 1, { 192, 64 })
     table.insert(sizes, 1, { 256, 64 })
   end

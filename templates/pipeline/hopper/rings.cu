@@ -1,4 +1,4 @@
-@local tma_load = key.cache and layout.packs_heads and "tma_load_once" or "tma_load"
+@local tma_load = layout.streams_keys and "tma_load_once" or "tma_load"
 // One party's position in a ring. Each stage has a barrier for "full" and one for "free".
 template <int STAGES, u32 BARRIERS> struct Ring {
   static constexpr u32 SIZE = STAGES;
