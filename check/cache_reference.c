@@ -21,9 +21,13 @@ static double rotated(const workload *work, const uint16_t *row, int64_t column,
 
 void read_query(const query *at, double *values) {
   const flasht_problem *problem = &at->work->problem;
-  const uint16_t *row = workload_row(at->work, FT_Q, at->sequence.q_batch, at->head, at->sequence.q_start + at->row);
+  const int64_t batch = at->sequence.q_batch, token = at->sequence.q_start + at->row;
+  const uint16_t *row = workload_row(at->work, FT_Q, batch, at->head, token);
+  const int64_t apart = problem->qv.data ? problem->value_dim : 0;
+  for (int64_t i = 0; i < apart; i++)
+    *values++ = half_decode(problem->dtype, workload_row(at->work, FT_QV, batch, at->head, token)[i]);
   const bool by_position = problem->causal || problem->window_left >= 0 || problem->window_right >= 0 || problem->chunk;
-  for (int64_t i = 0; i < problem->head_dim; i++)
+  for (int64_t i = 0; i < problem->head_dim - apart; i++)
     values[i] = half_decode(
         problem->dtype,
         half_encode(problem->dtype, rotated(at->work, row, i, at->sequence.rotary_start + by_position * at->row)));

@@ -77,8 +77,8 @@ static void fill_scores(filler *from, ft_tensor_id id) {
     for (int64_t row = 0; row < rows; row++) {
       uint8_t *cells = workload_cell(work, id, i / heads, i % heads, row, 0);
       for (int64_t key = 0; key < extent.columns; key++) {
-        if (id == FT_MASK) cells[key] = mask_byte(from, matrix, row, key);
-        else if (id == FT_BLOCK_MASK) cells[key] = next_random(&from->state) % 3 > 0;
+        if (id == FT_MASK && !work->problem.draft_mask) cells[key] = mask_byte(from, matrix, row, key);
+        else if (id != FT_BIAS) cells[key] = next_random(&from->state) % 3 > 0;
         else
           write_number(work, work->problem.bias_dtype, cells, key,
                        2 * half_decode(work->problem.dtype, next_normal(from)));

@@ -27,7 +27,9 @@ static const void *cell_of(const query *at, ft_tensor_id id, int64_t row, int64_
 
 bool is_hidden(const query *at, int64_t key) {
   const flasht_problem *problem = &at->work->problem;
-  if (problem->mask.data && !*(const uint8_t *)cell_of(at, FT_MASK, at->row, key)) return true;
+  const int64_t cell =
+      problem->draft_mask ? key - (at->sequence.problem.kv_length - at->sequence.problem.q_length) : key;
+  if (problem->mask.data && cell >= 0 && !*(const uint8_t *)cell_of(at, FT_MASK, at->row, cell)) return true;
   return problem->block_mask.data && !*(const uint8_t *)cell_of(at, FT_BLOCK_MASK, at->row / problem->block_mask_rows,
                                                                 key / problem->block_mask_keys);
 }

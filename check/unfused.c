@@ -28,6 +28,7 @@ double round_to(const unfused *row, int precision, double value) {
 const uint16_t *kv_row(const unfused *row, ft_tensor_id id, int64_t key) {
   const workload *work = row->work;
   const int64_t kv_head = row->at.head / (work->problem.heads / work->problem.kv_heads);
+  id = ft_holder_of(&work->problem, id);
   return (work->appended[id] ? work->appended[id] : work->host[id]) +
          key_offset(work, id, &row->at.sequence, kv_head, key);
 }

@@ -12,7 +12,7 @@
 #include "runtime/mistakes.h"
 #include "runtime/tensor_maps.h"
 
-static uint64_t any_values;
+static _Alignas(16) uint64_t any_values;
 void *const ANY_VALUES = &any_values;
 
 bool check_status(flasht_status status, ft_error *error) {
@@ -20,6 +20,7 @@ bool check_status(flasht_status status, ft_error *error) {
 }
 
 uint16_t *workload_row(const workload *work, ft_tensor_id id, int64_t batch, int64_t head, int64_t row) {
+  id = ft_holder_of(&work->problem, id);
   const flasht_tensor *tensor = ft_tensor_of(&work->problem, id);
   return work->host[id] + batch * tensor->batch_stride + head * tensor->head_stride + row * tensor->row_stride;
 }
@@ -51,8 +52,9 @@ static bool allocate_on_device(void **memory, size_t bytes, ft_error *error) {
 static bool allocate_tensor(workload *work, ft_tensor_id id, ft_error *error) {
   flasht_tensor *tensor = (flasht_tensor *)ft_tensor_of(&work->problem, id);
   const ft_extent extent = ft_extent_of(&work->problem, id);
-  if (ft_is_empty(&work->problem, id)) {
-    tensor->data = NULL;
+  const ft_tensor_id holder = ft_holder_of(&work->problem, id);
+  if (ft_is_empty(&work->problem, id) || holder != id) {
+    tensor->data = holder != id ? ft_tensor_of(&work->problem, holder)->data : NULL;
     return true;
   }
   const double elements = (double)(extent.batch - 1) * (double)tensor->batch_stride +
@@ -124,6 +126,7 @@ static bool adopt_arrays(workload *work, ft_error *error) {
   };
   for (size_t i = 0; i < FT_COUNT(arrays); i++)
     if (!adopt(work, arrays[i].host_slot, arrays[i].problem_slot, arrays[i].bytes, error)) return false;
+  if (problem->latent) problem->v_descale = problem->k_descale, work->descales[FT_V] = work->descales[FT_K];
   return true;
 }
 
@@ -150,7 +153,7 @@ static void free_both(void *host, void *device) {
 
 void free_workload(workload *work) {
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
-    free_both(work->host[id], ft_tensor_of(&work->problem, id)->data);
+    if (ft_holder_of(&work->problem, id) == id) free_both(work->host[id], ft_tensor_of(&work->problem, id)->data);
   for (int i = 0; i < work->array_count; i++) free_both(work->arrays[i].host, work->arrays[i].device);
   free_both(NULL, work->workspace);
   free_both(NULL, work->problem.plan);
@@ -192,7 +195,7 @@ size_t key_offset(const workload *work, ft_tensor_id id, const sequence_view *se
     entry = work->page_table[entry * problem->page_table_stride + row / problem->page_size];
     row %= problem->page_size;
   }
-  return (size_t)(workload_row(work, id, entry, kv_head, row) - work->host[id]);
+  return (size_t)(workload_row(work, id, entry, kv_head, row) - work->host[ft_holder_of(problem, id)]);
 }
 
 static bool divide_own_work(const workload *work, const flasht_problem *problem, ft_work *division, ft_error *error) {

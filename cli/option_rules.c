@@ -51,6 +51,8 @@ bool check_combination(const options *given, ft_error *error) {
       {!backward, ONLY(BIAS_GRADIENT) | ONLY(DETERMINISTIC), "it is for --pass backward"},
       {!forward && !has_value(&given->shapes, FT_SHAPE_LONG), ONLY(SHAPE), "only the forward pass has shape classes"},
       {!forward && given->splits > 1, ONLY(SPLITS), "only the forward pass splits its keys"},
+      {!forward, ONLY(INVARIANT), "only the forward pass is invariant"},
+      {given->draft_mask, ONLY(MASK), "--draft-mask takes its place"},
       {given->dropout > 0 && given->splits > 1, ONLY(SPLITS), "keys are not split under --dropout"},
       {!some_e4m3 && !given->e4m3 && !given->e4m3_kv && !given->quantize, ONLY(BLOCK_DESCALES),
        "descales need --dtype e4m3 or --e4m3"},

@@ -144,6 +144,10 @@ static bool apply(option_id id, const char *value, options *result, ft_error *er
     case MASK: result->mask = true; break;
     case BLOCK_MASK: result->block_mask = true; break;
     case CACHE: result->cache = true; break;
+    case INVARIANT: result->invariant = true; break;
+    case DRAFT_MASK: result->cache = result->draft_mask = true; break;
+    case LATENT: result->cache = result->latent = true; break;
+    case QV: result->cache = result->latent = result->qv = true; break;
     case APPEND: result->cache = result->append = true; break;
     case ROTARY: result->cache = result->append = result->rotary = true; break;
     case ALIBI: result->alibi = true; break;

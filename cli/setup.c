@@ -96,7 +96,11 @@ static flasht_problem plain_problem(const options *given) {
   asked.softcap = given->softcap;
   asked.alibi_slopes = given->alibi ? ANY_VALUES : NULL;
   asked.sinks = given->sinks ? ANY_VALUES : NULL;
-  asked.mask = shared_scores(given->mask);
+  asked.mask = shared_scores(given->mask || given->draft_mask);
+  asked.draft_mask = given->draft_mask;
+  asked.invariant = given->invariant;
+  asked.latent = given->latent;
+  asked.qv.data = given->qv ? ANY_VALUES : NULL;
   asked.block_mask = shared_scores(given->block_mask);
   asked.bias = shared_scores(given->bias);
   asked.bias_dtype = given->float_bias ? FLASHT_FP32 : 0;

@@ -136,9 +136,10 @@ typedef struct {
   uint64_t plan;  // the caller's, or else the workspace
   uint64_t plan_digest;  // of what the host knows that a plan depends on
   int32_t tracks;  // the most that a plan may use, or 0 for a call without one
+  ft_tensor_view qv;  // a query's first columns; q then has the others
 } ft_params;
 
-enum { FT_PARAMS_BYTES = 3348 };
+enum { FT_PARAMS_BYTES = 3384 };
 
 // Expands X(name, number) for each mistake that kernels report.
 #define FT_MISTAKES(X) \
@@ -267,5 +268,6 @@ _Static_assert(offsetof(ft_params, out_strips) == 3072, "kernels read out_strips
 _Static_assert(offsetof(ft_params, plan) == 3328, "kernels read plan here");
 _Static_assert(offsetof(ft_params, plan_digest) == 3336, "kernels read plan_digest here");
 _Static_assert(offsetof(ft_params, tracks) == 3344, "kernels read tracks here");
+_Static_assert(offsetof(ft_params, qv) == 3352, "kernels read qv here");
 
 #endif

@@ -690,7 +690,8 @@ DEVICE TileRange unsplit_tiles(const Params &params, Block rows, int count) {
   if (!row_exists(params, rows, 0)) return {};
   const Sequence sequence = sequence_of(params, rows);
   const int last_row = min(rows.row + count, row_count(params, rows)) - 1, origin = unsplit_first_key(params, rows, 0);
-  const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, sequence, rows.row) - origin - 1, 0);
+  int plain_end = key_limit(params, sequence, rows.row);
+  const u32 steady_keys = params.scale < 0 ? 0 : max(plain_end - origin - 1, 0);
   return {tiles_holding(key_limit(params, sequence, last_row)), int(steady_keys / BLOCK_N), 0};
 }
 
@@ -872,6 +873,8 @@ struct Feature {
   DEVICE void begin_tile(Where) {}
   // A modifier takes over the scale that reaches it, and params.scale is what remains after them all.
   template <class Tile> DEVICE void on_scores(Where, Tile &scores, Tile &derivatives) const {}
+  // After the masks, on a tile that may have them.
+  DEVICE void on_edge(Where, Scores &scores) const {}
   // A factor for each row's scores, which costs nothing because it joins the softmax's own.
   DEVICE void on_gain(Where, PerRow &gain) const {}
   template <class Sums> DEVICE void on_output(Where, Sums &output) const {}
@@ -884,6 +887,7 @@ struct Features {
   template <class... All> DEVICE void on_scores(All &&...all) { }
   template <class... All> DEVICE void begin_block(All &&...all) { }
   template <class... All> DEVICE void begin_tile(All &&...all) { }
+  template <class... All> DEVICE void on_edge(All &&...all) { }
   template <class... All> DEVICE void on_gain(All &&...all) { }
   template <class... All> DEVICE void on_output(All &&...all) { }
   template <class... All> DEVICE void on_weights(All &&...all) { }
@@ -1157,7 +1161,7 @@ DEVICE u32 output_staging(Block rows) {
 // The scores become weights in float32. The output may meanwhile be busy with the tile before.
 template <Step STEP> DEVICE Decay exponentiate(Where at, Features &features, Softmax &softmax, Scores &scores) {
   features.modify(at, scores);
-  if (STEP != STEADY) make_scale_positive(at.params, scores), mask(at, scores);
+  if (STEP != STEADY) make_scale_positive(at.params, scores), mask(at, scores), features.on_edge(at, scores);
   PerRow gain = PerRow::all(1.f);
   features.on_gain(at, gain);
   return softmax.step<STEP>(at.params, scores, gain);

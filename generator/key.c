@@ -50,7 +50,7 @@ ft_key ft_essential_key(ft_key key) {
   if (key.dtype == FT_E4M3) key.dtype = FT_BF16;
   if (key.shape == FT_SHAPE_MIXED && !has[FT_CACHE]) key.shape = FT_SHAPE_LONG;
   if (key.pass == FT_FORWARD) has[FT_BIAS_GRADIENT] = has[FT_DETERMINISTIC] = 0;
-  if (key.pass == FT_BACKWARD) has[FT_SINKS] = 0, key.shape = FT_SHAPE_LONG;
+  if (key.pass == FT_BACKWARD) has[FT_SINKS] = has[FT_INVARIANT] = 0, key.shape = FT_SHAPE_LONG;
   if (key.pass != FT_MERGE) return key;
   return (ft_key){
       .arch = key.arch, .pass = FT_MERGE, .dtype = key.dtype, .head_dim = key.value_dim, .value_dim = key.value_dim};
@@ -62,6 +62,20 @@ static bool check_dimension(const char *name, int size, int most, ft_error *erro
                  name, size, most, size > 0 && size < most ? "; pad with zeros" : "");
 }
 
+static const char *obstacle_to_serving(const ft_key *key) {
+  const int *has = key->features;
+  const bool has_tile_lists = has[FT_MASKED] || has[FT_BLOCK_MASKED];
+  if (has[FT_INVARIANT] && (has_tile_lists || has[FT_DROPOUT] || has[FT_ALL_E4M3] || has[FT_BLOCK_DESCALES]))
+    return "invariant goes with no mask, block mask, dropout, e4m3 queries or block descales";
+  if ((has[FT_DRAFT_MASK] || has[FT_LATENT] || has[FT_TWO_PART_Q]) && !has[FT_CACHE])
+    return "draft_mask, latent and qv need a cache";
+  if (has[FT_DRAFT_MASK] && has_tile_lists) return "draft_mask goes with no other mask or block mask";
+  if (has[FT_LATENT] && key->value_dim > key->head_dim) return "latent needs a value_dim of at most head_dim";
+  if (has[FT_TWO_PART_Q] && (key->value_dim >= key->head_dim || has[FT_ALL_E4M3] || has[FT_DROPOUT]))
+    return "qv needs a value_dim below head_dim, 16-bit queries and no dropout";
+  return NULL;
+}
+
 static const char *obstacle_to(const ft_key *key) {
   const int *has = key->features;
   const bool is_wide = key->head_dim > 256 || key->value_dim > 256, has_e4m3 = has[FT_ALL_E4M3] || has[FT_KV_E4M3];
@@ -71,7 +85,7 @@ static const char *obstacle_to(const ft_key *key) {
   if (has_e4m3 && (key->head_dim % 16 != 0 || key->value_dim % 16 != 0))
     return "e4m3 needs head dimensions that are multiples of 16: pad with zeros";
   if (has[FT_ALL_E4M3] && is_wide) return "e4m3 queries take head dimensions up to 256";
-  return has[FT_ALL_E4M3] && has[FT_DROPOUT] ? "dropout needs 16-bit queries" : NULL;
+  return has[FT_ALL_E4M3] && has[FT_DROPOUT] ? "dropout needs 16-bit queries" : obstacle_to_serving(key);
 }
 
 bool ft_check_key(const ft_key *key, ft_error *error) {

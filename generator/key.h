@@ -35,7 +35,11 @@ typedef enum { FT_FORWARD, FT_BACKWARD, FT_MERGE, FT_PASS_COUNT } ft_pass;
   X(FT_ALL_E4M3, "e4m3")                 \
   X(FT_KV_E4M3, "e4m3_kv")               \
   X(FT_BLOCK_DESCALES, "block_descales") \
-  X(FT_QUANTIZE, "quantize")
+  X(FT_QUANTIZE, "quantize")             \
+  X(FT_INVARIANT, "invariant")           \
+  X(FT_DRAFT_MASK, "draft_mask")         \
+  X(FT_LATENT, "latent")                 \
+  X(FT_TWO_PART_Q, "qv")
 
 #define FT_FEATURE_ID(id, word) id,
 typedef enum { FT_FEATURES(FT_FEATURE_ID) FT_FEATURE_COUNT } ft_feature;
@@ -53,7 +57,7 @@ typedef struct {
 } ft_key;
 
 typedef struct {
-  char text[448];
+  char text[512];
 } ft_key_text;
 
 // name=value pairs, with defaults left out. Packs store this text, so its form never changes.

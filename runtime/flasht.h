@@ -201,6 +201,17 @@ typedef struct flasht_problem {
    * call plans for itself. It is aligned to 16 bytes, and flasht_prepare gives its size. */
   void *plan;
   size_t plan_bytes;
+
+  /* If not 0, a row's bits depend neither on its batch nor on where its prompt was cut. Keys are then never split. */
+  int64_t invariant;
+
+  /* If not 0, with a cache: mask covers only a sequence's last keys, one for each of its queries. These are the draft
+   * tokens of speculative decoding. The mask is then [batch][head][q_length][q_length]. */
+  int64_t draft_mask;
+
+  /* Latent attention (MLA), with a cache and no rotary. */
+  int64_t latent;   /* if not 0, V is K's first value_dim columns; v, new_v and v_descale are not read */
+  flasht_tensor qv; /* optional: each query's first value_dim columns; q then holds only the others */
 } flasht_problem;
 
 /* Its strings last as long as the process. */

@@ -81,12 +81,15 @@ static bool compile(const search *wanted, const ft_key *key, ft_error *error) {
   return ok;
 }
 
-// The shape class is only a preference.
+// The shape class is only a preference, and so is knowing that V lies in K.
 static outcome find_in_any_class(search *wanted, const ft_key *key, ft_error *error) {
   outcome result = MISSING;
   ft_key other = *key;
-  for (int i = 0; result == MISSING && i < FT_SHAPE_COUNT; i++, other.shape = (other.shape + 1) % FT_SHAPE_COUNT)
-    result = find_stored(wanted, &other, error);
+  for (int latent = key->features[FT_LATENT]; result == MISSING && latent >= 0; latent--) {
+    other.features[FT_LATENT] = latent;
+    for (int i = 0; result == MISSING && i < FT_SHAPE_COUNT; i++, other.shape = (other.shape + 1) % FT_SHAPE_COUNT)
+      result = find_stored(wanted, &other, error);
+  }
   return result;
 }
 

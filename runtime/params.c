@@ -84,6 +84,7 @@ static void set_cache(const flasht_problem *problem, ft_params *params) {
   params->new_length = (int32_t)ft_extent_of(problem, FT_NEW_K).rows;
   params->new_k = view_of(problem, FT_NEW_K);
   params->new_v = view_of(problem, FT_NEW_V);
+  params->qv = view_of(problem, FT_QV);
 }
 
 // Attention then reads a rotated copy of q from the workspace.
@@ -174,7 +175,7 @@ void ft_fill_params(const flasht_problem *problem, const ft_work *work, void *wo
                         .partial_lse = (uintptr_t)workspace + work->offsets[FT_PARTIAL_LSE]};
   set_mask(problem, params);
   set_scales(problem, params);
-  if (ft_has_masks(problem) || problem->bias.data) set_explicit_masks(problem, work, params);
+  if (problem->mask.data || problem->block_mask.data || problem->bias.data) set_explicit_masks(problem, work, params);
   if (problem->pass == FLASHT_BACKWARD) set_gradients(problem, work, params);
   if (problem->dropout > 0) set_dropout(problem, params);
   if (ft_has_cache(problem)) set_cache(problem, params);

@@ -44,6 +44,7 @@ void flasht_problem_init_sized(flasht_problem *problem, size_t size) {
                                    .cache_entries = FLASHT_AUTO,
                                    .new_k = dense,
                                    .new_v = dense,
+                                   .qv = dense,
                                    .d_out = dense,
                                    .d_q = dense,
                                    .d_k = dense,
@@ -216,6 +217,17 @@ static bool resolve_cache(flasht_problem *problem, ft_error *error) {
   return resolve_rotary(problem, appends, error);
 }
 
+static bool resolve_serving(flasht_problem *problem, ft_error *error) {
+  if (problem->invariant && problem->splits > 1)
+    return FT_FAIL(error, FT_INVALID, "splits is %d, and invariant splits no keys: leave splits at 0", problem->splits);
+  if (problem->invariant) problem->splits = 1;
+  if (problem->draft_mask && !problem->mask.data)
+    return FT_FAIL(error, FT_INVALID, "draft_mask is set, and there is no mask");
+  if (problem->latent) problem->v_descale = problem->k_descale;
+  return !((problem->latent || problem->qv.data) && problem->rotary_cos) ||
+         FT_FAIL(error, FT_UNSUPPORTED, "latent and qv go with no rotary: turn the queries and new keys first");
+}
+
 static bool check_backward(const flasht_problem *problem, ft_error *error) {
   if (problem->out_residual && (ft_has_cache(problem) || problem->kv_dtype == FLASHT_E4M3 || problem->quantize))
     return FT_FAIL(error, FT_INVALID, "out_residual is for the backward pass, which takes no cache and no e4m3");
@@ -272,8 +284,8 @@ static bool resolve_copy(flasht_problem *problem, ft_error *error) {
     return FT_FAIL(error, FT_UNSUPPORTED, "pass is %d: set it to one of enum flasht_pass", problem->pass);
   if (problem->pass == FLASHT_MERGE) keep_only_the_output(problem);
   return check_raggedness(problem, error) && resolve_sizes(problem, error) && resolve_options(problem, error) &&
-         check_modifiers(problem, error) && resolve_cache(problem, error) && check_backward(problem, error) &&
-         check_e4m3(problem, error) && ft_resolve_tensors(problem, error);
+         check_modifiers(problem, error) && resolve_cache(problem, error) && resolve_serving(problem, error) &&
+         check_backward(problem, error) && check_e4m3(problem, error) && ft_resolve_tensors(problem, error);
 }
 
 bool ft_resolve_problem(const flasht_problem *given, flasht_problem *problem, ft_error *error) {
@@ -335,7 +347,7 @@ ft_key ft_whole_key_of(const flasht_problem *problem, int arch) {
                                [FT_CACHE] = ft_has_cache(problem),
                                [FT_PAGED] = problem->page_table != NULL,
                                [FT_DROPOUT] = problem->dropout > 0,
-                               [FT_MASKED] = problem->mask.data != NULL,
+                               [FT_MASKED] = problem->mask.data && !problem->draft_mask,
                                [FT_BLOCK_MASKED] = problem->block_mask.data != NULL,
                                [FT_BIASED] = problem->bias.data != NULL,
                                [FT_FLOAT_BIAS] = problem->bias.data && problem->bias_dtype == FLASHT_FP32,
@@ -344,7 +356,11 @@ ft_key ft_whole_key_of(const flasht_problem *problem, int arch) {
                                [FT_ALL_E4M3] = problem->q_dtype == FLASHT_E4M3,
                                [FT_KV_E4M3] = problem->kv_dtype == FLASHT_E4M3,
                                [FT_BLOCK_DESCALES] = ft_has_block_descales(problem),
-                               [FT_QUANTIZE] = problem->quantize != 0},
+                               [FT_QUANTIZE] = problem->quantize != 0,
+                               [FT_INVARIANT] = problem->invariant != 0,
+                               [FT_DRAFT_MASK] = problem->draft_mask != 0,
+                               [FT_LATENT] = problem->latent != 0,
+                               [FT_TWO_PART_Q] = problem->qv.data != NULL},
                   .shape = (int)ft_shape_of(problem)};
 }
 

@@ -11,19 +11,13 @@ static const struct {
   size_t offset;
   bool is_result;
 } TENSORS[FT_TENSOR_COUNT] = {
-    [FT_Q] = {FIELD(q), false},
-    [FT_K] = {FIELD(k), false},
-    [FT_V] = {FIELD(v), false},
-    [FT_OUT] = {FIELD(out), true},
-    [FT_D_OUT] = {FIELD(d_out), false},
-    [FT_D_Q] = {FIELD(d_q), true},
-    [FT_D_K] = {FIELD(d_k), true},
-    [FT_D_V] = {FIELD(d_v), true},
-    [FT_D_BIAS] = {FIELD(d_bias), true},
-    [FT_NEW_K] = {FIELD(new_k), false},
-    [FT_NEW_V] = {FIELD(new_v), false},
-    [FT_MASK] = {FIELD(mask), false},
-    [FT_BLOCK_MASK] = {FIELD(block_mask), false},
+    [FT_Q] = {FIELD(q), false},          [FT_K] = {FIELD(k), false},
+    [FT_V] = {FIELD(v), false},          [FT_OUT] = {FIELD(out), true},
+    [FT_D_OUT] = {FIELD(d_out), false},  [FT_D_Q] = {FIELD(d_q), true},
+    [FT_D_K] = {FIELD(d_k), true},       [FT_D_V] = {FIELD(d_v), true},
+    [FT_D_BIAS] = {FIELD(d_bias), true}, [FT_NEW_K] = {FIELD(new_k), false},
+    [FT_NEW_V] = {FIELD(new_v), false},  [FT_QV] = {FIELD(qv), false},
+    [FT_MASK] = {FIELD(mask), false},    [FT_BLOCK_MASK] = {FIELD(block_mask), false},
     [FT_BIAS] = {FIELD(bias), false},
 };
 
@@ -33,7 +27,9 @@ bool ft_has_cache(const flasht_problem *problem) {
   return problem->cache_seqlens || problem->cache_batch_idx || problem->cache_leftpad || problem->page_table;
 }
 
-bool ft_has_masks(const flasht_problem *problem) { return problem->mask.data || problem->block_mask.data; }
+bool ft_has_masks(const flasht_problem *problem) {
+  return (problem->mask.data && !problem->draft_mask) || problem->block_mask.data;
+}
 
 const flasht_tensor *ft_descales_of(const flasht_problem *problem, ft_tensor_id id) {
   return id == FT_Q ? &problem->q_descale : id == FT_K ? &problem->k_descale : &problem->v_descale;
@@ -43,6 +39,10 @@ static bool varies_by_row(const flasht_tensor *tensor) { return tensor->data && 
 
 bool ft_has_block_descales(const flasht_problem *problem) {
   return varies_by_row(&problem->q_descale) || varies_by_row(&problem->k_descale) || varies_by_row(&problem->v_descale);
+}
+
+ft_tensor_id ft_holder_of(const flasht_problem *problem, ft_tensor_id id) {
+  return !problem->latent ? id : id == FT_V ? FT_K : id == FT_NEW_V ? FT_NEW_K : id;
 }
 
 const char *ft_tensor_name(ft_tensor_id id) { return TENSORS[id].name; }
@@ -69,6 +69,7 @@ static ft_tensor_id primal_of(ft_tensor_id id) {
 bool ft_has_ragged_rows(const flasht_problem *problem, ft_tensor_id id) {
   switch (primal_of(id)) {
     case FT_Q:
+    case FT_QV:
     case FT_OUT: return ft_is_ragged(problem);
     case FT_K:
     case FT_V: return problem->cu_seqlens_k && !ft_has_cache(problem);
@@ -82,8 +83,9 @@ static ft_extent extent_over_keys(const flasht_problem *problem, ft_tensor_id id
   const int64_t rows = id == FT_BLOCK_MASK ? problem->block_mask_rows : 1;
   const int64_t keys = id == FT_BLOCK_MASK ? problem->block_mask_keys : 1;
   if (!ft_tensor_of(problem, id)->data) return (ft_extent){0};
+  const int64_t covered = id == FT_MASK && problem->draft_mask ? problem->q_length : problem->kv_length;
   return (ft_extent){problem->batch, ft_divide_up(problem->q_length, rows), problem->heads,
-                     ft_divide_up(problem->kv_length, keys)};
+                     ft_divide_up(covered, keys)};
 }
 
 ft_extent ft_extent_of(const flasht_problem *problem, ft_tensor_id id) {
@@ -91,10 +93,13 @@ ft_extent ft_extent_of(const flasht_problem *problem, ft_tensor_id id) {
   if ((int)id >= FT_HEAD_TENSOR_COUNT) return extent_over_keys(problem, id);
   id = primal_of(id);
   if (problem->pass == FLASHT_MERGE && id != FT_OUT) return (ft_extent){0};
-  const bool of_queries = id == FT_Q || id == FT_OUT, of_values = id == FT_V || id == FT_OUT || id == FT_NEW_V;
+  if (id == FT_QV && !problem->qv.data) return (ft_extent){0};
+  const bool of_queries = id == FT_Q || id == FT_OUT || id == FT_QV;
+  const bool of_values = id == FT_V || id == FT_OUT || id == FT_NEW_V || id == FT_QV;
   ft_extent extent = {problem->batch, of_queries ? problem->q_length : problem->kv_length,
                       of_queries ? problem->heads : problem->kv_heads,
                       of_values ? problem->value_dim : problem->head_dim};
+  if (id == FT_Q && problem->qv.data) extent.columns -= problem->value_dim;
   if (ft_has_ragged_rows(problem, id)) {
     extent.batch = 1;
     extent.rows = of_queries ? problem->total_q : problem->total_k;
@@ -109,7 +114,7 @@ ft_extent ft_extent_of(const flasht_problem *problem, ft_tensor_id id) {
 
 int64_t ft_longest_allowed(const flasht_problem *problem, ft_tensor_id id) {
   bool is_size = !ft_has_ragged_rows(problem, id) || varies_by_row(ft_descales_of(problem, id)) ||
-                 (id == FT_K && varies_by_row(&problem->v_descale));
+                 (id == FT_K && varies_by_row(&problem->v_descale)) || (id == FT_Q && problem->draft_mask);
   for (ft_tensor_id scores = FT_MASK; scores < FT_TENSOR_COUNT; scores++)
     is_size |= id == FT_K ? ft_tensor_of(problem, scores)->data != NULL : varies_by_row(ft_tensor_of(problem, scores));
   if (is_size) return id == FT_K ? problem->kv_length : problem->q_length;
@@ -187,6 +192,10 @@ static bool check_writable(const flasht_problem *problem, ft_tensor_id id, const
 
 static bool resolve_tensor(flasht_problem *problem, ft_tensor_id id, ft_error *error) {
   flasht_tensor *tensor = (flasht_tensor *)ft_tensor_of(problem, id);
+  if (ft_holder_of(problem, id) != id) {
+    *tensor = *ft_tensor_of(problem, ft_holder_of(problem, id));
+    return true;
+  }
   if (ft_is_empty(problem, id)) {
     tensor->batch_stride = tensor->row_stride = tensor->head_stride = 0;
     return true;

@@ -17,6 +17,7 @@ typedef enum {
   FT_D_V,
   FT_NEW_K,
   FT_NEW_V,
+  FT_QV,
   FT_MASK,
   FT_BLOCK_MASK,
   FT_BIAS,
@@ -37,6 +38,9 @@ bool ft_is_ragged(const flasht_problem *problem);
 bool ft_has_cache(const flasht_problem *problem);
 bool ft_has_masks(const flasht_problem *problem);
 bool ft_has_block_descales(const flasht_problem *problem);
+
+// In a latent cache, values lie in the keys' tensors. Any other tensor lies in its own.
+ft_tensor_id ft_holder_of(const flasht_problem *problem, ft_tensor_id id);
 
 const char *ft_tensor_name(ft_tensor_id id);
 bool ft_is_result(ft_tensor_id id);

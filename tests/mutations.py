@@ -33,9 +33,9 @@ SUITES = {
         ),
         "dropped-proxy-fence": ("forward/hopper/writer.cu", "fence_async_proxy();", ""),
         "dropped-wait-for-staging": ("forward/hopper/writer.cu", "tma_await_buffers(), ", ""),
-        "stops-before-a-late-failure": ("forward/hopper/producers.cu", "pauses < QUEUE_SLOTS - 1", "pauses < 1"),
-        "gathered-queries-not-awaited": ("forward/hopper/producers.cu", "await_copies();", ""),
-        "gathered-queries-overwritten": ("forward/hopper/producers.cu", "q.await_free();", ""),
+        "stops-before-a-late-failure": ("forward/hopper/poster.cu", "pauses < QUEUE_SLOTS - 1", "pauses < 1"),
+        "gathered-queries-not-awaited": ("forward/hopper/poster.cu", "await_copies();", ""),
+        "gathered-queries-overwritten": ("forward/hopper/poster.cu", "q.await_free();", ""),
     },
     "cases ampere": {
         "dropped-wait-for-copies": ("pipeline/ampere/tiles.cu", "await_copies();", ""),

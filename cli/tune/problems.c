@@ -24,6 +24,8 @@ static void turn_features_on(const ft_key *key, options *result) {
   result->mask = has[FT_MASKED], result->block_mask = has[FT_BLOCK_MASKED];
   result->bias = has[FT_BIASED], result->float_bias = has[FT_FLOAT_BIAS];
   result->bias_gradient = has[FT_BIAS_GRADIENT], result->deterministic = has[FT_DETERMINISTIC];
+  result->invariant = has[FT_INVARIANT], result->draft_mask = has[FT_DRAFT_MASK];
+  result->latent = has[FT_LATENT], result->qv = has[FT_TWO_PART_Q];
   result->quantize = has[FT_QUANTIZE];
   result->e4m3 = has[FT_ALL_E4M3] && !has[FT_QUANTIZE];
   result->e4m3_kv = has[FT_KV_E4M3];

@@ -7,8 +7,9 @@ from flasht._library import FlashTError, InvalidError, UnsupportedError, add_pac
 
 if TYPE_CHECKING:
     from flasht._aliases import install_as_flash_attn
-    from flasht._attention import attention, cached_attention
+    from flasht._attention import attention, cached_attention, prepare
     from flasht._merge import merge
+    from flasht._plan import Plan
     from flasht._sdpa import register_with_pytorch, scaled_dot_product_attention
     from flasht._transformers import register_with_transformers
 
@@ -16,6 +17,7 @@ __version__ = version()
 __all__ = [
     "FlashTError",
     "InvalidError",
+    "Plan",
     "UnsupportedError",
     "__version__",
     "add_pack",
@@ -24,6 +26,7 @@ __all__ = [
     "check",
     "install_as_flash_attn",
     "merge",
+    "prepare",
     "register_with_pytorch",
     "register_with_transformers",
     "scaled_dot_product_attention",
@@ -31,10 +34,12 @@ __all__ = [
 
 # Loaded at first use, so that the `flasht` command does not wait for PyTorch.
 _MODULES = {
+    "Plan": "_plan",
     "attention": "_attention",
     "cached_attention": "_attention",
     "install_as_flash_attn": "_aliases",
     "merge": "_merge",
+    "prepare": "_attention",
     "register_with_pytorch": "_sdpa",
     "register_with_transformers": "_transformers",
     "scaled_dot_product_attention": "_sdpa",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from flasht import _dlpack
-from flasht._library import InvalidError
+from flasht._library import InvalidError, UnsupportedError
 from flasht._options import (
     ALIGNMENTS,
     TENSOR,
@@ -12,6 +12,7 @@ from flasht._options import (
     Options,
     Schedule,
     alignment,
+    given_results,
     length_hint,
     out_dtype_code,
     pair,
@@ -25,24 +26,35 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from flasht._keywords import AttentionKeywords, CacheKeywords
+    from flasht._plan import Plan
 
 Array = TypeVar("Array")  # torch.Tensor, or a DLPack array's type
 Descales = tuple[Array | None, Array | None, Array | None]
 
 if TENSOR:
-    from flasht import _merge, _torch  # noqa: F401  (a saved program may need the merge's op)
+    from flasht import _buffers, _merge, _torch  # noqa: F401  (a saved program may need the merge's op)
 
 _WINDOW, _BLOCK = "(left, right), with -1 for an unbounded side", "(rows, keys)"
 
 
 # What `attention` compares its rarer options with, since converting them all costs a tenth of a call.
-_USUAL = ((-1, -1), 0, 0.0, 0.0, (128, 128), 0, 0, False, False)
+_USUAL = ((-1, -1), 0, 0.0, 0.0, (128, 128), 0, 0, False, False, False)
 _USUAL_OPTIONS = {causal: Options(causal) for causal in ALIGNMENTS.values()}
 
 
-def _attend(arrays: dict[str, Any], options: Options, cached: bool, return_lse: bool) -> Any:
-    attend = _torch.attend if isinstance(arrays["q"], TENSOR) else _dlpack.attend
-    results: Sequence[Any] = attend(arrays, options, cached, return_lse)
+def _attend(
+    arrays: dict[str, Any], options: Options, cached: bool, return_lse: bool, out: Any, workspace: Any, plan: Any = None
+) -> Any:
+    results: Sequence[Any]
+    if not isinstance(arrays["q"], TENSOR):
+        if workspace is not None or plan is not None:
+            raise UnsupportedError("workspace and plan take torch tensors: pass those, or use the C API")
+        results = _dlpack.attend(arrays, options, return_lse, given_results(out, return_lse))
+    elif out is None and workspace is None and plan is None and "qv" not in arrays:
+        results = _torch.attend(arrays, options, cached, return_lse)
+    else:
+        buffers = _buffers.Buffers(given_results(out, return_lse), workspace, plan)
+        results = _buffers.attend(arrays, options, cached, return_lse, buffers)
     return (results[0], results[1]) if return_lse else results[0]
 
 
@@ -110,6 +122,9 @@ def attention(
     quantize: bool = False,
     schedule: Schedule = None,
     backward_schedule: Schedule = None,
+    invariant: bool = False,
+    out: Array | tuple[Array, Array] | None = None,
+    workspace: Array | None = None,
 ) -> Array | tuple[Array, Array]:
     """softmax(scale q k^T) v, on the current stream. Gradients reach q, k, v, bias and sinks, from both results.
 
@@ -134,8 +149,7 @@ def attention(
             results then have no batch axis, and rows in no sequence give 0.
         seqused: [batch] rows that each sequence of a ragged batch uses, or a pair for queries and keys.
         max_seqlen: a ragged batch's longest length, or a pair of them. It helps to choose a kernel.
-        splits: how many blocks share a sequence's keys when decoding. Fix it for results that do not depend on the
-            batch; 0 fills the GPU.
+        splits: how many blocks share each sequence's keys when decoding; 0 levels the work.
         sm_margin: how many SMs to leave to other work, such as communication.
         deterministic: make gradients repeat bit for bit, as torch.use_deterministic_algorithms also does.
         descales: for q, k and v, numbers by which float8_e4m3fn values are multiplied. Each is None, broadcasts to
@@ -144,6 +158,9 @@ def attention(
         quantize: turn q, k and v into float8_e4m3fn first. It is about 5% off, and faster on long rows of wide heads.
         schedule: overrides, such as {"block_size": "128x64", "max": "lazy"}, or the same as name=value text.
         backward_schedule: likewise, for the backward pass.
+        invariant: make a row's bits depend neither on its batch nor on where its prompt was cut.
+        out: where to write the output, or a pair for it and the log-sum-exp. There is then no gradient.
+        workspace: scratch memory to use instead of allocating any; `prepare` gives its size.
 
     Returns:
         [batch, q_length, heads, value_dim], or that and the log-sum-exp. A row that sees no key gives 0 and -inf.
@@ -159,9 +176,10 @@ def attention(
     elif seqused is not None:
         raise InvalidError("seqused needs a ragged batch: pass cu_seqlens too")
     common = alignment(causal), None if scale is None else real("scale", scale)
-    rare = (window, chunk, softcap, dropout, block_mask_size, splits, sm_margin, deterministic, quantize)
+    rare = (window, chunk, softcap, dropout, block_mask_size, splits, sm_margin, deterministic, quantize, invariant)
     if max_seqlen is None and schedule is backward_schedule is out_dtype is None and rare == _USUAL:
-        return _attend(arrays, _USUAL_OPTIONS[common[0]] if scale is None else Options(*common), False, return_lse)
+        options = _USUAL_OPTIONS[common[0]] if scale is None else Options(*common)
+        return _attend(arrays, options, False, return_lse, out, workspace)
     longest_q, longest_kv = pair("max_seqlen", max_seqlen)
     options = Options(
         *common,
@@ -180,8 +198,9 @@ def attention(
         bool(quantize),
         out_dtype_code(out_dtype),
         whole("sm_margin", sm_margin),
+        bool(invariant),
     )
-    return _attend(arrays, options, False, return_lse)
+    return _attend(arrays, options, False, return_lse, out, workspace)
 
 
 @overload
@@ -241,6 +260,12 @@ def cached_attention(
     descales: Descales[Array] | None = None,
     out_dtype: object = None,
     schedule: Schedule = None,
+    qv: Array | None = None,
+    draft_mask: Array | None = None,
+    invariant: bool = False,
+    out: Array | tuple[Array, Array] | None = None,
+    workspace: Array | None = None,
+    plan: "Plan | None" = None,
 ) -> Array | tuple[Array, Array]:
     """Attention over a KV cache, after writing any new keys and values into it. It has no gradient.
 
@@ -249,7 +274,7 @@ def cached_attention(
     Args:
         q: [batch, q_length, heads, dim].
         k_cache: [entries, capacity, kv_heads, dim], or [pages, page_size, kv_heads, dim] with a page table.
-        v_cache: likewise, with value_dim.
+        v_cache: likewise, with value_dim. For latent attention (MLA), a view of k_cache's first columns.
         cache_seqlens: [batch] slots in use before this call, padding included. It is not changed.
         k: new keys, [batch, new_length, kv_heads, dim]. A sequence whose keys do not all fit gets NaN.
         v: their values.
@@ -261,6 +286,10 @@ def cached_attention(
         rotary_seqlens: [batch] positions of the first new keys; cache_seqlens by default.
         cu_seqlens: [batch + 1] offsets that make q and the new keys ragged, or a pair of them.
         max_seqlen: the most queries that a ragged sequence has. It helps to choose a kernel.
+        qv: the first value_dim columns of the queries, if they lie apart. q then has only the others.
+        draft_mask: a mask over each sequence's last keys alone, one for each query; broadcasts to
+            [batch, heads, q_length, q_length]. It takes the place of `mask`.
+        plan: lets a step's layers share the division of their work.
 
     The other arguments and the result are those of `attention`, with the capacity as a mask's kv_length.
     """
@@ -270,6 +299,12 @@ def cached_attention(
     arrays.update(
         _given(new_k=k, new_v=v, page_table=page_table, cache_batch_idx=cache_batch_idx, cache_leftpad=cache_leftpad)
     )
+    if qv is not None:
+        arrays["qv"] = qv
+    if draft_mask is not None:
+        if mask is not None:
+            raise UnsupportedError("draft_mask goes with no other mask: put it into the last columns of `mask`")
+        mask = draft_mask
     if not (alibi_slopes is sinks is bias is mask is block_mask is None):
         arrays.update(_given(alibi_slopes=alibi_slopes, sinks=sinks, bias=bias, mask=mask, block_mask=block_mask))
     if cu_seqlens is not None:
@@ -297,5 +332,26 @@ def cached_attention(
         schedule_text(schedule),
         out_dtype=out_dtype_code(out_dtype),
         sm_margin=whole("sm_margin", sm_margin),
+        invariant=bool(invariant),
+        draft_mask=draft_mask is not None,
     )
-    return _attend(arrays, options, True, return_lse)
+    return _attend(arrays, options, True, return_lse, out, workspace, plan)
+
+
+def prepare(q: Array, k: Array, v: Array, cache_seqlens: Array | None = None, **options: Any) -> int:
+    """Loads or compiles every kernel that such a forward call can need, at these sizes or smaller ones. It runs none.
+
+    It takes the arguments of `cached_attention`, or without cache_seqlens those of `attention`. Give it the most
+    tokens, sequences and pages that will come; the tensors' contents are not read.
+
+    Returns:
+        The bytes of a `workspace` that serves all those calls.
+    """
+    if not isinstance(q, TENSOR):
+        raise UnsupportedError("prepare takes torch tensors: pass those, or use the C API")
+    sizing = options["workspace"] = _buffers.Sizing()
+    if cache_seqlens is None:
+        attention(q, k, v, **options)
+    else:
+        cached_attention(q, k, v, cache_seqlens, **options)
+    return sizing.workspace_bytes

@@ -74,10 +74,8 @@ class _View:
 def _check_readable(name: str, view: _View) -> None:
     """Nothing is converted or copied here, since that would take the framework's own kernels."""
     axes = list(zip(view.shape, view.stride(), _dense_strides(view.shape), strict=True))
-    if any(
-        size > 1 and found != dense
-        for size, found, dense in (axes[-1:] if name in _problem.ROWS | _problem.SCORES else axes)
-    ):
+    may_be_strided = name in _problem.ROWS or name in _problem.SCORES or name == "page_table"
+    if any(size > 1 and found != dense for size, found, dense in (axes[-1:] if may_be_strided else axes)):
         raise InvalidError(f"{name} is not contiguous enough to be read in place: copy it")
 
 
@@ -106,7 +104,17 @@ def _await_default_stream(device: int) -> None:
         raise FlashTError(f"the kernel failed, with CUDA error {status}")
 
 
-def attend(arrays: Mapping[str, Any], options: Options, cached: bool, with_lse: bool) -> Sequence[Any]:
+def _result(name: str, given: Mapping[str, Any], q: Any, shape: tuple[int, ...], dtype: str) -> tuple[Any, _View]:
+    own_dtype = q.dtype if dtype == _View("q", q).dtype else dtype
+    array = given[name] if name in given else _allocate(q, shape, own_dtype)
+    view = _View(name, array)
+    if view.shape != shape or view.dtype != dtype:
+        raise InvalidError(f"{name} is {view.shape}, {view.dtype}: it must be {shape}, {dtype}")
+    _check_readable(name, view)
+    return array, view
+
+
+def attend(arrays: Mapping[str, Any], options: Options, with_lse: bool, given: Mapping[str, Any]) -> Sequence[Any]:
     if options.dropout > 0:
         raise UnsupportedError("dropout takes its seed from PyTorch: pass torch tensors, or use the C API")
     views = {name: _View(name, array) for name, array in arrays.items()}
@@ -116,14 +124,14 @@ def attend(arrays: Mapping[str, Any], options: Options, cached: bool, with_lse: 
     q = arrays["q"]
     out_dtype = _problem.out_dtype_name(views["q"], options)
     out_shape = (*views["q"].shape[:-1], views["v"].shape[-1])
-    results = {"out": _allocate(q, out_shape, q.dtype if out_dtype == views["q"].dtype else out_dtype)}
+    results = {}
+    results["out"], views["out"] = _result("out", given, q, out_shape, out_dtype)
     if with_lse:
-        results["lse"] = _allocate(q, _problem.lse_shape(views["q"]), "float32")
-    views |= {name: _View(name, array) for name, array in results.items()}
+        results["lse"], views["lse"] = _result("lse", given, q, _problem.lse_shape(views["q"]), "float32")
     problem = _problem.describe(views, options)
     problem.device = views["q"].device
     _nvrtc.preload(None)
-    size = _library.workspace_bytes(problem)
+    size = _library.prepare(problem).workspace_bytes
     workspace = _View("workspace", _allocate(q, (size,), "uint8"))
     _library.launch(problem, workspace.data_ptr(), size, 0)
     if not workspace.on_host:

@@ -17,6 +17,9 @@ class _Shared(TypedDict, total=False):
     block_mask_size: tuple[int, int]
     cu_seqlens: Any
     splits: int
+    invariant: bool
+    out: Any
+    workspace: Any
     sm_margin: int
     descales: tuple[Any, Any, Any] | None
     out_dtype: Any
@@ -33,6 +36,9 @@ class AttentionKeywords(_Shared, total=False):
 
 
 class CacheKeywords(_Shared, total=False):
+    qv: Any
+    draft_mask: Any
+    plan: Any
     k: Any
     v: Any
     page_table: Any

@@ -86,6 +86,8 @@ def readable(name: str, tensor: Tensor) -> Tensor:
     if name in _problem.ROWS:
         return tensor if has_readable_rows(tensor) else tensor.clone(memory_format=torch.contiguous_format)
     tensor = tensor.resolve_neg()
+    if name == "page_table" and tensor.dim() == 2 and tensor.stride(1) == 1:
+        return tensor
     return tensor if name in _problem.DESCALES or name in _problem.SCORES else tensor.contiguous()
 
 
@@ -106,7 +108,7 @@ def run(inputs: Tensors, results: Tensors, options: Options) -> Launch | None:
             result.zero_()
         return None
     problem.device = device
-    launch = Launch(problem, _library.workspace_bytes(problem))
+    launch = Launch(problem, _library.prepare(problem).workspace_bytes)
     workspace = q.new_empty(launch.workspace_bytes, dtype=torch.uint8)
     _library.launch(problem, workspace.data_ptr(), launch.workspace_bytes, stream)
     copied = [name for name, tensor in inputs.items() if tensors[name] is not tensor]

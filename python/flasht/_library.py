@@ -112,10 +112,16 @@ class Problem(ctypes.Structure):
         ("sm_margin", c_int64),
         ("plan", c_void_p),
         ("plan_bytes", c_size_t),
+        ("invariant", c_int64),
+        ("draft_mask", c_int64),
+        ("latent", c_int64),
+        ("qv", Tensor),
     )
 
 
 class KernelInfo(ctypes.Structure):
+    workspace_bytes: int
+    plan_bytes: int
     _fields_ = (
         ("size", c_size_t),
         ("workspace_bytes", c_size_t),
@@ -136,6 +142,8 @@ def _load() -> ctypes.CDLL:
     library.flasht_problem_init_sized.restype = None
     library.flasht_supported.argtypes = (POINTER(Problem),)
     library.flasht_prepare.argtypes = (POINTER(Problem), POINTER(KernelInfo))
+    library.flasht_prepare_up_to.argtypes = library.flasht_prepare.argtypes
+    library.flasht_plan.argtypes = (c_void_p, c_void_p)
     library.flasht_forward.argtypes = (c_void_p, c_void_p, c_size_t, c_void_p)
     library.flasht_backward.argtypes = library.flasht_forward.argtypes
     library.flasht_merge.argtypes = (POINTER(Problem), POINTER(c_void_p), POINTER(c_void_p), c_size_t, c_void_p)
@@ -167,11 +175,21 @@ def require_support(problem: Problem) -> None:
     _check(_library.flasht_supported(problem))
 
 
-def workspace_bytes(problem: Problem) -> int:
-    """Also finds or compiles the kernel."""
+def prepare(problem: Problem) -> KernelInfo:
+    """Finds or compiles the kernel."""
     info = KernelInfo(ctypes.sizeof(KernelInfo))
     _check(_library.flasht_prepare(problem, info))
-    return int(info.workspace_bytes)
+    return info
+
+
+def prepare_up_to(problem: Problem) -> KernelInfo:
+    info = KernelInfo(ctypes.sizeof(KernelInfo))
+    _check(_library.flasht_prepare_up_to(problem, info))
+    return info
+
+
+def plan(problem: "ctypes.Array[c_uint64]", stream: int) -> None:
+    _check(_library.flasht_plan(problem, stream))
 
 
 def launch(problem: Problem, workspace: int, size: int, stream: int) -> None:

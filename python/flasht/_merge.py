@@ -7,17 +7,33 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from flasht import _derivatives, _launch, _library, _ops, _problem
+from flasht import _buffers, _derivatives, _launch, _library, _ops, _problem
 from flasht._library import InvalidError
+from flasht._options import given_results
 
 
-def _merge(outs: list[Tensor], lses: list[Tensor]) -> tuple[Tensor, Tensor]:
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.is_contiguous() and tensor.data_ptr() % 16 == 0 and not tensor.is_neg()
+
+
+def _overlap(first: Tensor, second: Tensor) -> bool:
+    return first.data_ptr() < second.data_ptr() + second.nbytes and second.data_ptr() < first.data_ptr() + first.nbytes
+
+
+def _merge(outs: list[Tensor], lses: list[Tensor], given: dict[str, Tensor] | None = None) -> tuple[Tensor, Tensor]:
+    """It writes those of the given results that the kernel can, and makes the others."""
+
     def dense(tensor: Tensor) -> Tensor:
-        in_place = tensor.is_contiguous() and tensor.data_ptr() % 16 == 0 and not tensor.is_neg()
-        return tensor if in_place else tensor.clone(memory_format=torch.contiguous_format)
+        return tensor if _is_dense(tensor) else tensor.clone(memory_format=torch.contiguous_format)
+
+    def result(name: str, parts: list[Tensor]) -> Tensor:
+        found = (given or {}).get(name)
+        if found is None or not _is_dense(found) or found.shape != parts[0].shape:
+            return torch.empty_like(parts[0], memory_format=torch.contiguous_format)
+        return torch.empty_like(found) if any(_overlap(found, part) for part in parts) else found
 
     outs, lses = [dense(out) for out in outs], [dense(lse) for lse in lses]
-    out, lse = _fake_merge(outs, lses)
+    out, lse = result("out", outs), result("lse", lses)
     problem = _library.new_problem()
     problem.device, stream = _launch.locate(out)
     problem.dtype = _problem.require_half_dtype(out)
@@ -70,23 +86,39 @@ def _check(outs: list[Tensor], lses: list[Tensor]) -> None:
             )
 
 
-def merge(outs: Sequence[Tensor] | Tensor, lses: Sequence[Tensor] | Tensor) -> tuple[Tensor, Tensor]:
+def merge(
+    outs: Sequence[Tensor] | Tensor,
+    lses: Sequence[Tensor] | Tensor,
+    *,
+    out: Tensor | tuple[Tensor, Tensor] | None = None,
+) -> tuple[Tensor, Tensor]:
     """Joins the results of attention over separate sets of keys into the result over all of them. It has gradients.
 
     Args:
         outs: each part's output, as `attention` returns it.
         lses: each part's log-sum-exp. Where it is infinite, the part has no keys and counts for nothing.
+        out: where to write the output, or a pair for it and the log-sum-exp. There is then no gradient.
 
     Returns:
         The output and the log-sum-exp.
     """
     parts, sums = list(outs), [lse.float() for lse in lses]
     _check(parts, sums)
+    given = given_results(out, True)
+    if given:
+        _buffers.check_results(given, {"out": parts[0], "lse": sums[0]})
+        _buffers.refuse_gradients(*parts, *sums, *given.values())
     columns = parts[0].shape[-1]
-    parts = [pad(out, (0, -columns % 8)) for out in parts] if columns % 8 else parts
-    call = _merge if _ops.is_plain(*parts, *sums) and not _ops.is_tracked(*parts, *sums) else merge_op
-    while True:
-        out, lse = call(parts[: _library.MAX_PARTS], sums[: _library.MAX_PARTS])
-        if len(parts) <= _library.MAX_PARTS:
-            return out[..., :columns], lse
-        parts, sums = [*parts[_library.MAX_PARTS :], out], [*sums[_library.MAX_PARTS :], lse]
+    parts = [pad(part, (0, -columns % 8)) for part in parts] if columns % 8 else parts
+    is_direct = _ops.is_plain(*parts, *sums, *given.values()) and not _ops.is_tracked(*parts, *sums)
+    while len(parts) > _library.MAX_PARTS:
+        joined, lse = (_merge if is_direct else merge_op)(parts[: _library.MAX_PARTS], sums[: _library.MAX_PARTS])
+        parts, sums = [*parts[_library.MAX_PARTS :], joined], [*sums[_library.MAX_PARTS :], lse]
+    joined, lse = _merge(parts, sums, given) if is_direct else merge_op(parts, sums)
+    results = {"out": joined[..., :columns] if columns % 8 else joined, "lse": lse}
+    for name, target in given.items():
+        if target is results[name]:
+            _ops.mark_changed(target)
+        else:
+            results[name] = target.copy_(results[name])
+    return results["out"], results["lse"]

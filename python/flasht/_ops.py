@@ -203,11 +203,11 @@ class _EagerAttention(torch.autograd.Function):
 _apply_eagerly: Callable[..., Sequence[Tensor]] = super(torch.autograd.Function, _EagerAttention).apply
 
 
-def _mark_cache_changed(tensors: Tensors) -> None:
+def mark_changed(*tensors: Tensor) -> None:
     """So that autograd refuses a backward pass that needs the old contents."""
-    for cache in tensors["k"], tensors["v"]:
-        if not cache.is_inference():  # which has no version
-            increment_version(cache)
+    for tensor in tensors:
+        if not tensor.is_inference():  # which has no version
+            increment_version(tensor)
 
 
 def repeat(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> Sequence[Tensor] | None:
@@ -223,7 +223,7 @@ def repeat(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> 
     if not (tracked and torch.is_grad_enabled()):
         call = _replay.find(tensors, options, WITH_LSE if with_lse else OUT)
         if cached and call and "new_k" in tensors:
-            _mark_cache_changed(tensors)
+            mark_changed(tensors["k"], tensors["v"])
         return call.run(inputs) if call else None
     if _obstacle_to_gradients(tensors, options, cached):
         return None
@@ -242,7 +242,7 @@ def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> 
     if plain and not tracked:
         results = _replay.forward(tensors, options, WITH_LSE if with_lse else OUT)
         if "new_k" in tensors:
-            _mark_cache_changed(tensors)
+            mark_changed(tensors["k"], tensors["v"])
         return results
     if cached:
         return tuple((appending_op if "new_k" in tensors else cached_op)(*flatten(CACHED, tensors, options)))

@@ -51,6 +51,8 @@ class Options(NamedTuple):
     quantize: bool = False
     out_dtype: int = 0  # where q does not say
     sm_margin: int = 0
+    invariant: bool = False
+    draft_mask: bool = False  # the mask is one
 
 
 def alignment(causal: Causal) -> int:
@@ -100,6 +102,15 @@ def pair(name: str, value: Any) -> tuple[Any, Any]:
     if len(value) != 2:
         raise TypeError(f"{name} must be one value, or a pair of them for queries and keys")
     return value[0], value[1]
+
+
+def given_results(out: Any, with_lse: bool) -> dict[str, Any]:
+    """By their names in the problem."""
+    if not isinstance(out, (tuple, list)):
+        return {} if out is None else {"out": out}
+    if len(out) != 2 or not with_lse:
+        raise TypeError("out must be one array, or with return_lse a pair for the output and the LSE")
+    return {name: array for name, array in (("out", out[0]), ("lse", out[1])) if array is not None}
 
 
 def length_hint(length: object) -> int:

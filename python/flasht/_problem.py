@@ -23,7 +23,7 @@ class Array(Protocol):
 
 Arrays = Mapping[str, Array]  # by the name of the problem's field
 
-ROWS = frozenset(("q", "k", "v", "out", "new_k", "new_v", "d_out", "d_q", "d_k", "d_v"))
+ROWS = frozenset(("q", "qv", "k", "v", "out", "new_k", "new_v", "d_out", "d_q", "d_k", "d_v"))
 SCORES = frozenset(("mask", "block_mask", "bias", "d_bias"))
 INTEGERS = frozenset(
     (
@@ -79,6 +79,35 @@ def _require_shape(name: str, array: Array, *shapes: tuple[int, ...]) -> None:
         raise InvalidError(f"{name} is {tuple(array.shape)}: it must be {' or '.join(map(str, shapes))}")
 
 
+def _check_qv(arrays: Arrays) -> None:
+    q, k, v = arrays["q"], arrays["k"], arrays["v"]
+    _require_shape("qv", arrays["qv"], (*q.shape[:-1], v.shape[-1]))
+    if k.shape[-1] != v.shape[-1] + q.shape[-1]:
+        raise InvalidError(
+            f"k_cache has {k.shape[-1]} columns: it must have qv's {v.shape[-1]}, then q's {q.shape[-1]}"
+        )
+    if "rotary_cos" in arrays:
+        raise UnsupportedError("qv goes with no rotary: turn the queries and new keys first")
+
+
+def _begin_alike(first: Array | None, second: Array | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    same_rows = first.shape[:-1] == second.shape[:-1] and first.stride() == second.stride()
+    return same_rows and first.data_ptr() == second.data_ptr()
+
+
+def is_latent(arrays: Arrays) -> bool:
+    """Whether V is a view of the first columns of a cache's K."""
+    k, v = arrays["k"], arrays["v"]
+    if k.data_ptr() != v.data_ptr() or tuple(v.shape[-1:]) >= tuple(k.shape[-1:]) or "rotary_cos" in arrays:
+        return False
+    if "k_descale" in arrays and "v_descale" in arrays and arrays["k_descale"].shape != arrays["v_descale"].shape:
+        return False
+    pairs = ("k", "v"), ("new_k", "new_v"), ("k_descale", "v_descale")
+    return all(_begin_alike(arrays.get(of_keys), arrays.get(of_values)) for of_keys, of_values in pairs)
+
+
 def check_rows(arrays: Arrays) -> None:
     """That q, k, v and any new keys fit together."""
     q, k, v = arrays["q"], arrays["k"], arrays["v"]
@@ -95,7 +124,10 @@ def check_rows(arrays: Arrays) -> None:
             )
     if dtype_name(q) != E4M3:
         require_half_dtype(q)
-    if k.shape[:-1] != v.shape[:-1] or k.shape[-1] != q.shape[-1] or not (cached or k.shape[:-3] == q.shape[:-3]):
+    if "qv" in arrays:
+        _check_qv(arrays)
+    same_dim = "qv" in arrays or k.shape[-1] == q.shape[-1]
+    if k.shape[:-1] != v.shape[:-1] or not same_dim or not (cached or k.shape[:-3] == q.shape[:-3]):
         raise InvalidError(
             f"q {tuple(q.shape)}, k {tuple(k.shape)} and v {tuple(v.shape)} do not fit: in "
             f"{_RAGGED if ragged else _DENSE}, k may differ from q only in length and heads, and v from k only in dim"
@@ -137,6 +169,8 @@ def _set_lengths(problem: Problem, arrays: Arrays, options: Options) -> None:
         batch = max(sum(arrays["cu_seqlens_q"].shape) - 1, 0)
         problem.batch, problem.total_q = batch, q.shape[0]
         problem.q_length = _longest(arrays, 2, options.longest_q, options.block_mask_rows, q.shape[0], batch)
+        if options.draft_mask:
+            problem.q_length = arrays["mask"].shape[-1]
     else:
         problem.batch, problem.q_length = q.shape[0], q.shape[1]
     if len(k.shape) == 3:
@@ -151,6 +185,8 @@ def _set_cache(problem: Problem, arrays: Arrays) -> None:
         table = arrays["page_table"]
         _require_shape("page_table", table, (problem.batch, table.shape[-1] if table.shape else 0))
         problem.page_size, problem.kv_length = problem.kv_length, problem.kv_length * table.shape[1]
+        problem.page_table_stride = table.stride()[0] if problem.batch > 1 else 0
+    problem.latent = is_latent(arrays)
     if "cu_seqlens_k" in arrays:
         problem.total_k = arrays["new_k"].shape[0] if "new_k" in arrays else 0
     elif "new_k" in arrays:
@@ -166,7 +202,10 @@ def _set_cache(problem: Problem, arrays: Arrays) -> None:
 
 def _scores_view(name: str, array: Array, problem: Problem) -> _library.Tensor:
     rows, keys = (problem.block_mask_rows, problem.block_mask_keys) if name == "block_mask" else (1, 1)
-    whole = (problem.batch, problem.heads, -(-problem.q_length // max(rows, 1)), -(-problem.kv_length // max(keys, 1)))
+    name, length = (
+        ("draft_mask", problem.q_length) if name == "mask" and problem.draft_mask else (name, problem.kv_length)
+    )
+    whole = (problem.batch, problem.heads, -(-problem.q_length // max(rows, 1)), -(-length // max(keys, 1)))
     shape, strides = tuple(array.shape), array.stride()
     if (
         len(shape) != 4
@@ -227,6 +266,7 @@ def _set_options(problem: Problem, options: Options) -> None:
     problem.block_mask_keys = _fitted(options.block_mask_keys)
     problem.rotary_interleaved, problem.deterministic = options.rotary_interleaved, options.deterministic
     problem.quantize, problem.sm_margin = options.quantize, _fitted(options.sm_margin, 2**20)
+    problem.invariant, problem.draft_mask = options.invariant, options.draft_mask
     if options.scale is not None:
         problem.scale = options.scale
     schedule = options.backward_schedule if problem.pass_ == _library.BACKWARD else options.schedule
@@ -241,7 +281,7 @@ def describe(arrays: Arrays, options: Options) -> Problem:
     problem.pass_ = _library.BACKWARD if "d_out" in arrays else _library.FORWARD
     problem.dtype = _DTYPES[out_dtype_name(q, options)]
     problem.q_dtype, problem.kv_dtype = (_library.E4M3 * (dtype_name(x) == E4M3) for x in (q, v))
-    problem.heads, problem.head_dim = q.shape[-2], q.shape[-1]
+    problem.heads, problem.head_dim = q.shape[-2], arrays["k"].shape[-1]
     problem.kv_heads, problem.value_dim = v.shape[-2], v.shape[-1]
     _set_options(problem, options)
     _set_lengths(problem, arrays, options)

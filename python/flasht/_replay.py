@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flasht import _launch, _library
+from flasht import _launch, _library, _problem
 from flasht._launch import Launch, Tensors
 from flasht._library import Problem
 from flasht._options import Options
 
-_MOST_REMEMBERED = 1024
+MOST_REMEMBERED = 1024
 _Words = ctypes.c_uint64 * (ctypes.sizeof(Problem) // 8)
-_copy_as_words = _Words.from_buffer_copy
+copy_as_words = _Words.from_buffer_copy
 
 # These take half as long as the public ways to allocate, on the current device. A release may lack them.
 try:
@@ -36,7 +36,7 @@ class Call:
         self._direct_device = q.get_device() if q.is_cuda and _current_device else None
 
     def _problem_for(self, tensors: tuple[Tensor, ...]) -> "ctypes.Array[ctypes.c_uint64]":
-        problem = _copy_as_words(self._problem)
+        problem = copy_as_words(self._problem)
         for place, tensor in zip(self._places, tensors):  # noqa: B905
             problem[place] = tensor.data_ptr()
         return problem
@@ -63,9 +63,9 @@ class Call:
 _calls: dict[Hashable, Call] = {}
 
 
-def _signature(inputs: Tensors, options: Options, count: int) -> Hashable:
+def signature(inputs: Tensors, options: Options, count: int) -> Hashable:
     """Everything that the checks and the problem depend on."""
-    parts: list[Hashable] = [options, count]
+    parts: list[Hashable] = [options, count, "cache_seqlens" in inputs and _problem.is_latent(inputs)]
     for name, x in inputs.items():
         parts += name, x.shape, x.stride(), x.dtype, x.get_device(), x.data_ptr() % 16, x.is_neg()
     return tuple(parts)
@@ -73,7 +73,7 @@ def _signature(inputs: Tensors, options: Options, count: int) -> Hashable:
 
 def find(inputs: Tensors, options: Options, count: int) -> Call | None:
     try:
-        return _calls.get(_signature(inputs, options, count))
+        return _calls.get(signature(inputs, options, count))
     except RuntimeError:  # a sparse or nested tensor, which the checks will name
         return None
 
@@ -88,7 +88,7 @@ def forward(inputs: Tensors, options: Options, count: int) -> tuple[Tensor, ...]
     if count == _launch.FOR_GRADIENTS:  # afterwards, so that a mistake in the call itself is named as such
         _launch.require_backward_pass(inputs, options)
     if launch:
-        if len(_calls) >= _MOST_REMEMBERED:
+        if len(_calls) >= MOST_REMEMBERED:
             _calls.clear()
-        _calls[_signature(inputs, options, count)] = Call(launch, inputs, results)
+        _calls[signature(inputs, options, count)] = Call(launch, inputs, results)
     return tuple(results.values())

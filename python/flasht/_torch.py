@@ -31,8 +31,21 @@ def _spread_over_keys(tensors: Tensors, options: Options) -> None:
             tensors[name] = tensors[name][(None,) * (4 - tensors[name].dim())]
     for name in names:
         cell = max(options.block_mask_keys, 1) if name == "block_mask" else 1
-        if tensors[name].dim() == 4 and tensors[name].shape[3] == 1:
+        if tensors[name].dim() == 4 and tensors[name].shape[3] == 1 and not (name == "mask" and options.draft_mask):
             tensors[name] = tensors[name].expand(-1, -1, -1, (_key_count(tensors, options) + cell - 1) // cell)
+
+
+def with_small_arrays_converted(tensors: Tensors, options: Options) -> Tensors:
+    dtype = tensors["q"].dtype
+    tensors = {name: x if name in _problem.ROWS else converted(name, x, dtype) for name, x in tensors.items()}
+    _spread_over_keys(tensors, options)
+    return tensors
+
+
+def padding_step(tensors: Tensors, options: Options) -> int:
+    """It is 0 if the head dimensions need no padding."""
+    step = 16 if options.quantize or tensors["k"].dtype == torch.float8_e4m3fn else 8
+    return step if tensors["q"].shape[-1] % step or tensors["v"].shape[-1] % step else 0
 
 
 def _padded(rows: Tensor, step: int) -> Tensor:
@@ -42,18 +55,22 @@ def _padded(rows: Tensor, step: int) -> Tensor:
     return pad(rows, (0, (columns + step - 1) // step * step - columns))  # PyTorch 2.4 cannot trace -columns % step
 
 
+def padded(tensors: Tensors, step: int) -> Tensors:
+    return {name: _padded(x, step) if name in _problem.ROWS else x for name, x in tensors.items()}
+
+
 def _attend_padded(tensors: Tensors, options: Options, cached: bool, with_lse: bool, step: int) -> Sequence[Tensor]:
     if not is_compiling() and _derivatives.in_forward_mode():  # the op will not see those of what is padded as bytes
         _derivatives.refuse_tangents({name: x for name, x in tensors.items() if x.dtype == torch.float8_e4m3fn})
-    padded = {name: _padded(x, step) if name in _problem.ROWS else x for name, x in tensors.items()}
+    wider = padded(tensors, step)
     if options.scale is None:
         # Older compilers trace neither Options._replace nor a power of a symbolic size, which `range` makes a constant.
         rest: list[Any]
         causal, _, *rest = options
         options = Options(causal, max(len(range(tensors["q"].shape[-1])), 1) ** -0.5, *rest)
-    out, *lse = _ops.attend(padded, options, cached, with_lse)
+    out, *lse = _ops.attend(wider, options, cached, with_lse)
     for name in ("k", "v") if "new_k" in tensors else ():
-        tensors[name].copy_(padded[name][..., : tensors[name].shape[-1]])
+        tensors[name].copy_(wider[name][..., : tensors[name].shape[-1]])
     return out[..., : tensors["v"].shape[-1]], *lse
 
 
@@ -81,11 +98,9 @@ def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> 
         _ops.require_gradients(tensors, options, cached)
     q = tensors["q"]
     if len(tensors) > 3:
-        tensors = {name: x if name in _problem.ROWS else converted(name, x, q.dtype) for name, x in tensors.items()}
-        _spread_over_keys(tensors, options)
+        tensors = with_small_arrays_converted(tensors, options)
     if options.dropout > 0:
         tensors["dropout_seed_pointer"] = _dropout.new_seed(q.device)
-    step = 16 if options.quantize or tensors["k"].dtype == torch.float8_e4m3fn else 8
-    if q.shape[-1] % step or tensors["v"].shape[-1] % step:
+    if step := padding_step(tensors, options):
         return _attend_padded(tensors, options, cached, with_lse, step)
     return _ops.attend(tensors, options, cached, with_lse)

@@ -1,6 +1,6 @@
 """FlashAttention-3's interface.
 
-`qv` is refused. `pack_gqa` and `scheduler_metadata` are tuning hints that change no result.
+`pack_gqa` and `scheduler_metadata` are tuning hints that change no result.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from flasht._attention import attention, cached_attention
 from flasht._convert import as_int32, converted, require_tensors
 from flasht._library import InvalidError, UnsupportedError
 from flasht._offsets import sequences_ended
+from flasht._ops import is_plain
 from flasht.flash_attn.flash_attn_interface import cache_arguments, forward_only
 
 Result = Tensor | tuple[Tensor, Tensor]
@@ -20,7 +21,6 @@ Descales = tuple[Tensor | None, Tensor | None, Tensor | None]
 
 
 def _options(
-    qv: Tensor | None,
     window: tuple[int, int],
     chunk: int | None,
     softcap: float,
@@ -28,8 +28,6 @@ def _options(
     sm_margin: int,
     return_lse: bool,
 ) -> dict[str, Any]:
-    if qv is not None:
-        raise UnsupportedError("qv is not supported: join it to q, and v to k, along the last axis")
     return {
         "window": window,
         "chunk": 0 if chunk is None else chunk,
@@ -86,6 +84,38 @@ def _descaled(
     return out if isinstance(result, Tensor) else (out, result[1])
 
 
+def _joined(qv: Tensor | None, q: Tensor, k: Tensor, v: Tensor, descales: Descales) -> tuple[Tensor, Tensor]:
+    """There a score is q k + qv v, which is the product of the joined rows."""
+    if qv is None:
+        return q, k
+    _refuse_descales(descales)
+    if qv.shape != (*q.shape[:-1], v.shape[-1]):
+        raise InvalidError(f"qv is {tuple(qv.shape)}: it must be {(*q.shape[:-1], v.shape[-1])}")
+    return torch.cat([qv, q], -1), torch.cat([v, k], -1)
+
+
+def _refuse_descales(descales: Descales) -> None:
+    if any(descale is not None for descale in descales):
+        raise UnsupportedError("qv goes with no descales here: use flasht.cached_attention")
+
+
+def _latent_cache(k_cache: Tensor, v_cache: Tensor, options: dict[str, Any]) -> tuple[Tensor, Tensor]:
+    """Whole rows and their values. Engines keep each key right after its value, and only other caches are copied."""
+    columns = v_cache.shape[-1]
+    is_alike = k_cache.stride() == v_cache.stride() and k_cache.shape[:-1] == v_cache.shape[:-1]
+    is_one = is_alike and is_plain(k_cache, v_cache) and k_cache.untyped_storage() is v_cache.untyped_storage()
+    if is_one and k_cache.stride(-1) == 1 and k_cache.storage_offset() == v_cache.storage_offset() + columns:
+        rows = v_cache.as_strided((*v_cache.shape[:-1], columns + k_cache.shape[-1]), v_cache.stride())
+    elif options["k"] is None:
+        rows = torch.cat([v_cache, k_cache], -1)
+    else:
+        raise UnsupportedError("to append with qv, the caches must be views of one tensor whose rows are v, then k")
+    if options["k"] is not None and options["v"] is not None:
+        options["k"] = torch.cat([options["v"], options["k"]], -1)
+        options["v"] = options["k"][..., :columns]
+    return rows, rows[..., :columns]
+
+
 def _as_ragged(name: str, offsets: Tensor | None, *tensors: Tensor) -> tuple[Tensor, ...]:
     """The offsets, and then the tensors. A padded batch is a ragged one whose slots are equal."""
     if offsets is not None:
@@ -118,7 +148,8 @@ def flash_attn_func(
     return_attn_probs: bool = False,
 ) -> Result:
     """Attention on [batch, length, heads, dim]."""
-    options = _options(qv, window_size, attention_chunk, softcap, num_splits, sm_margin, return_attn_probs)
+    q, k = _joined(qv, q, k, v, (q_descale, k_descale, v_descale))
+    options = _options(window_size, attention_chunk, softcap, num_splits, sm_margin, return_attn_probs)
     options.update({"causal": causal, "scale": softmax_scale, "deterministic": deterministic})
     return _descaled(attention, q, k, v, (q_descale, k_descale, v_descale), options)
 
@@ -147,7 +178,7 @@ def flash_attn_qkvpacked_func(
         raise InvalidError(f"qkv is {tuple(qkv.shape)}: give it an axis of 3, or pass num_heads_q")
     else:
         q, (k, v) = qkv[:, :, :num_heads_q], qkv[:, :, num_heads_q:].chunk(2, 2)
-    options = _options(None, window_size, attention_chunk, softcap, 1, sm_margin, return_attn_probs)
+    options = _options(window_size, attention_chunk, softcap, 1, sm_margin, return_attn_probs)
     options.update({"causal": causal, "scale": softmax_scale, "deterministic": deterministic})
     return _descaled(attention, q, k, v, (q_descale, k_descale, v_descale), options)
 
@@ -178,11 +209,12 @@ def flash_attn_varlen_func(
     return_attn_probs: bool = False,
 ) -> Result:
     """Attention on [total, heads, dim]. Queries or keys whose offsets are None are [batch, length, heads, dim]."""
+    q, k = _joined(qv, q, k, v, (q_descale, k_descale, v_descale))
     q_offsets, q_rows = _as_ragged("cu_seqlens_q", cu_seqlens_q, q)
     k_offsets, k_rows, v_rows = _as_ragged("cu_seqlens_k", cu_seqlens_k, k, v)
     longest_q = q.shape[1] if cu_seqlens_q is None else max_seqlen_q
     longest_k = k.shape[1] if cu_seqlens_k is None else max_seqlen_k
-    options = _options(qv, window_size, attention_chunk, softcap, num_splits, sm_margin, return_attn_probs)
+    options = _options(window_size, attention_chunk, softcap, num_splits, sm_margin, return_attn_probs)
     options.update({"causal": causal, "scale": softmax_scale})
     options.update({"cu_seqlens": (q_offsets, k_offsets), "seqused": (seqused_q, seqused_k)})
     options.update({"max_seqlen": (longest_q, longest_k), "deterministic": deterministic})
@@ -228,14 +260,18 @@ def flash_attn_with_kvcache(
 ) -> Result:
     """Appends k and v to the cache, and attends to it. A backward pass through it is refused."""
     batch = q.shape[0] if cu_seqlens_q is None else cu_seqlens_q.shape[0] - 1
-    options = _options(qv, window_size, attention_chunk, softcap, num_splits, sm_margin, return_softmax_lse)
+    options = _options(window_size, attention_chunk, softcap, num_splits, sm_margin, return_softmax_lse)
     options.update(cache_arguments(q, k_cache, batch, cache_seqlens, k, page_table, cache_batch_idx))
     options.update({"k": k, "v": v, "cache_leftpad": cache_leftpad, "causal": causal, "scale": softmax_scale})
     options.update({"cu_seqlens": (cu_seqlens_q, cu_seqlens_k_new), "max_seqlen": max_seqlen_q})
     options.update({"rotary": None if rotary_cos is None and rotary_sin is None else (rotary_cos, rotary_sin)})
     options.update({"rotary_interleaved": rotary_interleaved, "rotary_seqlens": rotary_seqlens})
     descales = q_descale, k_descale, v_descale
-    floats = q, k_cache, v_cache, k, v, rotary_cos, rotary_sin, softmax_scale, softcap, *descales
+    if qv is not None:
+        _refuse_descales(descales)
+        k_cache, v_cache = _latent_cache(k_cache, v_cache, options)
+        options["qv"] = qv
+    floats = q, qv, k_cache, v_cache, k, v, rotary_cos, rotary_sin, softmax_scale, softcap, *descales
     return forward_only(lambda: _descaled(cached_attention, q, k_cache, v_cache, descales, options), *floats)
 
 

@@ -21,6 +21,8 @@ struct Feature {
   // A modifier takes over the scale that reaches it, and params.scale is what remains after them all.
   template <class Tile> DEVICE void on_scores(Where, Tile &scores, Tile &derivatives) const {}
 @if forward then
+  // After the masks, on a tile that may have them.
+  DEVICE void on_edge(Where, Scores &scores) const {}
   // A factor for each row's scores, which costs nothing because it joins the softmax's own.
   DEVICE void on_gain(Where, PerRow &gain) const {}
   template <class Sums> DEVICE void on_output(Where, Sums &output) const {}
@@ -55,7 +57,8 @@ struct Features {
 @for _, member in ipairs(members) do
   ${member.type} ${member.name};
 @end
-@local own_hooks = forward and { "begin_block", "begin_tile", "on_gain", "on_output", "on_weights", "on_result" }
+@local own_hooks = forward
+@  and { "begin_block", "begin_tile", "on_edge", "on_gain", "on_output", "on_weights", "on_result" }
 @  or { "zero_dropped", "on_gradient", "extra_logits", "on_delta", "finish" }
 @for _, hook in ipairs({ "on_scores", table.unpack(own_hooks) }) do
 @  local calls = ""

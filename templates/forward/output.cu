@@ -17,7 +17,9 @@ struct Output : Fragment<${layout.output_columns}> {
     return ${layout.sum_column and "at[index_of(r, SUM_COLUMN)]" or "0.f"};
   }
 };
+@if layout.at.staging then
 
 DEVICE u32 output_staging(Block rows) {
   return shared_base() + ${layout.at.staging} + (u32)rows.row % BLOCK_M * ${layout.staging_pitch};
 }
+@end

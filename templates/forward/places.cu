@@ -55,9 +55,11 @@ struct Places : Where {
 @if layout.has_tile_lists then
 
   DEVICE bool is_partly_masked() const { return list_entry(params, rows, first_tile_of(rows) + tile) & PARTLY_MASKED; }
+@end
+@if layout.has_tile_lists or features.have.first_hooked_key then
 
   // A rolled loop collects a bit for each score, since there are no registers for all the loads at once.
-  DEVICE void hide(Scores &scores, Mask table) const {
+  template <class Table> DEVICE void hide(Scores &scores, Table table) const {
     constexpr int AT_ONCE = Fragment<16>::SIZE;
     u64 hidden[Scores::ROWS] = {}, row[Scores::ROWS];
     UNROLL for (int r = 0; r < Scores::ROWS; r++) row[r] = table.row_of(query(Scores::index_of(r, 0)));

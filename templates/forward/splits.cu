@@ -37,6 +37,7 @@ DEVICE Part load_partial(const Params &params, u64 split, int column) {
 }
 
 struct SplitParts {
+  static constexpr int AT_ONCE = 8;
   static DEVICE int count(const Params &params) { return params.splits; }
   static DEVICE float rate(const Params &params) { return params.scale_log2; }
   static DEVICE float scale(const Params &params) { return fabsf(params.scale); }

@@ -19,7 +19,11 @@ DEVICE TileRange unsplit_tiles(const Params &params, Block rows, int count) {
   if (!row_exists(params, rows, 0)) return {};
   const Sequence sequence = sequence_of(params, rows);
   const int last_row = min(rows.row + count, row_count(params, rows)) - 1, origin = unsplit_first_key(params, rows, 0);
-  const u32 steady_keys = params.scale < 0 ? 0 : max(key_limit(params, sequence, rows.row) - origin - 1, 0);
+  int plain_end = key_limit(params, sequence, rows.row);
+@  for _, feature in ipairs(features:with("first_hooked_key")) do
+  plain_end = min(${feature.first_hooked_key}, plain_end);
+@  end
+  const u32 steady_keys = params.scale < 0 ? 0 : max(plain_end - origin - 1, 0);
 @  if features.have.first_key then
   return {tiles_holding(max(key_limit(params, sequence, last_row) - origin, 0)), int(steady_keys / BLOCK_N),
           tiles_holding(key_start(params, sequence, last_row) - origin)};

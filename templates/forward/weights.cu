@@ -3,7 +3,7 @@
 // The scores become weights in float32. The output may meanwhile be busy with the tile before.
 template <Step STEP> DEVICE Decay exponentiate(Where at, Features &features, Softmax &softmax, Scores &scores) {
   features.modify(at, scores);
-  if (STEP != STEADY) make_scale_positive(at.params, scores), mask(at, scores);
+  if (STEP != STEADY) make_scale_positive(at.params, scores), mask(at, scores), features.on_edge(at, scores);
   PerRow gain = PerRow::all(1.f);
   features.on_gain(at, gain);
   return softmax.step<STEP>(at.params, scores, gain);

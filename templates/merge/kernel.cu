@@ -2,6 +2,7 @@ ${include_all({ "basics.cu", "merge/merge.cu" })}
 
 // The caller's parts are laid out as the result is.
 struct GivenParts {
+  static constexpr int AT_ONCE = 8;
   static DEVICE int count(const Params &params) { return params.splits; }
   static DEVICE float rate(const Params &) { return LOG2_E; }
   static DEVICE float scale(const Params &) { return 1.f; }

@@ -11,7 +11,7 @@ DEVICE Place place_of(const Params &params, u64 row) {
 
 // `Parts` says how parts are stored, and what is left to do to a whole row.
 template <class Parts> DEVICE void merge_columns(const Params &params, Parts stored, Place place, u64 row, int column) {
-  constexpr int AT_ONCE = 8;  // parts whose loads are under way together
+  constexpr int AT_ONCE = Parts::AT_ONCE;  // parts whose loads are under way together
   const int count = stored.count(params);
   const u64 to = row_address(params.out, place, 0) + 2 * column;
   Part merged = {-infinity()};  // relative to the heaviest part so far

@@ -2,7 +2,7 @@
 
 ---@class Chip
 ---@field capability integer 90 for sm_90
----@field families string[] the default first
+---@field families table<string, string[]> for each pass, the default first
 ---@field target string what NVRTC compiles for
 ---@field shared_bytes integer the most that one CTA may have
 ---@field reserved_bytes integer what the system takes of the SM's shared memory, for each CTA
@@ -22,7 +22,10 @@ for capability = 0, 999 do
     chips.names[#chips.names + 1] = name
     chips.by_name[name] = {
       capability = capability,
-      families = hopper and { "hopper", "ampere" } or { "ampere" },
+      families = {
+        forward = hopper and { "hopper", "ampere", "latent" } or { "ampere" },
+        backward = hopper and { "hopper", "ampere" } or { "ampere" },
+      },
       target = hopper and "sm_90a" or name,
       shared_bytes = SHARED_KIB[capability] * 1024,
       reserved_bytes = capability >= 80 and 1024 or 0,

@@ -2,6 +2,7 @@
 --
 -- Every .lua file under features/ is one. It returns a Feature, which is on when the key has the file's name as a word.
 -- Or it returns a function that takes the key, and gives a Feature if it is on.
+local refusal = require("plan.refusal")
 local schedules = require("plan.schedule")
 
 ---@alias Number {name: string, value: string}
@@ -17,6 +18,7 @@ local schedules = require("plan.schedule")
 ---@field triangular boolean? later rows see more keys, so the longest blocks should go first
 ---@field mask string? a Mask (work/byte_masks.cu)
 ---@field fine_mask boolean? that has a byte for each score
+---@field first_hooked_key string? from `sequence`: its hook on_edge may hide the keys from there on
 ---@field score string? the new score, from `score`, `distance` (position - key), `gain` and those of `per_head`
 ---@field derivative string? of that, from the new `score`, and without the scale
 ---@field per_head Number[]? floats that depend on the batch and head of `query`
@@ -25,6 +27,7 @@ local schedules = require("plan.schedule")
 ---@field reads_gradients boolean? its hooks see dS before the derivatives
 ---@field changes_results boolean? it has the hook on_result
 ---@field orders_sums boolean? dQ is added up in a fixed order
+---@field isolates_rows boolean? no row's arithmetic may depend on another's
 ---@field caps_lengths boolean? its tensors limit how long a sequence can be
 ---@field uses_workspace boolean? results depend on what the workspace holds
 ---@field helpers string? the text of a template: what its expressions call
@@ -32,6 +35,7 @@ local schedules = require("plan.schedule")
 ---@field kernels string[]? templates of small kernels that run before the main one
 ---@field launches (fun(record: Record))? their launches
 ---@field schedule Schedule? what it prefers, in the families that have those fields
+---@field pins (fun(family: string): Schedule)? fields that neither presets, tuning nor overrides may change
 ---@field most_rows integer? in a block, unless overrides ask for more
 ---@field registers number? that it needs for each of a thread's scores
 ---@field check (fun(schedule: Schedule))? refuses the schedules under which it would be wrong
@@ -39,7 +43,7 @@ local schedules = require("plan.schedule")
 local FIELDS = {}
 for name in ([[per_sequence first_key end_key first_row most_keys triangular mask fine_mask score derivative per_head
   adds weight_gain reads_gradients changes_results orders_sums caps_lengths uses_workspace helpers hooks kernels
-  launches schedule most_rows registers check]]):gmatch("%S+") do
+  launches schedule most_rows registers check first_hooked_key isolates_rows pins]]):gmatch("%S+") do
   FIELDS[name] = true
 end
 
@@ -135,6 +139,26 @@ function Features:schedule()
     wanted = schedules.merge(wanted, feature.schedule)
   end
   return wanted
+end
+
+---@param family string
+---@param overrides Schedule
+---@return Schedule those with the pinned fields, or a refusal
+function Features:pin(family, overrides)
+  for _, feature in ipairs(self:with("pins")) do
+    local pins, broken = feature.pins(family), {}
+    for name, value in pairs(pins) do
+      local given = overrides[name] or value
+      local is_kept = given == value or value == "tensor" and (given == "ones" or given == "mma")
+      broken[#broken + 1] = not is_kept and name .. "=" .. value or nil
+    end
+    table.sort(broken)
+    if broken[1] then
+      refusal.raise("%s needs %s", feature.name, table.concat(broken, " "))
+    end
+    overrides = schedules.merge(pins, overrides)
+  end
+  return overrides
 end
 
 ---@param rows integer

@@ -17,6 +17,8 @@ local keys = {}
 ---@field ragged boolean each sequence has its own lengths
 ---@field cache boolean K and V are a cache, whose lengths are on the device
 ---@field paged boolean
+---@field latent boolean V is the first columns of a cache's K
+---@field qv boolean Q is in two tensors
 ---@field e4m3 boolean q, k and v are; `dtype` is then the output's
 ---@field e4m3_kv boolean k and v alone are
 ---@field has_own_lengths boolean each sequence's are read on the device

@@ -20,6 +20,7 @@ common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 ---@field overlap boolean? kernels start before their predecessor ends
 ---@field value_columns integer of V, in one block
 ---@field slices integer blocks that share out V's columns
+---@field shares_columns boolean? slices or warpgroups do
 ---@field packs_heads boolean a block holds a KV head's query heads, and perhaps only a split of the keys
 ---@field plans boolean? a kernel before may divide the batch by its lengths
 ---@field most_tracks integer of such a plan
@@ -92,7 +93,7 @@ local function plan_block(key, layout)
     key.ragged and { "q_start", "q_length" },
     key.has_own_lengths and { "kv_start", "kv_length" },
     key.cache and not key.paged and { "cache_row" },
-    layout.slices > 1 and forward and { "column", comment = "the first of V's and the output's" },
+    layout.shares_columns and { "column", comment = "the first of V's and the output's" },
     layout.has_tile_lists and forward and { "whole_tiles", "listed_tiles" },
     layout.packs_heads and { "split", "first_tile", "tile_count", comment = "its share of the keys" },
   }) do
@@ -134,24 +135,27 @@ end
 
 ---@param key Key
 ---@param schedule Schedule
+---@param sharers integer? warpgroups that share out V's columns, if blocks do not
 ---@return TiledLayout
-function common.begin(key, schedule)
+function common.begin(key, schedule, sharers)
   check_choices(key, schedule)
+  local value_columns = sharers and key.value_dim // sharers or common.value_columns(key)
   local chunk_columns = common.CHUNK_COLUMNS * depth(key) // 16
   local layout = {
     operand_format = key.e4m3 and "e4m3" or key.dtype,
     q_steps = common.q_columns(key) // depth(key),
     q_register_steps = schedule.q_registers // depth(key),
     head_chunks = common.divide_up(key.head_dim, chunk_columns),
-    value_columns = common.value_columns(key),
-    value_chunks = common.divide_up(common.value_columns(key), chunk_columns),
-    slices = common.divide_up(key.value_dim, common.value_columns(key)),
+    value_columns = value_columns,
+    value_chunks = common.divide_up(value_columns, chunk_columns),
+    slices = sharers and 1 or common.divide_up(key.value_dim, value_columns),
+    shares_columns = value_columns < key.value_dim,
     merged_rows = records.MERGED_ROWS,
     may_fail = schedule.max == "frozen" or schedule.max == "surrogate",
     packs_heads = schedule.decode == "on",
     plans = key.cache and schedule.decode == "on",
     most_tracks = records.MOST_TRACKS,
-    key_bytes = (key.head_dim + key.value_dim) * ((key.e4m3 or key.e4m3_kv) and 1 or 2),
+    key_bytes = (key.head_dim + (key.latent and 0 or key.value_dim)) * ((key.e4m3 or key.e4m3_kv) and 1 or 2),
     streams_keys = key.cache and schedule.decode == "on" and key.shape ~= "mixed",
     transposes_ahead = (schedule.v_ahead or 0) > 0,
     has_e4m3 = key.e4m3 or key.e4m3_kv,

@@ -134,6 +134,7 @@ local DECLARED = {
   { "plan", "address", "the caller's, or else the workspace" },
   { "plan_digest", "address", "of what the host knows that a plan depends on" },
   { "tracks", "int", "the most that a plan may use, or 0 for a call without one" },
+  { "qv", "tensor", "a query's first columns; q then has the others" },
 }
 
 -- What kernels report, numbered from 1. This list too is only appended to.

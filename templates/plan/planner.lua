@@ -59,26 +59,36 @@ end
 ---@return string
 local function family_name(key, chip, override_text)
   local wanted = override_text:match("%f[%w_]family=(%S*)")
-  for _, name in ipairs(chip.families) do
+  local names = chip.families[key.pass]
+  for _, name in ipairs(names) do
     local takes = family_of(key, name).takes
     if name == wanted or not wanted and (not takes or takes(key)) then
       return name
     end
   end
-  return refusal.raise("family=%s is not valid: %s runs %s", wanted, key.arch, table.concat(chip.families, " or "))
+  return refusal.raise("family=%s is not valid: %s runs %s", wanted, key.arch, table.concat(names, " or "))
+end
+
+---@param key Key
+---@param family Family whose first field is its name
+---@param overrides Schedule
+---@return Schedule
+local function pinned(key, family, overrides)
+  return family.fields[1] and key.features:pin(family.fields[1].choices[1], overrides) or overrides
 end
 
 ---@param family Family
 ---@param text string
+---@param key Key? whose features' pins a preset yields to
 ---@return Schedule overrides with presets written out
 ---@return string start
-function planner.read_overrides(family, text)
+function planner.read_overrides(family, text, key)
   local fields = table.move(family.fields, 1, #family.fields, 1, {})
   fields[#fields + 1] = next(family.presets) and PRESET or nil
   fields[#fields + 1] = START
   local given = schedules.parse(fields, text)
   local preset = given.softmax or given.start == "plain" and "vector"
-  local overrides = schedules.merge(family.presets[preset] or {}, given)
+  local overrides = schedules.merge(family.presets[preset] or {}, key and pinned(key, family, {}) or {}, given)
   overrides.softmax, overrides.start = nil, nil
   return overrides, given.start --[[@as string]] or "tuned"
 end
@@ -90,6 +100,7 @@ end
 function planner.fit(task, overrides)
   local key, chip, family = task.key, task.chip, task.family
   local last_resort, layout, reason
+  overrides = pinned(key, family, overrides)
   for _, candidate in ipairs(family.candidates(key, overrides, chip)) do
     local schedule = schedules.merge(candidate, overrides)
     family.settle(key, schedule)
@@ -188,7 +199,7 @@ function planner.plan(key_text, override_text, rows)
   end
   local name = key.pass ~= "merge" and family_name(key, chip, override_text)
   local family = name and family_of(key, name) or require("merge.family")
-  local overrides, start = planner.read_overrides(family, #family.fields > 0 and override_text or "")
+  local overrides, start = planner.read_overrides(family, #family.fields > 0 and override_text or "", key)
   local task = { key = key, chip = chip, family = family }
   local tuned, origin = follow_rows(task, name, start == "tuned" and rows or {})
   local plan, reason = tuned and override(tuned, origin, overrides), nil

@@ -88,9 +88,9 @@ function search.candidates(key_text, override_text, rows)
   if not family.space then
     refusal.raise("'%s' has no schedule to tune", key_text)
   end
-  local fixed = planner.read_overrides(family, override_text)
+  local fixed = planner.read_overrides(family, override_text, current.key)
   local listing = setmetatable({ current = current, fixed = fixed, seen = {}, found = {} }, Listing)
-  listing:add(planner.fit(current, family.presets.vector or {}), "plain")
+  listing:add(planner.fit(current, (planner.read_overrides(family, "start=plain", current.key))), "plain")
   listing:try({}, "derived")
   listing:add(current, "current")
 

@@ -34,8 +34,14 @@ struct AnyMax {
     }
     if (!FIRST) sum.scale(decay.factor);
     if (warp_any(any_row([&](int r) { return is_huge(shift.at[r]); }))) {
+@if features.have.isolates_rows then
+      const PerRow taken = per_row([&](int r) { return is_huge(shift.at[r]) ? origin(r) : 0.f; });
+      UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] -= taken.at[Scores::row_of(i)];
+      shift = per_row([&](int r) { return is_huge(shift.at[r]) ? HEADROOM : shift.at[r]; });
+@else
       UNROLL for (int i = 0; i < Scores::SIZE; i++) scores.at[i] -= origin(Scores::row_of(i));
       shift = PerRow::all(HEADROOM);
+@end
     }
     return decay;
   }

@@ -27,7 +27,7 @@ DEVICE Block warp_uniform(Block block) {
 }
 
 DEVICE int first_column_of(Block block) {
-  return ${layout.slices > 1 and key.pass == "forward" and "block.column" or 0};
+  return ${layout.shares_columns and "block.column" or 0};
 }
 
 @if layout.packs_heads then

@@ -4,8 +4,8 @@ local keys = require("plan.key")
 local tests = {}
 
 -- These move data, so the code that finds and copies rows may name them.
-local MOVE_DATA = { ragged = true, cache = true }
-local MOVERS = { "ragged", "cache", "paged", "e4m3", "e4m3_kv" }
+local MOVE_DATA = { ragged = true, cache = true, qv = true }
+local MOVERS = { "ragged", "cache", "paged", "latent", "qv", "e4m3", "e4m3_kv" }
 local OTHER_WORDS = { "float_bias", "bias_gradient", "block_descales" }
 
 local function code_of(path)
@@ -50,6 +50,7 @@ end
 function tests.each_main_loop_s_step_is_plain_code_on_one_screen()
   for path, name in pairs({
     ["forward/hopper/consumer.cu"] = "step", ["forward/ampere/warp.cu"] = "step",
+    ["forward/latent/consumer.cu"] = "step",
     ["backward/hopper/keys.cu"] = "visit", ["backward/ampere/warp.cu"] = "visit",
   }) do
     local step = assert(read_template(path):match("DEVICE void " .. name .. "%b() (%b{})"), path)

@@ -52,7 +52,7 @@ DEVICE void append_key(const Params &params, int batch, u64 token, int head) {
   if (to.batch < 0) return;
 @for _, part in ipairs({
 @  { "k", "HEAD_DIM", "params.rotary_dim, rotary_position(params, batch, from.row - span.start)" },
-@  { "v", "VALUE_DIM", "0, 0" },
+@  not key.latent and { "v", "VALUE_DIM", "0, 0" } or nil,
 @}) do
 @  local name, columns, turn = table.unpack(part)
 @  if key.e4m3_kv then

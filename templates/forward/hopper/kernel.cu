@@ -2,8 +2,8 @@
 @local parts = {
 @  "forward/preamble.cu", "pipeline/hopper/maps.cu", packs and "pipeline/copies.cu",
 @  packs and "forward/writer.cu" or own .. "writer.cu", "forward/epilogue.cu", own .. "pipeline.cu",
-@  own .. "producers.cu", layout.has_e4m3 and own .. "reformat.cu", own .. "products.cu", own .. "promotion.cu",
-@  own .. "turns.cu", own .. "consumer.cu",
+@  own .. "poster.cu", own .. "loader.cu", layout.has_e4m3 and own .. "reformat.cu", own .. "products.cu",
+@  own .. "promotion.cu", own .. "turns.cu", own .. "consumer.cu",
 @}
 ${include_all(parts)}
 

@@ -2,11 +2,11 @@
 local Budget = require("plan.budget")
 local common = require("plan.layout")
 local e4m3 = require("forward.hopper.e4m3")
+local queue = require("forward.hopper.queue")
 local records = require("plan.record")
 local refusal = require("plan.refusal")
 
 local CHUNK_COLUMNS, ROW_BYTES = common.CHUNK_COLUMNS, common.ROW_BYTES
-local QUEUE_SLOTS = 4 -- even: the scheduler counts work_wanted's phases by its stage
 local OTHER_REGISTERS, REGISTERS_BESIDE_A_WGMMA = 26, 30
 
 -- A thread's registers, by the number of consumer warpgroups that share the SM's 65,536.
@@ -135,19 +135,19 @@ local function plan_shared_memory(layout, schedule, chip)
   local ring_bytes = schedule.stages * schedule.block_n * ROW_BYTES
   local v_rows = layout.reformat.v == "TRANSPOSE" and 128 or schedule.block_n
   local per_stage = layout.has_e4m3 and 3 or 2
-  local barriers = 2 * (layout.q_rings * schedule.q_stages + QUEUE_SLOTS) + 2 * per_stage * schedule.stages + 1
+  local barriers = 2 * (layout.q_rings * schedule.q_stages + layout.queue_slots) + 2 * per_stage * schedule.stages + 1
   local at = {}
   at.q = budget:take("Q", schedule.q_stages * layout.head_chunks * schedule.block_m * ROW_BYTES)
   at.k = budget:take("K", layout.head_chunks * ring_bytes)
   at.v = budget:take("V", schedule.stages * (layout.value_chunks * v_rows * ROW_BYTES + layout.v_padding))
   at.ones = budget:take("ones", layout.ones_bytes)
   at.staging = budget:take("output staging", schedule.block_m * layout.staging_pitch)
-  at.queue = budget:take("work queue", QUEUE_SLOTS * layout.item_bytes)
+  at.queue = budget:take("work queue", layout.queue_slots * layout.item_bytes)
   at.q_barriers = budget:take("barriers", 8 * barriers)
   at.k_barriers = at.q_barriers + 16 * layout.q_rings * schedule.q_stages
   at.v_barriers = at.k_barriers + 8 * per_stage * schedule.stages
   at.queue_barriers = at.v_barriers + 8 * per_stage * schedule.stages
-  at.wanted_barrier = at.queue_barriers + 16 * QUEUE_SLOTS
+  at.wanted_barrier = at.queue_barriers + 16 * layout.queue_slots
   budget:enforce("lower block_m, block_n, stages or q_stages")
   layout.shared, layout.at = budget, at
 end
@@ -192,9 +192,7 @@ local function place(key, schedule, chip, interleaved)
   layout.interleaved, layout.v_padding = interleaved, 0
   layout.overlap, layout.stores_matrices, layout.deal = true, true, schedule.deal
   layout.mapped = layout.packs_heads and { "k", "v" } or { "q", "k", "v", "out" }
-  -- A block's fields and its order, and then the failure flag.
-  layout.queue_slots = QUEUE_SLOTS
-  layout.item_bytes = 16 * math.max(common.divide_up(#layout.block_fields + 1, 4), 2) + 16
+  queue.plan(layout)
   local plan_output = key.e4m3 and e4m3.plan_products or plan_products
   plan_output(layout, schedule)
   layout.moves = key.e4m3 and e4m3.plan_moves(key.value_dim, schedule.block_n) or nil

@@ -2,6 +2,7 @@
 
 // A track's piece before a cut, and then the pieces after that cut and the following ones.
 struct Pieces : SplitParts {
+  static constexpr int AT_ONCE = 3;  // most blocks have no more, and few registers let more CTAs start together
   const u32 track, lanes, pieces, down;
 
   DEVICE int count(const Params &) const { return pieces; }
@@ -22,8 +23,8 @@ DEVICE bool is_stale(const Params &params, Line line) {
 
 // A CTA has MERGED_ROWS rows of the block that its track's run begins in.
 DEVICE void merge_pieces(const Params &params, Line line) {
-  constexpr u32 CTAS_FOR_A_TRACK = BLOCK_M / MERGED_ROWS, EIGHTS = VALUE_DIM / 8;
-  const u32 track = cta_index() / CTAS_FOR_A_TRACK, first_row = cta_index() % CTAS_FOR_A_TRACK * MERGED_ROWS;
+  constexpr u32 EIGHTS = VALUE_DIM / 8;
+  const u32 track = cta_index() % params.tracks, first_row = cta_index() / params.tracks * MERGED_ROWS;
   if (track < line.lanes || track >= line.tracks) return;
   const Cut cut = cut_at(params, track / line.lanes);
   const u32 pieces = min(cut.pieces, (line.tracks - 1 - track) / line.lanes + 2);
@@ -39,7 +40,7 @@ DEVICE void merge_pieces(const Params &params, Line line) {
   }
 }
 
-KERNEL(MERGERS, 1) void flasht_merge_pieces(ARGUMENT(Params) params) {
+KERNEL(MERGERS, 4) void flasht_merge_pieces(ARGUMENT(Params) params) {
   await_predecessor(params);
   const Line line = Line::of(params);
   if (cta_any(thread_index() == 0 && !owns_workspace(params))) return spoil_results(params, thread_index(), MERGERS);
