@@ -15,6 +15,7 @@ from decode import compare_decode, compare_paged_prefill
 from e4m3 import compare_e4m3
 from features import compare_features, compare_ragged
 from model import compare_host_time, compare_model
+from serving import compare_serving
 from sharing import compare_sharing
 from timing import (
     BURST,
@@ -107,6 +108,7 @@ def main() -> None:
         "ragged": compare_ragged,
         "decode": compare_decode,
         "paged": compare_paged_prefill,
+        "serve": compare_serving,
         "backward": compare_backward,
         "train": compare_training,
         "wide": compare_wide_heads,

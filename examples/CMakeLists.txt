@@ -3,5 +3,7 @@ project(flasht_example LANGUAGES C)
 
 find_package(flasht REQUIRED)
 
-add_executable(attention attention.c)
-target_link_libraries(attention PRIVATE flasht::flasht ${CMAKE_DL_LIBS})
+foreach(name attention serving)
+  add_executable(${name} ${name}.c)
+  target_link_libraries(${name} PRIVATE flasht::flasht ${CMAKE_DL_LIBS})
+endforeach()

@@ -118,7 +118,7 @@ foreach(name program options files lookup kernel_list tune tuning_table generate
   flasht_test(python.${name} COMMAND ${pytest} tests/python/test_${name}.py LABELS python ENVIRONMENT ${python_environment})
 endforeach()
 set_tests_properties(python.machine_code PROPERTIES COST 100)  # the longest starts first
-set(package_tests attention tensors cache mistakes e4m3 training autograd compile interfaces
+set(package_tests attention tensors cache serving mistakes e4m3 training autograd compile interfaces
   extending transformers transformers_inputs model_sweep)
 foreach(name ${package_tests})
   flasht_test(emulated.python.${name} COMMAND ${pytest} tests/python/test_${name}.py

@@ -6,8 +6,8 @@ export FLASHT_CACHE_DIR=$PWD/kernel-cache
 # The runtime asks the driver whether a thread has a context, and memcheck would count each "no" as an error.
 memcheck="compute-sanitizer --tool memcheck --error-exitcode 1 --report-api-errors no"
 {
-  for suite in cases features ragged masks cache mistakes backward tensorized defaults api threads; do echo "$memcheck tests/kernels_$suite"; done
-  for suite in cases features ragged masks cache mistakes backward; do
+  for suite in cases features ragged masks cache plans serving latent mistakes backward tensorized defaults api threads; do echo "$memcheck tests/kernels_$suite"; done
+  for suite in cases features ragged masks cache plans serving latent mistakes backward; do
     echo "FLASHT_TEST_SCHEDULE=family=ampere $memcheck tests/kernels_$suite"
   done
   for part in 0 1 2 3; do

@@ -105,6 +105,18 @@ SUITES = {
         "keys-not-centered": ("features/fp8/center.cu", "means[1] > 0 || means[6] < 0", "false"),
         "v-descale-ignored-between-blocks": ("features/fp8/descales.cu", "output.unit / values", "1.f"),
     },
+    "plans": {
+        "pieces-overlap": ("forward/line/scheduler.cu", "tiles * from + WHOLE_UNIT / 2", "tiles * from"),
+        "stale-plan-unchecked": ("forward/line/merge.cu", "return cta_any(differs);", "return false;"),
+    },
+    "serving": {
+        "drafts-taken-as-steady": ("features/draft_mask.lua", " - sequence.q_length", ""),
+        "huge-rows-change-their-neighbours": ("features/invariant.lua", "isolates_rows = true,", ""),
+    },
+    "latent": {
+        "second-warpgroup-keeps-its-sum": ("forward/latent/consumer.cu", "softmax.sum.scale(decay.factor);", ""),
+        "weights-overwritten-in-handoff": ("forward/latent/pipeline.cu", "    await_free();", ""),
+    },
     "softmax": {
         "output-overflow-unchecked": ("tile/store.cu", "probe = fmaf(low, high, probe);", ""),
         "fp16-thaw-skips-output": ("forward/weights.cu", "{true, softmax.thaw", "{false, softmax.thaw"),
@@ -116,7 +128,7 @@ SUITES = {
     },
     "properties": {
         "scale-sign-ignored": ("work/mask.cu", "= -scores.at[i]", "= scores.at[i]"),
-        "edge-tile-taken-as-steady": ("forward/tiles.cu", "rows.row) - origin - 1, 0)", "rows.row) - origin + 15, 0)"),
+        "edge-tile-taken-as-steady": ("forward/tiles.cu", "plain_end - origin - 1, 0)", "plain_end - origin + 15, 0)"),
     },
     "backward_properties": {},
 }

@@ -69,6 +69,21 @@ TEST(prompts_beside_decoding) {
   check_both_ways(problem, "mixed");
 }
 
+TEST(a_piece_whose_frozen_maximum_fails_is_done_again) {
+  step requests = {0};
+  add(&requests, 1, 70, 2300), add(&requests, 1, 1, 100);
+  flasht_problem problem = problem_of(&requests, CAPACITY);
+  problem.q_length = 70;
+  problem.heads = problem.kv_heads = 1;
+  workload work = make_workload(problem, 0);
+  const sequence_view sequence = view_sequence(&work, 0);
+  set_values(&work, FT_Q, EVERY, 0, 8);
+  for (int key = 3; key < 2300; key += 1300)
+    write_number(&work, 0, work.host[FT_K] + key_offset(&work, FT_K, &sequence, 0, key), 0, 200);
+  run_and_check(&work, "late maxima");
+  free_workload(&work);
+}
+
 // Their blocks lie side by side in lanes, of which the last may be empty.
 TEST(many_heads_on_one) {
   for (int heads = 128; heads <= 480; heads += 352) {
@@ -282,6 +297,7 @@ int main(int count, char **arguments) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(one_long_request_among_short_ones),
       cmocka_unit_test(prompts_beside_decoding),
+      cmocka_unit_test(a_piece_whose_frozen_maximum_fails_is_done_again),
       cmocka_unit_test(many_heads_on_one),
       cmocka_unit_test(more_sequences_than_the_planner_has_threads),
       cmocka_unit_test(dense_queries_with_and_without_pages),

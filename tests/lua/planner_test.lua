@@ -35,6 +35,25 @@ function tests.every_pair_of_dimensions_has_a_plan_within_budget()
   end
 end
 
+function tests.invariant_kernels_have_one_tile_width_whatever_the_batch()
+  for _, arch in ipairs({ "sm_75", "sm_80", "sm_86", "sm_90" }) do
+    for _, dims in ipairs({ "64", "128", "192 value_dim=128", "256", "512", "576 value_dim=512" }) do
+      for _, features in ipairs({ "", "bias=1", "e4m3_kv=1 softcap=1" }) do
+        local widths = {}
+        for _, batch in ipairs({ "", "shape=decode", "ragged=1 cache=1 paged=1 shape=mixed" }) do
+          local text = ("arch=%s dtype=fp16 head_dim=%s invariant=1 %s %s"):format(arch, dims, features, batch)
+          for _, overrides in ipairs({ "", "start=plain" }) do
+            local schedule = planner.plan(text, overrides).schedule
+            assert(schedule.max == "running" and schedule.row_sum ~= "vector", text)
+            widths[#widths + 1] = schedule.block_n
+          end
+        end
+        assert(math.min(table.unpack(widths)) == math.max(table.unpack(widths)))
+      end
+    end
+  end
+end
+
 function tests.overrides_win_and_the_rest_adapts()
   local schedule = planner.plan(key(256), "block_size=64x128 max=lazy").schedule
   assert(schedule.block_m == 64 and schedule.block_n == 128 and schedule.max == "lazy" and schedule.stages == 1)

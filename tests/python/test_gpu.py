@@ -65,6 +65,18 @@ def test_a_graph_reads_ragged_lengths_at_each_replay():
         assert (out[end:] == 0).all()
 
 
+def test_one_graph_plans_each_uneven_step():
+    q, (k, v) = normal(3, 1, 8, 128), normal(2, 3, 9000, 2, 128)
+    lengths, plan, graph = integers(1, 1, 1), flasht.Plan(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outs = [flasht.cached_attention(rows, k, v, lengths, plan=plan) for rows in (q, -q)]
+    for step in ((9000, 5, 700), (1, 4000, 4001)):
+        lengths.copy_(torch.tensor(step))
+        graph.replay()
+        for i, length in enumerate(step):
+            assert_accurate(outs[1][None, i], None, -q[None, i], k[None, i, :length], v[None, i, :length])
+
+
 def test_one_graph_serves_every_step_of_decoding():
     (q, k, v), (k_cache, v_cache) = normal(3, 1, 1, 8, 128), normal(2, 1, 5000, 8, 128)
     lengths, graph = torch.zeros(1, dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()

@@ -31,6 +31,14 @@ def test_the_example_builds_with_the_cmake_package(prefix, emulated, tmp_path):
     shell("cmake", "-S", ROOT / "examples", "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
     shell("cmake", "--build", tmp_path)
     assert replace(emulated, path=tmp_path / "attention")().endswith(EXAMPLE_OUTPUT)
+    layer = "layer {}: 512 2.5 0.5 1 1.5\n"
+    assert replace(emulated, path=tmp_path / "serving")() == layer.format(0) + layer.format(1)
+
+
+def test_the_manual_quotes_the_serving_example():
+    quoted = (ROOT / "docs/c.md").read_text().partition("## A mixed batch")[2].split("```")[1]
+    example = [line.strip() for line in (ROOT / "examples/serving.c").read_text().splitlines()]
+    assert [line for line in quoted.splitlines()[1:] if line.strip() not in example] == []
 
 
 def test_the_example_builds_with_pkg_config(prefix, emulated, tmp_path):

@@ -85,8 +85,6 @@ def test_every_form_of_the_third_version_gives_the_same():
         flash_attn_3.flash_attn_with_kvcache(q.flatten(0, 1), k, v, cu_seqlens_q=offsets, max_seqlen_q=70, **options),
     ):
         assert_accurate(out.view(q.shape), None, q, k, v, causal=True, chunk=32)
-    with pytest.raises(flasht.UnsupportedError, match="qv"):
-        flash_attn_3.flash_attn_func(q, k, v, qv=q)
 
 
 @pytest.mark.parametrize(("padded_q", "padded_k"), [(True, True), (True, False), (False, True)])

@@ -34,7 +34,14 @@ def test_the_main_loop_does_not_spill(program, arch, family, head_dim, dtype, ca
 @pytest.mark.parametrize("arch", [80, 90])
 @pytest.mark.parametrize(
     "features",
-    ["--ragged --window 1000 --sinks", "--page-size 16", "--page-size 16 --shape decode", "--block-mask", "--bias"],
+    [
+        "--ragged --window 1000 --sinks",
+        "--page-size 16",
+        "--page-size 16 --shape decode",
+        "--page-size 16 --ragged --shape mixed",
+        "--block-mask",
+        "--bias",
+    ],
 )
 def test_features_do_not_make_it_spill(program, arch, features):
     assert not spills(compile_main_loop(program, "--arch", arch, "--head-dim", "128", "--causal", *features.split()))
@@ -65,6 +72,13 @@ def test_hopper_s_backward_pass_does_not_serialize_and_hardly_spills(program, he
 def test_e4m3_neither_spills_nor_serializes(program, head_dim):
     program("pack", "--e4m3", "--shape", "short,long", "--head-dim", head_dim, "--no-plain", "-o", "a.pack")
     assert re.findall(r"spill_bytes=(\d+) serialized=(\d+)", program("inspect", "a.pack")) == [("0", "0")] * 4
+
+
+@pytest.mark.parametrize("cache", [(), ("--e4m3=kv",)])
+def test_the_latent_family_neither_spills_nor_serializes(program, cache):
+    latent = "--head-dim 576 --value-dim 512 --qv --page-size 64 --ragged --causal --shape decode --set family=latent"
+    program("pack", *latent.split(), *cache, "--no-plain", "-o", "a.pack")
+    assert "spill_bytes=0 serialized=0" in program("inspect", "a.pack")
 
 
 def test_quantizing_does_not_serialize(program):
