@@ -118,8 +118,8 @@ foreach(name program options files lookup kernel_list tune tuning_table generate
   flasht_test(python.${name} COMMAND ${pytest} tests/python/test_${name}.py LABELS python ENVIRONMENT ${python_environment})
 endforeach()
 set_tests_properties(python.machine_code PROPERTIES COST 100)  # the longest starts first
-set(package_tests attention tensors cache serving mistakes e4m3 training autograd compile interfaces
-  extending transformers transformers_inputs model_sweep)
+set(package_tests attention tensors cache serving mistakes e4m3 training autograd compile interfaces stand_in transforms
+  extending transformers transformers_inputs transformers_memory model_sweep)
 foreach(name ${package_tests})
   flasht_test(emulated.python.${name} COMMAND ${pytest} tests/python/test_${name}.py
     LABELS python emulated ENVIRONMENT ${python_environment} ${emulated_environment} FLASHT_HOST_TENSORS=1)

@@ -66,7 +66,8 @@ class Build(NamedTuple):
 
     @property
     def record(self):
-        return self.plan.partition("launch record")[2]
+        """Without the size of all the parameters, since each kernel's own is compared."""
+        return re.sub(r"params bytes=\d+", "", self.plan.partition("launch record")[2])
 
 
 def build(tree, options):

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 from flasht._library import FlashTError, InvalidError, UnsupportedError, add_pack, check, version
 
 if TYPE_CHECKING:
+    from flasht._activation import register_with_pytorch
     from flasht._aliases import install_as_flash_attn
     from flasht._attention import attention, cached_attention, prepare
     from flasht._merge import merge
     from flasht._plan import Plan
-    from flasht._sdpa import register_with_pytorch, scaled_dot_product_attention
+    from flasht._sdpa import scaled_dot_product_attention
     from flasht._transformers import register_with_transformers
 
 __version__ = version()
@@ -40,7 +41,7 @@ _MODULES = {
     "install_as_flash_attn": "_aliases",
     "merge": "_merge",
     "prepare": "_attention",
-    "register_with_pytorch": "_sdpa",
+    "register_with_pytorch": "_activation",
     "register_with_transformers": "_transformers",
     "scaled_dot_product_attention": "_sdpa",
 }

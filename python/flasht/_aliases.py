@@ -1,47 +1,58 @@
-"""Makes `import flash_attn` resolve to FlashT."""
+"""Makes `import flash_attn` resolve to FlashT, by putting the folder _stand_in on Python's path."""
 
+import argparse
 import importlib
-import importlib.metadata
+import importlib.util
+import os
+import pkgutil
 import sys
-from collections.abc import Iterator
+import sysconfig
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from flasht._library import FlashTError
 
-_SUBMODULES = ("", ".flash_attn_interface", ".bert_padding", ".layers", ".layers.rotary")
-_ALIASES = {f"flash_attn{name}": f"flasht.flash_attn{name}" for name in _SUBMODULES} | {
-    "flash_attn_interface": "flasht.flash_attn_3"
-}
+_FOLDER = Path(__file__).with_name("_stand_in")
+_NAMES = ("flash_attn", "flash_attn_3", "flash_attn_interface")
 
 
-class _Distribution(importlib.metadata.Distribution):
-    """For libraries that ask which version is installed before they import it."""
-
-    def read_text(self, filename: str) -> str | None:
-        version = sys.modules["flash_attn"].__version__
-        return {"METADATA": f"Name: flash_attn\nVersion: {version}\n", "top_level.txt": "flash_attn\n"}.get(filename)
-
-    def locate_file(self, path: Any) -> Any:
-        return Path(__file__).parent / path
+def alias(name: str, target: str) -> ModuleType:
+    """With every module below the target, so that none is loaded twice."""
+    module = sys.modules[name] = importlib.import_module(target)
+    for below in pkgutil.walk_packages(getattr(module, "__path__", ()), f"{target}."):
+        sys.modules[name + below.name.removeprefix(target)] = importlib.import_module(below.name)
+    return module
 
 
-class _Finder(importlib.metadata.DistributionFinder):
-    def find_spec(self, *_: object, **__: object) -> None:
-        return None
-
-    def find_distributions(self, context: Any = None) -> Iterator[importlib.metadata.Distribution]:
-        name = getattr(context, "name", None)
-        if name is None or name.lower().replace("-", "_") == "flash_attn":
-            yield _Distribution()
+def _is_ours(file: str | None) -> bool:
+    return file is not None and Path(file).is_relative_to(_FOLDER.parent)
 
 
 def install_as_flash_attn() -> None:
-    """From now on, `flash_attn` and FlashAttention-3's `flash_attn_interface` are FlashT's, in this process."""
-    modules = {alias: importlib.import_module(name) for alias, name in _ALIASES.items()}
-    for alias, module in modules.items():
-        if sys.modules.get(alias) not in (None, module):
-            raise FlashTError(f"{alias} is already imported: call install_as_flash_attn() before anything imports it")
-    sys.modules.update(modules)
-    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Finder())
+    """From now on, flash-attn's modules are FlashT's, in this process and in those that it starts."""
+    for name in _NAMES:
+        if sys.modules.get(name) and not _is_ours(getattr(sys.modules[name], "__file__", None)):
+            raise FlashTError(f"{name} is already imported: call install_as_flash_attn() before anything imports it")
+    folder = str(_FOLDER)
+    sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
+    inherited = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry not in ("", folder)]
+    os.environ["PYTHONPATH"] = os.pathsep.join([folder, *inherited])
+
+
+def main() -> None:
+    """The command `flasht-stand-in`. A .pth file puts the folder last, so it hides no package that comes later."""
+    parser = argparse.ArgumentParser(description="Makes flash-attn's modules FlashT's, in this Python environment.")
+    parser.add_argument("--remove", action="store_true", help="undo that")
+    file, removes = Path(sysconfig.get_path("purelib"), "flasht-stand-in.pth"), parser.parse_args().remove
+    for spec in () if removes else map(importlib.util.find_spec, _NAMES):
+        if spec and not _is_ours(spec.origin):
+            place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
+            sys.exit(f"flasht-stand-in: a real {spec.name} is installed, at {place}: uninstall it first")
+    try:
+        if removes:
+            file.unlink(missing_ok=True)
+        else:
+            file.write_text(f"{_FOLDER}\n")
+    except OSError as error:
+        sys.exit(f"flasht-stand-in: cannot write {file}: {error.strerror}; use a virtual environment")
+    print(f"FlashT {'no longer stands' if removes else 'now stands'} in for {', '.join(_NAMES)}")

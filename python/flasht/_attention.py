@@ -177,7 +177,12 @@ def attention(
         raise InvalidError("seqused needs a ragged batch: pass cu_seqlens too")
     common = alignment(causal), None if scale is None else real("scale", scale)
     rare = (window, chunk, softcap, dropout, block_mask_size, splits, sm_margin, deterministic, quantize, invariant)
-    if max_seqlen is None and schedule is backward_schedule is out_dtype is None and rare == _USUAL:
+    if (
+        max_seqlen is None
+        and schedule is backward_schedule is out_dtype is None
+        and type(window) is tuple
+        and rare == _USUAL
+    ):
         options = _USUAL_OPTIONS[common[0]] if scale is None else Options(*common)
         return _attend(arrays, options, False, return_lse, out, workspace)
     longest_q, longest_kv = pair("max_seqlen", max_seqlen)

@@ -50,6 +50,8 @@ def as_int32(name: str, tensor: Tensor) -> Tensor:
 
 def converted(name: str, tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """Takes any argument but the rows, and q's dtype."""
+    if name == "dropout_seed_pointer":
+        return tensor
     if name in _problem.INTEGERS:
         return as_int32(name, tensor)
     if name in ("mask", "block_mask"):

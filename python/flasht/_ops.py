@@ -1,6 +1,6 @@
 """The custom ops and their gradients. Plain eager calls go round the dispatcher, which costs more than they do."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 from torch.compiler import is_compiling
 
-from flasht import _derivatives, _launch, _replay
+from flasht import _derivatives, _flops, _launch, _replay, _transforms
 from flasht._convert import PLAIN_TYPES
 from flasht._launch import FOR_GRADIENTS, OUT, WITH_LSE, Tensors
 from flasht._library import UnsupportedError
@@ -74,6 +74,7 @@ def _define_forward(name: str, tensors: Sequence[str], count: int, mutated: Sequ
         lambda *given: _replay.forward(*_unflatten(tensors, given), count)
     )
     op.register_fake(lambda *given: tuple(_launch.new_results(*_unflatten(tensors, given), count).values()))
+    _flops.register(op, lambda given: _unflatten(tensors, given)[0])
     return op
 
 
@@ -93,6 +94,7 @@ appending_op = _define_forward("appending_attention", CACHED, WITH_LSE, mutated=
 _BACKWARD_REST = [*_OPTIONS[:_FIRST_OPTIONS], "bool of_bias", "Tensor? out_residual=None", *_DEFAULTED]
 backward_op = _define("attention_backward", BACKWARD, _BACKWARD_REST, 5)(_backward)
 backward_op.register_fake(_fake_backward)
+_flops.register(backward_op, lambda given: _unflatten_backward(given)[0])
 
 # Where a release lacks these private names, every call takes the dispatcher.
 _dispatch_modes: Callable[[], int] = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
@@ -108,6 +110,11 @@ def _is_watched() -> bool:
         or _is_tracing()
         or forward_ad._current_level >= 0
     )
+
+
+def _is_transformed() -> bool:
+    """By grad or vmap. Forward mode goes to the ops, which refuse it by name."""
+    return not is_compiling() and _transforms_are_active() and forward_ad._current_level < 0
 
 
 def is_plain(*tensors: Tensor) -> bool:
@@ -142,8 +149,12 @@ def _differentiate(
     if d_lse is not None:
         tensors["d_lse"] = d_lse
     of_bias = wanted.get("bias", False)
+    found: Iterable[Tensor]
     if is_plain(*tensors.values()) and not torch.is_grad_enabled():
         found = _launch.backward(tensors, options, of_bias).values()
+    elif _is_transformed():
+        call = _transforms.Pass(lambda given: backward_op(*flatten_backward(given, options, of_bias)), tuple(tensors))
+        found = _transforms.apply(call, *tensors.values())
     else:
         found = backward_op(*flatten_backward(tensors, options, of_bias))
     return {name: x.to(saved[name].dtype) for name, x in zip(FORWARD, found, strict=False) if wanted.get(name)}
@@ -235,6 +246,19 @@ def _run_by_name(names: Sequence[str], options: Options, inputs: Sequence[Tensor
     return _replay.forward(dict(zip(names, inputs, strict=True)), options, FOR_GRADIENTS)
 
 
+def _attend_under_transforms(tensors: Tensors, options: Options) -> Sequence[Tensor]:
+    """Under vmap a tensor does not show whether it needs a gradient."""
+    op = (
+        training_op if torch.is_grad_enabled() and not _obstacle_to_gradients(tensors, options, False) else attention_op
+    )
+    call = _transforms.Pass(
+        lambda given: op(*flatten(FORWARD, given, options)),
+        tuple(tensors),
+        lambda saved, *rest: _differentiate(saved, options, *rest),
+    )
+    return _transforms.apply(call, *tensors.values())[:WITH_LSE]
+
+
 def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> Sequence[Tensor]:
     """Returns out, and then the LSE if it is wanted."""
     tracked = is_tracked(*tensors.values())
@@ -249,4 +273,6 @@ def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> 
     if plain:
         names = tuple(tensors)
         return _apply_eagerly((partial(_run_by_name, names, options), names, options, with_lse), *tensors.values())
+    if _is_transformed():
+        return _attend_under_transforms(tensors, options)
     return tuple(attention_op(*flatten(FORWARD, tensors, options)))

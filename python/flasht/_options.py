@@ -90,6 +90,8 @@ def real(name: str, number: Any) -> float:
 
 
 def sides(name: str, value: object, form: str) -> tuple[int, int]:
+    if isinstance(value, TENSOR):
+        value = cast(Any, value).tolist()
     if not isinstance(value, (tuple, list)) or len(value) != 2:
         raise InvalidError(f"{name} is {value!r}: it must be {form}")
     return whole(name, value[0]), whole(name, value[1])

@@ -74,14 +74,14 @@ def _require_axes(name: str, array: Array, ragged: bool) -> None:
         raise InvalidError(f"{name} has shape {tuple(array.shape)}: it must be {_RAGGED if ragged else _DENSE}")
 
 
-def _require_shape(name: str, array: Array, *shapes: tuple[int, ...]) -> None:
+def require_shape(name: str, array: Array, *shapes: tuple[int, ...]) -> None:
     if tuple(array.shape) not in shapes:
         raise InvalidError(f"{name} is {tuple(array.shape)}: it must be {' or '.join(map(str, shapes))}")
 
 
 def _check_qv(arrays: Arrays) -> None:
     q, k, v = arrays["q"], arrays["k"], arrays["v"]
-    _require_shape("qv", arrays["qv"], (*q.shape[:-1], v.shape[-1]))
+    require_shape("qv", arrays["qv"], (*q.shape[:-1], v.shape[-1]))
     if k.shape[-1] != v.shape[-1] + q.shape[-1]:
         raise InvalidError(
             f"k_cache has {k.shape[-1]} columns: it must have qv's {v.shape[-1]}, then q's {q.shape[-1]}"
@@ -136,8 +136,8 @@ def check_rows(arrays: Arrays) -> None:
         raise InvalidError("new keys need new values, and the other way round")
     if "new_k" in arrays:
         _require_axes("new_k", arrays["new_k"], "cu_seqlens_k" in arrays)
-        _require_shape("new_k", arrays["new_k"], (*arrays["new_k"].shape[:-2], *k.shape[-2:]))
-        _require_shape("new_v", arrays["new_v"], (*arrays["new_k"].shape[:-2], *v.shape[-2:]))
+        require_shape("new_k", arrays["new_k"], (*arrays["new_k"].shape[:-2], *k.shape[-2:]))
+        require_shape("new_v", arrays["new_v"], (*arrays["new_k"].shape[:-2], *v.shape[-2:]))
 
 
 def covered(arrays: Arrays, axis: int, cell: int) -> tuple[str, int] | None:
@@ -183,14 +183,14 @@ def _set_lengths(problem: Problem, arrays: Arrays, options: Options) -> None:
 def _set_cache(problem: Problem, arrays: Arrays) -> None:
     if "page_table" in arrays:
         table = arrays["page_table"]
-        _require_shape("page_table", table, (problem.batch, table.shape[-1] if table.shape else 0))
+        require_shape("page_table", table, (problem.batch, table.shape[-1] if table.shape else 0))
         problem.page_size, problem.kv_length = problem.kv_length, problem.kv_length * table.shape[1]
         problem.page_table_stride = table.stride()[0] if problem.batch > 1 else 0
     problem.latent = is_latent(arrays)
     if "cu_seqlens_k" in arrays:
         problem.total_k = arrays["new_k"].shape[0] if "new_k" in arrays else 0
     elif "new_k" in arrays:
-        _require_shape("new_k", arrays["new_k"], (problem.batch, *arrays["new_k"].shape[1:]))
+        require_shape("new_k", arrays["new_k"], (problem.batch, *arrays["new_k"].shape[1:]))
         problem.new_length = arrays["new_k"].shape[1]
     if "rotary_cos" in arrays and "rotary_sin" in arrays:
         cos, sin = arrays["rotary_cos"], arrays["rotary_sin"]
@@ -240,16 +240,16 @@ def rows_view(array: Array) -> _library.Tensor:
 
 def _check_small_array(name: str, array: Array, problem: Problem) -> None:
     if name.startswith("cu_seqlens"):
-        _require_shape(name, array, (problem.batch + 1,))
+        require_shape(name, array, (problem.batch + 1,))
     elif name in INTEGERS and name != "page_table":
-        _require_shape(name, array, (problem.batch,))
+        require_shape(name, array, (problem.batch,))
     elif name == "out_residual":
         rows = (problem.total_q,) if len(array.shape) == 3 else (problem.batch, problem.q_length)
-        _require_shape(name, array, (*rows, problem.heads, problem.value_dim))
+        require_shape(name, array, (*rows, problem.heads, problem.value_dim))
     elif name == "sinks":
-        _require_shape(name, array, (problem.heads,))
+        require_shape(name, array, (problem.heads,))
     elif name == "alibi_slopes":
-        _require_shape(name, array, (problem.heads,), (problem.batch, problem.heads))
+        require_shape(name, array, (problem.heads,), (problem.batch, problem.heads))
         problem.alibi_batch_stride = problem.heads if len(array.shape) == 2 else 0
 
 

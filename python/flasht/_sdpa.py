@@ -1,17 +1,15 @@
-"""PyTorch's scaled_dot_product_attention: a function with its arguments, and an implementation behind its own."""
+"""PyTorch's scaled_dot_product_attention, as a function with its arguments."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from flasht import _launch, _library
+from flasht import _launch
 from flasht._attention import attention
 from flasht._convert import PLAIN_TYPES, require_tensors
-from flasht._library import InvalidError, UnsupportedError
-from flasht._options import Causal, Options
-
-NAME = "FLASHT"
+from flasht._library import InvalidError
+from flasht._options import Causal
 
 
 def _four_axes(tensor: Tensor, batch: torch.Size) -> Tensor:
@@ -82,83 +80,3 @@ def scaled_dot_product_attention(
     q, k, v = (x.transpose(1, 2) for x in (q, k, v))
     out: Tensor = attention(q, k, v, **options).transpose(1, 2)
     return out.reshape((*batch, *out.shape[1:])[-axes:])
-
-
-def _like(tensor: Tensor) -> Tensor:
-    """Compiled graphs count on the layout that PyTorch's own kernel gives a result."""
-    return torch.empty_like(tensor.transpose(1, 2))
-
-
-def _run(inputs: dict[str, Tensor], results: dict[str, Tensor], seed: Tensor, options: Options) -> None:
-    if options.dropout > 0:
-        inputs["dropout_seed_pointer"] = seed
-    _launch.run(inputs, results, options)
-
-
-def _options(dropout: float, is_causal: bool, scale: float | None) -> Options:
-    causal = _library.CAUSAL_BOTTOM_RIGHT if is_causal else _library.CAUSAL_NONE
-    return Options(causal, scale, dropout=dropout, deterministic=torch.are_deterministic_algorithms_enabled())
-
-
-def flash_forward(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    return_debug_mask: bool = False,
-    *,
-    scale: float | None = None,
-) -> tuple[Any, ...]:
-    if return_debug_mask:
-        raise UnsupportedError("FlashT has no debug mask")
-    inputs = {"q": query.transpose(1, 2), "k": key.transpose(1, 2), "v": value.transpose(1, 2)}
-    out, lse = _like(query), _launch.new_lse(inputs["q"])
-    seed = query.new_empty(2, dtype=torch.int64)
-    if dropout_p > 0:
-        seed.random_()
-    results = {"out": out, "lse": lse}
-    if query.requires_grad or key.requires_grad:
-        results["out_residual"] = _launch.new_residual(out)
-    _run(inputs, results, seed, _options(dropout_p, is_causal, scale))
-    random_state = seed.view(torch.uint64), query.new_empty((), dtype=torch.uint64)
-    # Autograd saves the offsets, which a dense batch does not have, so the residual takes their place.
-    offsets = results.get("out_residual"), None
-    return out.transpose(1, 2), lse, *offsets, query.shape[2], key.shape[2], *random_state, query.new_empty(0)
-
-
-def flash_backward(d_out: Tensor, *saved: Any, scale: float | None = None) -> tuple[Tensor, ...]:
-    query, key, value, out, lse, residual, *_, dropout_p, is_causal, seed, _ = saved
-    rows = {"q": query, "k": key, "v": value, "out": out, "d_out": d_out}
-    inputs = {name: tensor.transpose(1, 2) for name, tensor in rows.items()} | {"lse": lse}
-    if residual is not None and residual.dtype == torch.int8:
-        inputs["out_residual"] = residual
-    gradients = {"d_q": _like(query), "d_k": _like(key), "d_v": _like(value)}
-    _run(inputs, gradients, seed, _options(dropout_p, is_causal, scale))
-    return tuple(gradient.transpose(1, 2) for gradient in gradients.values())
-
-
-class Override:
-    """Stands behind PyTorch's flash attention until it is removed."""
-
-    def __init__(self, dispatch_key: str = "CUDA") -> None:
-        self._library: Any = torch.library.Library("aten", "IMPL", dispatch_key)
-        self._library.impl("_scaled_dot_product_flash_attention", flash_forward)
-        self._library.impl("_scaled_dot_product_flash_attention_backward", flash_backward)
-
-    def remove(self) -> None:
-        self._library = None
-
-
-def register_with_pytorch() -> str:
-    """Returns the name to give torch.nn.attention.activate_flash_attention_impl.
-
-    PyTorch sends no explicit mask that way, and may prefer cuDNN unless sdpa_kernel(FLASH_ATTENTION) is in force.
-    """
-    if not hasattr(torch.nn.attention, "register_flash_attention_impl"):
-        raise UnsupportedError(
-            f"PyTorch {torch.__version__} takes no flash attention of ours: upgrade it, "
-            "or call flasht.scaled_dot_product_attention"
-        )
-    torch.nn.attention.register_flash_attention_impl(NAME, register_fn=Override)
-    return NAME

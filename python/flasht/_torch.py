@@ -71,7 +71,7 @@ def _attend_padded(tensors: Tensors, options: Options, cached: bool, with_lse: b
     out, *lse = _ops.attend(wider, options, cached, with_lse)
     for name in ("k", "v") if "new_k" in tensors else ():
         tensors[name].copy_(wider[name][..., : tensors[name].shape[-1]])
-    return out[..., : tensors["v"].shape[-1]], *lse
+    return out[..., : tensors["v"].shape[-1]].contiguous(), *lse
 
 
 def _autocast(tensors: Tensors, cached: bool) -> Tensors:
@@ -99,7 +99,7 @@ def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> 
     q = tensors["q"]
     if len(tensors) > 3:
         tensors = with_small_arrays_converted(tensors, options)
-    if options.dropout > 0:
+    if options.dropout > 0 and "dropout_seed_pointer" not in tensors:
         tensors["dropout_seed_pointer"] = _dropout.new_seed(q.device)
     if step := padding_step(tensors, options):
         return _attend_padded(tensors, options, cached, with_lse, step)

@@ -1,6 +1,6 @@
 """FlashAttention-3's interface.
 
-`pack_gqa` and `scheduler_metadata` are tuning hints that change no result.
+`pack_gqa` and `scheduler_metadata` are tuning hints that change no result. `sinks` is as in SGLang's build.
 """
 
 from collections.abc import Callable
@@ -9,15 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from flasht import _low_level_3
 from flasht._attention import attention, cached_attention
 from flasht._convert import as_int32, converted, require_tensors
 from flasht._library import InvalidError, UnsupportedError
 from flasht._offsets import sequences_ended
 from flasht._ops import is_plain
 from flasht.flash_attn.flash_attn_interface import cache_arguments, forward_only
+from flasht.flash_attn.layers.rotary import apply_rotary_emb
 
 Result = Tensor | tuple[Tensor, Tensor]
 Descales = tuple[Tensor | None, Tensor | None, Tensor | None]
+
+_flash_attn_forward, _flash_attn_backward = _low_level_3._flash_attn_forward, _low_level_3._flash_attn_backward
 
 
 def _options(
@@ -116,6 +120,24 @@ def _latent_cache(k_cache: Tensor, v_cache: Tensor, options: dict[str, Any]) -> 
     return rows, rows[..., :columns]
 
 
+def _turn_e4m3(q: Tensor, k: Tensor, options: dict[str, Any]) -> Tensor:
+    """The kernels turn only 16-bit rows. This returns the turned q, and puts the turned keys into the options."""
+    cos, sin = options.pop("rotary")
+    starts = options["cache_seqlens"] if options["rotary_seqlens"] is None else options["rotary_seqlens"]
+    q_offsets, k_offsets = options["cu_seqlens"]
+
+    def turned(rows: Tensor, firsts: Tensor, offsets: Tensor | None) -> Tensor:
+        wide = apply_rotary_emb(rows.float(), cos, sin, options["rotary_interleaved"], False, firsts, offsets)
+        return wide.clamp(-448, 448).to(rows.dtype)
+
+    options["k"] = turned(k, starts, k_offsets)
+    if options["causal"] or options["chunk"] or max(options["window"]) >= 0:
+        return turned(q, starts, q_offsets)
+    tokens = torch.arange(q.shape[:-2].numel(), device=q.device)
+    sequences = tokens // q.shape[1] if q_offsets is None else sequences_ended(tokens, q_offsets[1:-1])
+    return turned(q.reshape(-1, 1, *q.shape[-2:]), starts[sequences], None).view(q.shape)
+
+
 def _as_ragged(name: str, offsets: Tensor | None, *tensors: Tensor) -> tuple[Tensor, ...]:
     """The offsets, and then the tensors. A padded batch is a ragged one whose slots are equal."""
     if offsets is not None:
@@ -146,11 +168,13 @@ def flash_attn_func(
     deterministic: bool = False,
     sm_margin: int = 0,
     return_attn_probs: bool = False,
+    *,
+    sinks: Tensor | None = None,
 ) -> Result:
     """Attention on [batch, length, heads, dim]."""
     q, k = _joined(qv, q, k, v, (q_descale, k_descale, v_descale))
     options = _options(window_size, attention_chunk, softcap, num_splits, sm_margin, return_attn_probs)
-    options.update({"causal": causal, "scale": softmax_scale, "deterministic": deterministic})
+    options.update({"causal": causal, "scale": softmax_scale, "deterministic": deterministic, "sinks": sinks})
     return _descaled(attention, q, k, v, (q_descale, k_descale, v_descale), options)
 
 
@@ -207,6 +231,8 @@ def flash_attn_varlen_func(
     deterministic: bool = False,
     sm_margin: int = 0,
     return_attn_probs: bool = False,
+    *,
+    sinks: Tensor | None = None,
 ) -> Result:
     """Attention on [total, heads, dim]. Queries or keys whose offsets are None are [batch, length, heads, dim]."""
     q, k = _joined(qv, q, k, v, (q_descale, k_descale, v_descale))
@@ -215,7 +241,7 @@ def flash_attn_varlen_func(
     longest_q = q.shape[1] if cu_seqlens_q is None else max_seqlen_q
     longest_k = k.shape[1] if cu_seqlens_k is None else max_seqlen_k
     options = _options(window_size, attention_chunk, softcap, num_splits, sm_margin, return_attn_probs)
-    options.update({"causal": causal, "scale": softmax_scale})
+    options.update({"causal": causal, "scale": softmax_scale, "sinks": sinks})
     options.update({"cu_seqlens": (q_offsets, k_offsets), "seqused": (seqused_q, seqused_k)})
     options.update({"max_seqlen": (longest_q, longest_k), "deterministic": deterministic})
     result: Result = _descaled(attention, q_rows, k_rows, v_rows, (q_descale, k_descale, v_descale), options)
@@ -257,22 +283,30 @@ def flash_attn_with_kvcache(
     pack_gqa: bool | None = None,
     sm_margin: int = 0,
     return_softmax_lse: bool = False,
-) -> Result:
-    """Appends k and v to the cache, and attends to it. A backward pass through it is refused."""
+    *,
+    sinks: Tensor | None = None,
+) -> Tensor | tuple[Tensor, Tensor, None, None]:
+    """Appends k and v to the cache, and attends to it. A backward pass through it is refused.
+
+    After the LSE come two results that would be the original's own scratch memory.
+    """
     batch = q.shape[0] if cu_seqlens_q is None else cu_seqlens_q.shape[0] - 1
     options = _options(window_size, attention_chunk, softcap, num_splits, sm_margin, return_softmax_lse)
     options.update(cache_arguments(q, k_cache, batch, cache_seqlens, k, page_table, cache_batch_idx))
     options.update({"k": k, "v": v, "cache_leftpad": cache_leftpad, "causal": causal, "scale": softmax_scale})
     options.update({"cu_seqlens": (cu_seqlens_q, cu_seqlens_k_new), "max_seqlen": max_seqlen_q})
     options.update({"rotary": None if rotary_cos is None and rotary_sin is None else (rotary_cos, rotary_sin)})
-    options.update({"rotary_interleaved": rotary_interleaved, "rotary_seqlens": rotary_seqlens})
+    options.update({"rotary_interleaved": rotary_interleaved, "rotary_seqlens": rotary_seqlens, "sinks": sinks})
+    if q.dtype == torch.float8_e4m3fn and k is not None and rotary_cos is not None and rotary_sin is not None:
+        q = _turn_e4m3(q, k, options)
     descales = q_descale, k_descale, v_descale
     if qv is not None:
         _refuse_descales(descales)
         k_cache, v_cache = _latent_cache(k_cache, v_cache, options)
         options["qv"] = qv
     floats = q, qv, k_cache, v_cache, k, v, rotary_cos, rotary_sin, softmax_scale, softcap, *descales
-    return forward_only(lambda: _descaled(cached_attention, q, k_cache, v_cache, descales, options), *floats)
+    result = forward_only(lambda: _descaled(cached_attention, q, k_cache, v_cache, descales, options), *floats, sinks)
+    return (result[0], result[1], None, None) if return_softmax_lse else result
 
 
 def flash_attn_combine(

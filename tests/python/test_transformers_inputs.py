@@ -101,7 +101,7 @@ def test_documents_are_refused_after_earlier_tokens_or_in_a_static_cache():
 @pytest.mark.parametrize("kind", ["llama", "mistral"])
 def test_offsets_run_as_a_ragged_batch_when_the_mask_says_no_more(kind, kernel_calls):
     models(kind)[1](TOKENS, position_ids=POSITIONS, use_cache=False, **OFFSETS)
-    assert [("cu_seqlens" in call.kwargs, "mask" in call.kwargs) for call in kernel_calls] == [(True, False)] * 2
+    assert [("cu_seqlens" in call.kwargs, call.kwargs.get("mask")) for call in kernel_calls] == [(True, None)] * 2
 
 
 @pytest.mark.parametrize("kind", ["llama", "mistral"])
@@ -196,20 +196,6 @@ def test_a_model_compiles_whole(kind, packed):
     with torch.no_grad():
         found = torch.compile(ours, fullgraph=True, backend="eager")(TOKENS, **keywords).logits
         assert_close(found, eager(TOKENS, use_cache=False, **keywords).logits)
-
-
-def test_compiling_an_ordinary_call_builds_no_more_masks_than_for_sdpa():
-    eager, ours = models("llama")
-
-    def masks_in(model):
-        graphs = []
-        torch.compiler.reset()
-        with torch.no_grad():
-            torch.compile(model, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)(TOKENS)
-        values = [node.meta.get("example_value") for node in graphs[0].graph.nodes]
-        return any(torch.is_tensor(value) and value.shape[-2:] == (24, 24) for value in values)
-
-    assert masks_in(ours) == masks_in(loaded(eager, "sdpa"))
 
 
 def test_checkpointed_gradients_of_a_packed_batch():

@@ -1,4 +1,4 @@
-"""vLLM's own attention layers, with FlashT as their backend. `./dev vllm` runs this.
+"""vLLM's own attention layers, with FlashT as their backend. `./dev integrations` runs this.
 
 Without a GPU there is no engine, so the tests build each step's metadata, and stand in for vLLM's CUDA helpers.
 """

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flasht import InvalidError, attention
+from flasht import InvalidError, UnsupportedError, attention, cached_attention
 from flasht._transformers.keywords import refuse_attention_weights, refuse_unknown
+from flasht._transformers.patterns import DescribedMask, Pattern
 from flasht._transformers.sequences import Sequences
 
 _HALVES = (torch.float16, torch.bfloat16)
@@ -51,16 +52,43 @@ def _keys_in_use(queries: int, keys: int, position_ids: Tensor | None) -> int:
     return keys if tokens == 1 else min(tokens, keys)
 
 
-def _attend_ragged(q: Tensor, k: Tensor, v: Tensor, sequences: Sequences, **options: Any) -> tuple[Tensor, Tensor]:
-    offsets = (sequences.offsets_of_kept_queries().to(q.device), sequences.k_offsets.to(q.device))
-    rows = (q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1))
-    out, lse = attention(*rows, return_lse=True, cu_seqlens=offsets, **options)
-    return out.unflatten(0, q.shape[:2]), lse.unflatten(1, q.shape[:2]).transpose(0, 1)
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, offsets: tuple[Tensor, Tensor] | None, row_sinks: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    """With offsets, the batch's rows lie end to end.
+
+    The kernels take one sink for each head. Row sinks are [batch, heads, queries, 1], or broadcast to that.
+    """
+    if offsets is None and row_sinks is None:
+        return attention(q, k, v, **options).contiguous(), None
+    if offsets is None:
+        out, lse = attention(q, k, v, return_lse=True, **options)
+    else:
+        options["cu_seqlens"] = offsets[0].to(q.device), offsets[1].to(q.device)
+        out, lse = attention(q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1), return_lse=True, **options)
+        out, lse = out.unflatten(0, q.shape[:2]), lse.unflatten(1, q.shape[:2]).transpose(0, 1)
+    if row_sinks is not None:
+        out = (out * torch.sigmoid(lse[..., None] - row_sinks).transpose(1, 2)).to(out.dtype)
+    return out.contiguous(), None
 
 
-def _with_row_sinks(out: Tensor, lse: Tensor, sinks: Tensor) -> Tensor:
-    """The kernels take one sink for each head. These are [batch, heads, queries, 1], or broadcast to that."""
-    return (out * torch.sigmoid(lse[..., None] - sinks).transpose(1, 2)).to(out.dtype)
+def _usable_pattern(mask: Tensor | None, q: Tensor, k: Tensor, has_offsets: bool, by_score: bool) -> Pattern | None:
+    """A layer may have changed its lengths since the mask was made, or may say more about single scores."""
+    if not isinstance(mask, DescribedMask) or (pattern := mask.pattern) is None:
+        return None
+    if mask.shape != (q.shape[0], 1, q.shape[1], k.shape[1]) or (by_score and (has_offsets or pattern.offsets)):
+        return None
+    return None if has_offsets and (pattern.key_mask is not None or q.shape[1] != k.shape[1]) else pattern
+
+
+def _decode_from_pages(
+    q: Tensor, k: Tensor, v: Tensor, sequences: Sequences, pages: list[Tensor], **options: Any
+) -> Tensor:
+    """Continuous batching counts the new keys in its offsets, and leaves them to be stored."""
+    k_cache, v_cache, table = pages
+    lengths = sequences.k_offsets.diff() - sequences.q_offsets.diff()
+    options |= {"k": k[0], "v": v[0], "page_table": table, "cu_seqlens": sequences.q_offsets}
+    return cached_attention(q[0], k_cache, v_cache, lengths, **options)[None]
 
 
 def attention_forward(
@@ -85,6 +113,9 @@ def attention_forward(
     indices: Tensor | None = None,
     deterministic: bool | None = None,
     output_attentions: bool | None = None,
+    block_table: Tensor | None = None,
+    k_cache: Tensor | None = None,
+    v_cache: Tensor | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
     """Takes [batch, heads, length, dim], and gives [batch, length, heads, dim]."""
@@ -98,23 +129,44 @@ def attention_forward(
     window = _window(sliding_window)
     if sinks is not None and sinks.dim() == 1:
         s_aux, sinks = sinks if s_aux is None else torch.logaddexp(s_aux, sinks), None
-    options: dict[str, Any] = {"scale": scaling, "dropout": dropout, "softcap": softcap or 0.0, "sinks": s_aux}
-    options["deterministic"] = bool(deterministic)
+    options: dict[str, Any] = {"scale": scaling, "softcap": softcap or 0.0, "sinks": s_aux}
+    sequences = None
+    if cu_seq_lens_q is not None and cu_seq_lens_k is not None:
+        sequences = Sequences(cu_seq_lens_q, cu_seq_lens_k, (batch, queries, keys))
+    if sequences and block_table is not None and k_cache is not None and v_cache is not None and sinks is None:
+        pages = [k_cache, v_cache, block_table]
+        return _decode_from_pages(q, k, v, sequences, pages, causal=causal, window=window, **options), None
+    if block_table is not None:
+        raise UnsupportedError("a block table needs k_cache, v_cache and offsets, and goes with no sinks by row")
+    options |= {"dropout": dropout, "deterministic": bool(deterministic)}
 
+    pattern = _usable_pattern(
+        attention_mask, q, k, sequences is not None, position_bias is not None or indices is not None
+    )
+    offsets = pattern and (pattern.offsets_within(sequences) if sequences else pattern.offsets)
+    if pattern and indices is None and (offsets or not sequences):
+        options |= {"causal": pattern.causal, "window": pattern.window}
+        options["mask"] = None if pattern.key_mask is None else pattern.key_mask.to(q.device)
+        options["bias"] = None if position_bias is None else position_bias[..., : pattern.keys]
+        options["max_seqlen"] = (max_length_q, max_length_k) if sequences else None
+        if pattern.keys < keys:
+            k, v = k[:, : pattern.keys], v[:, : pattern.keys]
+        return _attend(q, k, v, offsets, sinks, **options)
+
+    if isinstance(attention_mask, DescribedMask):
+        attention_mask = attention_mask.built()
     mask, bias = None if attention_mask is None else attention_mask[..., :keys], position_bias
     if mask is not None and mask.is_floating_point():
         bias = mask if bias is None else mask + bias
         mask = None
-    if cu_seq_lens_q is not None and cu_seq_lens_k is not None:
-        sequences = Sequences(cu_seq_lens_q, cu_seq_lens_k, (batch, queries, keys))
+    if sequences:
         if bias is not None or indices is not None:
             mask = sequences.narrow(mask, q.device)
         elif attention_mask is not None:
             mask = sequences.narrow_unless_implied(attention_mask, causal, window)
         if mask is None:
             options |= {"causal": causal, "window": window, "max_seqlen": (max_length_q, max_length_k)}
-            out, lse = _attend_ragged(q, k, v, sequences, **options)
-            return (out if sinks is None else _with_row_sinks(out, lse, sinks)).contiguous(), None
+            return _attend(q, k, v, (sequences.offsets_of_kept_queries(), sequences.k_offsets), sinks, **options)
     if indices is not None:
         mask = _selection(indices, keys) if mask is None else mask & _selection(indices, keys)
 
@@ -125,11 +177,7 @@ def attention_forward(
             mask, bias = (None if scores is None else scores[..., :used] for scores in (mask, bias))
         elif causal and queries > keys:
             options["causal"] = "top_left"
-    if sinks is None:
-        return attention(q, k, v, mask=mask, bias=bias, **options).contiguous(), None
-    return _with_row_sinks(
-        *attention(q, k, v, return_lse=True, mask=mask, bias=bias, **options), sinks
-    ).contiguous(), None
+    return _attend(q, k, v, None, sinks, mask=mask, bias=bias, **options)
 
 
 def additive_attention_forward(

@@ -18,6 +18,7 @@ from flasht._transformers import bytecode
 _FOR_OTHERS = (
     *("num_items_in_batch", "shift_labels", "cache_position", "use_cache", "seq_idx"),
     *("token_type_ids", "mm_token_type_ids"),
+    *("read_index", "write_index", "logits_indices", "logits_processor_args"),  # of continuous batching
 )
 _REMEDY = 'use attn_implementation="eager"'
 

@@ -8,6 +8,7 @@ from typing import Any
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from flasht._transformers import masks
+from flasht._transformers.flash_paths import allow_ragged_tower
 from flasht._transformers.keywords import refuse_attention_weights
 from flasht._transformers.names import ADDITIVE, NAME, NAMES
 from flasht._transformers.survey import survey
@@ -65,6 +66,8 @@ def _choose(model: PreTrainedModel, get_implementation: Callable[..., str]) -> s
             _watch_calls(part, _begin_call_of_flasht)
     # Either flag promises that layers state is_causal truly, so that a plain causal mask need not be built.
     if (model._supports_sdpa or model._supports_flash_attn) and not (found.has_own_attention or found.rewrites_mask):
+        for file in found.ragged_towers:
+            allow_ragged_tower(file, config_type)
         return NAME
     _make_parts_additive(config)
     return ADDITIVE

@@ -1,4 +1,4 @@
-"""Builds masks with transformers' functions, and keeps packed documents apart where it would not."""
+"""Describes or builds masks with transformers' functions, and keeps packed documents apart where it would not."""
 
 import inspect
 import threading
@@ -8,11 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.masking_utils import sdpa_mask
+from transformers.masking_utils import causal_mask_function, prepare_padding_mask, sdpa_mask
 
 from flasht import UnsupportedError
 from flasht._transformers import sequences
 from flasht._transformers.names import NAMES
+from flasht._transformers.patterns import DescribedMask, Pattern
+from flasht._transformers.rules import Rule, rule_of
 
 
 class _Call:
@@ -44,14 +46,82 @@ def end_call() -> None:
     _call().config = _compiled_call.config = None
 
 
-def boolean_mask(*arguments: Any, **keywords: Any) -> Tensor | None:
-    # Such a model's layers do not say that they are causal, even when it asks for a causal mask.
-    if getattr(keywords.get("config"), "use_bidirectional_attention", None) is True:
+def _hides_causality(keywords: dict[str, Any]) -> bool:
+    """Such a model's layers do not say that they are causal, even when it asks for a causal mask."""
+    return getattr(keywords.get("config"), "use_bidirectional_attention", None) is True
+
+
+def _built_mask(*arguments: Any, **keywords: Any) -> Tensor | None:
+    if _hides_causality(keywords):
         keywords["allow_is_causal_skip"] = False
     mask = sdpa_mask(*arguments, **keywords)
     if mask is not None:
         sequences.share_between_layers(mask)
     return mask
+
+
+def _window(rule: Rule) -> tuple[int, int]:
+    if "window on both sides" in rule:
+        return rule["window on both sides"] * 2
+    return (rule["window"][0] - 1 if "window" in rule else -1), -1
+
+
+def _groups(rule: Rule, first_key: int, keys: int) -> Tensor | None:
+    """Numbers that are equal just where tokens share their document and their chunk."""
+    documents = rule["documents"][0] if "documents" in rule else None
+    if "chunks" not in rule:
+        return documents
+    size, left_padding = rule["chunks"]
+    places = rule["positions"][0] if "positions" in rule else torch.arange(keys, device=left_padding.device) + first_key
+    chunks = (places - left_padding[:, None]) // size
+    return chunks if documents is None else chunks + (documents << 32)
+
+
+def _pattern(rule: Rule, queries: int, keys: int, first_key: int, padding: Tensor | None) -> Pattern:
+    if padding is not None:
+        padding = padding[:, first_key : first_key + keys]
+        padding = None if not sequences.is_tracing(padding) and padding.all() else padding
+    pattern = Pattern(keys, "causal" in rule, _window(rule), padding)
+    if (groups := _groups(rule, first_key, keys)) is not None:
+        pattern.cut(groups, queries, min(rule["chunks"][0], keys) if "chunks" in rule else keys)
+    return pattern
+
+
+def _pattern_of_call(rule: Rule, sizes: dict[str, Any]) -> Pattern | None:
+    """There is none if the queries are not the last of the keys in use."""
+    queries, slots = sizes["q_length"], sizes["kv_length"]
+    first_query, first_key = sizes.get("q_offset", 0), sizes.get("kv_offset", 0)
+    if any([isinstance(first, Tensor) and sequences.is_tracing(first) for first in (first_query, first_key)]):
+        return None
+    first_query, first_key = (int(x) if isinstance(x, Tensor) else x for x in (first_query, first_key))
+    keys = first_query - first_key + queries if rule else slots
+    if rule and not (queries <= keys <= slots and ("causal" in rule or keys == slots)):
+        return None
+    return _pattern(rule, queries, keys, first_key, prepare_padding_mask(sizes.get("attention_mask"), slots, first_key))
+
+
+def _layers_know_it_all(pattern: Pattern, keywords: dict[str, Any]) -> bool:
+    if pattern.key_mask is not None or pattern.offsets or 0 <= pattern.window[0] < pattern.keys:
+        return False
+    if not pattern.causal:
+        return keywords.get("allow_is_bidirectional_skip", False)
+    may_skip = keywords.get("allow_is_causal_skip", True) and not _hides_causality(keywords)
+    return may_skip and keywords["q_length"] == keywords["kv_length"]
+
+
+def boolean_mask(*arguments: Any, **keywords: Any) -> Tensor | None:
+    """A single query's mask is as small as any description of it."""
+    rule = None if arguments else rule_of(keywords.get("mask_function", causal_mask_function))
+    if rule is None or keywords["q_length"] == 1 or ("positions" in rule and "documents" not in rule):
+        return _built_mask(*arguments, **keywords)
+    pattern = _pattern_of_call(rule, keywords)
+    if pattern is None:
+        return _built_mask(**keywords)
+    if _layers_know_it_all(pattern, keywords):
+        return None
+    shape = keywords["batch_size"], 1, keywords["q_length"], keywords["kv_length"]
+    never_none = {**keywords, "allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+    return DescribedMask.of(pattern, shape, keywords.get("device", "cpu"), lambda: _built_mask(**never_none))
 
 
 def _documents(position_ids: Tensor, padding_mask: Tensor | None) -> Tensor | None:
@@ -80,9 +150,9 @@ def separating_documents(preprocess: Callable[..., tuple[Any, ...]]) -> Callable
         ours = config._attn_implementation in NAMES or config is _call().config
         if not ours or mask_is_finished or position_ids is None:
             return result
-        if (config is _call().config and not _call().gave_positions) or (
-            given[cache_name] is None and padding_mask is None
-        ):
+        if config is _call().config and not _call().gave_positions:
+            return mask_is_finished, padding_mask, None, *sizes  # a compiler could not tell that there are none
+        if given[cache_name] is None and padding_mask is None:
             return result
         batch, length = given[parameters[1]].shape[:2]
         if length == 1 or position_ids.dim() != 2 or position_ids.shape[1] != length:

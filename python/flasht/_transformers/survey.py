@@ -11,6 +11,8 @@ from transformers import GenerationMixin, PreTrainedModel
 
 from flasht._transformers import bytecode
 
+FLASH_QUESTION = "is_flash_attention_requested"
+
 _FRAMEWORK = {*PreTrainedModel.__mro__, *GenerationMixin.__mro__}
 _SOFTMAXES = {"softmax", "Softmax", "scaled_dot_product_attention"}
 
@@ -20,6 +22,7 @@ class Survey(NamedTuple):
     has_own_attention: bool  # some layer does the work itself
     rewrites_mask: bool  # a calling layer makes its own mask from the one that it gets
     needs_builtin_name: bool  # its code works only under transformers' own implementations
+    ragged_towers: frozenset[str]  # files that ask FLASH_QUESTION only to learn whether they may make one ragged call
 
 
 def _methods(owner: type) -> list[FunctionType]:
@@ -64,6 +67,14 @@ def _needs_builtin_name(function: FunctionType) -> bool:
     return {"eager", "sdpa"} in groups and "indices" not in bytecode.strings(function)
 
 
+def _ragged_towers(functions: list[FunctionType]) -> frozenset[str]:
+    askers = [
+        function for function in functions if FLASH_QUESTION in bytecode.names(function) & function.__globals__.keys()
+    ]
+    are_ragged = all("cu_seqlens" in function.__code__.co_varnames for function in askers)
+    return frozenset(function.__module__ for function in askers if are_ragged)
+
+
 @cache
 def survey(models: frozenset[type], config_type: type) -> Survey:
     code = _reachable_code(models, config_type)
@@ -77,4 +88,5 @@ def survey(models: frozenset[type], config_type: type) -> Survey:
         others = [owner for owner in others if any(_SOFTMAXES & bytecode.names(method) for method in code[owner])]
     needs_builtin_name = any(_needs_builtin_name(function) for functions in code.values() for function in functions)
     rewrites_mask = any("mask" in name for owner in callers if _is_layer(owner) for name in vars(owner))
-    return Survey(bool(callers), bool(others), rewrites_mask, needs_builtin_name)
+    towers = _ragged_towers([function for functions in code.values() for function in functions])
+    return Survey(bool(callers), bool(others), rewrites_mask, needs_builtin_name, towers)

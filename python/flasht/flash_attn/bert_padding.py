@@ -1,5 +1,7 @@
 """Between padded batches and ragged ones."""
 
+import importlib
+
 import torch
 from torch import Tensor
 
@@ -30,3 +32,21 @@ def unpad_input(
 def pad_input(hidden_states: Tensor, indices: Tensor, batch: int, seqlen: int) -> Tensor:
     """Puts tokens back into [batch, seqlen, ...], with zeros between."""
     return index_put_first_axis(hidden_states, indices, batch * seqlen).view(batch, seqlen, *hidden_states.shape[1:])
+
+
+def unpad_input_for_concatenated_sequences(
+    hidden_states: Tensor, attention_mask_in_length: Tensor
+) -> tuple[Tensor, Tensor, Tensor, int]:
+    """A row of the second argument lists the lengths of the sequences in that row, and then zeros."""
+    places = torch.arange(hidden_states.shape[1], device=hidden_states.device)
+    tokens, indices, *_ = unpad_input(hidden_states, places < attention_mask_in_length.sum(1, keepdim=True))
+    lengths = attention_mask_in_length[attention_mask_in_length > 0]
+    offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).int()
+    return tokens, indices, offsets, int(lengths.max()) if len(lengths) else 0
+
+
+def __getattr__(name: str) -> object:
+    """Callers import these from here because the original does. FlashT itself does not need einops."""
+    if name in ("rearrange", "repeat"):
+        return getattr(importlib.import_module("einops"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

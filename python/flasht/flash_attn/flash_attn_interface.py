@@ -1,4 +1,4 @@
-"""FlashAttention-2's seven functions. With return_attn_probs they give (out, lse, None)."""
+"""FlashAttention-2's seven functions. With return_attn_probs they give (out, lse, S_dmask), the last only with dropout."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,17 +11,25 @@ from flasht._convert import as_int32
 from flasht._derivatives import with_failing_backward
 from flasht._library import InvalidError, UnsupportedError
 from flasht._options import whole
+from flasht._passes import given
+from flasht.flash_attn import _low_level, _weights
+from flasht.flash_attn._low_level import marked
 
-Result = Tensor | tuple[Tensor, Tensor, None]
+Result = Tensor | tuple[Tensor, Tensor, Tensor | None]
 
-
-def _marked(lse: Tensor) -> Tensor:
-    """This interface gives a row with no keys an LSE of plus infinity."""
-    return lse.masked_fill(lse == -torch.inf, torch.inf)
+_get_block_size_n = _weights._get_block_size_n
+_flash_attn_forward = _wrapped_flash_attn_forward = _low_level._flash_attn_forward
+_flash_attn_backward = _wrapped_flash_attn_backward = _low_level._flash_attn_backward
+_flash_attn_varlen_forward = _wrapped_flash_attn_varlen_forward = _low_level._flash_attn_varlen_forward
+_flash_attn_varlen_backward = _wrapped_flash_attn_varlen_backward = _low_level._flash_attn_varlen_backward
 
 
 def _finish(result: Any, with_lse: bool) -> Any:
-    return (result[0], _marked(result[1]), None) if with_lse else result
+    return (result[0], marked(result[1]), None) if with_lse else result
+
+
+def _wants_weights(return_attn_probs: bool, dropout_p: float) -> bool:
+    return return_attn_probs and dropout_p > 0 and not torch.compiler.is_compiling()
 
 
 def _rows_of(table: Tensor, rows: Tensor) -> Tensor:
@@ -85,6 +93,9 @@ def flash_attn_func(
     return_attn_probs: bool = False,
 ) -> Result:
     """Attention on [batch, length, heads, dim]."""
+    if _wants_weights(return_attn_probs, dropout_p):
+        low = _low_level.options_of(dropout_p, softmax_scale, causal, window_size, softcap, deterministic=deterministic)
+        return _low_level.attend(given(q=q, k=k, v=v, alibi_slopes=alibi_slopes), low, True)[:3]
     options: dict[str, Any] = {"window": window_size, "softcap": softcap, "alibi_slopes": alibi_slopes}
     options.update({"dropout": dropout_p, "deterministic": deterministic, "return_lse": return_attn_probs})
     return _finish(attention(q, k, v, causal, softmax_scale, **options), return_attn_probs)
@@ -144,6 +155,11 @@ def flash_attn_varlen_func(
     block_table: Tensor | None = None,
 ) -> Result:
     """Attention on [total, heads, dim]. With a block table, k and v are pages, and there is no gradient."""
+    if block_table is None and _wants_weights(return_attn_probs, dropout_p):
+        longest = max_seqlen_q, max_seqlen_k
+        low = _low_level.options_of(dropout_p, softmax_scale, causal, window_size, softcap, longest, deterministic)
+        tensors = given(q=q, k=k, v=v, alibi_slopes=alibi_slopes, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k)
+        return _low_level.attend(tensors, low, True)[:3]
     options: dict[str, Any] = {"window": window_size, "softcap": softcap, "alibi_slopes": alibi_slopes}
     options.update({"causal": causal, "scale": softmax_scale, "return_lse": return_attn_probs})
     if block_table is None:
@@ -227,4 +243,4 @@ def flash_attn_with_kvcache(
     options.update({"alibi_slopes": alibi_slopes, "splits": num_splits, "return_lse": return_softmax_lse})
     floats = q, k_cache, v_cache, k, v, rotary_cos, rotary_sin, softmax_scale, softcap, alibi_slopes
     result = forward_only(lambda: cached_attention(q, k_cache, v_cache, **options), *floats)
-    return (result[0], _marked(result[1])) if return_softmax_lse else result
+    return (result[0], marked(result[1])) if return_softmax_lse else result
