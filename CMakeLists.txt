@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(flasht VERSION ${version} DESCRIPTION "Exact attention on NVIDIA GPUs" LANGUAGES C)
 
 option(FLASHT_JIT "Include the generator. OFF gives a pack-only runtime with no Lua." ON)
+option(FLASHT_BUNDLE "Download Lua, zstd and xxHash, and link them in" OFF)
 option(FLASHT_TESTS "Build the tests and benchmarks" OFF)
 option(FLASHT_WERROR "Treat warnings as errors" OFF)
 set(FLASHT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")

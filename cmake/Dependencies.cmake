@@ -8,6 +8,11 @@ function(flasht_require package)
   endforeach()
 endfunction()
 
+if(FLASHT_BUNDLE)
+  include(${CMAKE_CURRENT_LIST_DIR}/Bundle.cmake)
+  return()
+endif()
+
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
 flasht_require(libxxhash-dev XXHASH_INCLUDE_DIR)
 

@@ -16,6 +16,10 @@ static struct {
   int (*log)(void *program, char *log);
   int (*cubin_size)(void *program, size_t *size);
   int (*cubin)(void *program, char *cubin);
+  int (*ptx_size)(void *program, size_t *size);
+  int (*ptx)(void *program, char *ptx);
+  int (*target_count)(int *count);
+  int (*targets)(int *numbers);
   int (*destroy)(void **program);
 } api;
 
@@ -23,27 +27,37 @@ static ft_nvrtc loaded;
 static int loaded_minor;
 static ft_error load_error;
 
-static void *open_in(const char *directory, const char *subdirectory, int flags) {
-  void *library = NULL;
-  for (size_t i = 0; directory && !library && i < FT_COUNT(SONAMES); i++) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s%s%s", directory, subdirectory, SONAMES[i]);
-    library = dlopen(path, RTLD_LAZY | flags);
-  }
+static _Atomic size_t preferred;  // among SONAMES
+
+void ft_suit_nvrtc_to_driver(int cuda_version) { preferred = cuda_version < 13000; }
+
+static void *open_in(const char *directory, const char *subdirectory, const char *soname, int flags) {
+  char path[PATH_MAX];
+  if (directory) snprintf(path, sizeof path, "%s%s%s", directory, subdirectory, soname);
+  return directory ? dlopen(path, RTLD_LAZY | flags) : NULL;
+}
+
+static void *open_version(const char *soname, int flags) {
+  const char *chosen = ft_environment("FLASHT_NVRTC");
+  if (chosen) return ft_is_directory(chosen) ? open_in(chosen, "/", soname, flags) : dlopen(chosen, RTLD_LAZY | flags);
+  void *library = open_in("", "", soname, flags);
+  const char *const toolkits[] = {ft_environment("CUDA_HOME"), ft_environment("CUDA_PATH"), "/usr/local/cuda"};
+  for (size_t i = 0; !library && i < FT_COUNT(toolkits); i++) library = open_in(toolkits[i], "/lib64/", soname, flags);
+#ifdef FLASHT_NVRTC_DIR
+  if (!library) library = open_in(FLASHT_NVRTC_DIR, "/", soname, flags);
+#endif
   return library;
 }
 
+// One that the application has loaded comes first, unless the driver is too old for it.
 static void *open_library(int flags) {
-  const char *chosen = ft_environment("FLASHT_NVRTC");
-  if (chosen) return ft_is_directory(chosen) ? open_in(chosen, "/", flags) : dlopen(chosen, RTLD_LAZY | flags);
-  // One that the application loaded comes first: it suits the application's driver.
-  void *library = open_in("", "", RTLD_NOLOAD);
-  if (!library) library = open_in("", "", flags);
-  const char *const toolkits[] = {ft_environment("CUDA_HOME"), ft_environment("CUDA_PATH"), "/usr/local/cuda"};
-  for (size_t i = 0; !library && i < FT_COUNT(toolkits); i++) library = open_in(toolkits[i], "/lib64/", flags);
-#ifdef FLASHT_NVRTC_DIR
-  if (!library) library = open_in(FLASHT_NVRTC_DIR, "/", flags);
-#endif
+  const struct {
+    size_t version;
+    int flags;
+  } attempts[] = {{preferred, RTLD_NOLOAD}, {1, RTLD_NOLOAD}, {preferred, flags}, {!preferred, flags}};
+  void *library = NULL;
+  for (size_t i = 0; !library && i < FT_COUNT(attempts); i++)
+    library = open_version(SONAMES[attempts[i].version], attempts[i].flags);
   return library;
 }
 
@@ -57,10 +71,18 @@ static bool bind_functions(void *library, ft_error *error) {
   const struct {
     const char *name;
     void *slot;
-  } functions[] = {{"nvrtcVersion", &api.version},        {"nvrtcCreateProgram", &api.create},
-                   {"nvrtcCompileProgram", &api.compile}, {"nvrtcGetProgramLogSize", &api.log_size},
-                   {"nvrtcGetProgramLog", &api.log},      {"nvrtcGetCUBINSize", &api.cubin_size},
-                   {"nvrtcGetCUBIN", &api.cubin},         {"nvrtcDestroyProgram", &api.destroy}};
+  } functions[] = {{"nvrtcVersion", &api.version},
+                   {"nvrtcCreateProgram", &api.create},
+                   {"nvrtcCompileProgram", &api.compile},
+                   {"nvrtcGetProgramLogSize", &api.log_size},
+                   {"nvrtcGetProgramLog", &api.log},
+                   {"nvrtcGetCUBINSize", &api.cubin_size},
+                   {"nvrtcGetCUBIN", &api.cubin},
+                   {"nvrtcDestroyProgram", &api.destroy},
+                   {"nvrtcGetPTXSize", &api.ptx_size},
+                   {"nvrtcGetPTX", &api.ptx},
+                   {"nvrtcGetNumSupportedArchs", &api.target_count},
+                   {"nvrtcGetSupportedArchs", &api.targets}};
   for (size_t i = 0; i < FT_COUNT(functions); i++) {
     void *address = dlsym(library, functions[i].name);
     if (!address) return FT_FAIL(error, FT_NO_KERNEL, "the library has no %s", functions[i].name);
@@ -127,11 +149,29 @@ static bool fetch(void *program, int (*get_size)(void *, size_t *), int (*get)(v
   return false;
 }
 
+static bool knows_target(int number) {
+  int count = 0, numbers[256];
+  if (api.target_count(&count) != 0 || count > (int)FT_COUNT(numbers) || api.targets(numbers) != 0) return false;
+  while (count > 0 && numbers[count - 1] != number) count--;
+  return count > 0;
+}
+
+// A cubin runs on the later chips of its major version, and PTX on all later ones. Returns whether it is a cubin.
+static bool name_architecture(const char *target, char *option, size_t size) {
+  const int wanted = (int)strtol(target + strlen("sm_"), NULL, 10);
+  int known = wanted / 10 * 10;
+  while (known > 0 && !knows_target(known)) known -= 10;
+  const bool is_cubin = knows_target(wanted) || known / 10 == wanted / 10;
+  if (knows_target(wanted)) snprintf(option, size, "--gpu-architecture=%s", target);
+  else snprintf(option, size, "--gpu-architecture=%s_%d", is_cubin ? "sm" : "compute", known);
+  return is_cubin;
+}
+
 bool ft_nvrtc_compile(const char *source, const char *target, ft_bytes *cubin, ft_resources *resources,
                       ft_error *error) {
   if (!ft_get_nvrtc(error)) return false;
   char architecture[64];
-  snprintf(architecture, sizeof architecture, "--gpu-architecture=%s", target);
+  const bool is_cubin = name_architecture(target, architecture, sizeof architecture);
   // From 12.9 on NVRTC has a cache of its own, and a hit there has no resource report.
   const char *const options[] = {architecture, FT_NVRTC_OPTIONS, "--no-cache"};
   const bool has_cache = loaded.major > 12 || loaded_minor >= 9;
@@ -141,7 +181,8 @@ bool ft_nvrtc_compile(const char *source, const char *target, ft_bytes *cubin, f
   const int status = api.compile(program, (int)FT_COUNT(options) - !has_cache, options);
   ft_bytes log;
   const char *report = fetch(program, api.log_size, api.log, &log) ? log.data : "";
-  const bool ok = status == 0 && fetch(program, api.cubin_size, api.cubin, cubin);
+  const bool ok =
+      status == 0 && fetch(program, is_cubin ? api.cubin_size : api.ptx_size, is_cubin ? api.cubin : api.ptx, cubin);
   if (ok) {
     *resources = (ft_resources){largest_number_after(report, "Used "), largest_number_after(report, "stack frame, "),
                                 strstr(report, "are serialized") != NULL};

@@ -21,12 +21,16 @@ typedef struct {
   bool serialized;  // it made the wgmma instructions synchronous
 } ft_resources;
 
+// Makes the search prefer an NVRTC whose output this driver can load. It must come before the first ft_get_nvrtc.
+void ft_suit_nvrtc_to_driver(int cuda_version);
+
 // Loading takes tens of milliseconds, and happens once.
 const ft_nvrtc *ft_get_nvrtc(ft_error *error);
 
 // Whether the process has NVRTC in memory already, so that ft_get_nvrtc is quick.
 bool ft_nvrtc_is_resident(void);
 
+// For a target that is newer than this NVRTC, the result is a compatible cubin, or else PTX for the driver to finish.
 bool ft_nvrtc_compile(const char *source, const char *target, ft_bytes *cubin, ft_resources *resources,
                       ft_error *error);
 

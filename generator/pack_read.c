@@ -167,12 +167,15 @@ static bool is_whole_elf(ft_bytes cubin) {
   return true;
 }
 
+// The driver reads it up to its NUL.
+static bool is_ptx(ft_bytes code) { return code.size > 2 && code.data[0] == '/' && code.data[code.size - 1] == '\0'; }
+
 bool ft_unpack_cubin(const ft_pack *pack, const ft_entry *entry, ft_bytes *cubin, ft_error *error) {
   const ft_stored_cubin *stored = &pack->cubins[entry->cubin];
   *cubin = (ft_bytes){malloc(stored->size + 1), stored->size};
   if (!cubin->data) return FT_OUT_OF_MEMORY(error);
   if (ZSTD_decompress(cubin->data, cubin->size, stored->compressed, stored->compressed_size) == cubin->size &&
-      is_whole_elf(*cubin))
+      (is_whole_elf(*cubin) || is_ptx(*cubin)))
     return true;
   free(cubin->data);
   *cubin = (ft_bytes){0};

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "runtime/driver.h"
+#include "runtime/jit.h"
 
 enum { NOT_ON_A_DEVICE = -1, ON_ANY_DEVICE = -2 };
 
@@ -18,6 +19,7 @@ static bool read_attribute(int *value, int attribute, int ordinal) {
 }
 
 static void survey_devices(void) {
+  ft_suit_compiler_to_driver(ft_cuda.version);
   for (int i = 0; i < ft_cuda.device_count && i < FT_MAX_DEVICES; i++) {
     int major = 0, minor = 0, sm_count = 0;
     if (!read_attribute(&major, FT_CU_COMPUTE_MAJOR, i) || !read_attribute(&minor, FT_CU_COMPUTE_MINOR, i) ||

@@ -5,6 +5,8 @@
 #include "runtime/disk_cache.h"
 #include "runtime/settings.h"
 
+void ft_suit_compiler_to_driver(int cuda_version) { ft_suit_nvrtc_to_driver(cuda_version); }
+
 bool ft_edited_templates(const char **digest, ft_error *error) {
   const ft_templates *templates = ft_get_templates(error);
   *digest = templates && templates->directory ? templates->digest : NULL;

@@ -17,4 +17,6 @@ bool ft_can_compile(const ft_key *key, const char *overrides, ft_error *error);
 // Gives a pack of this one kernel, and stores it in the disk cache if that is writable.
 bool ft_compile(const ft_key *key, const char *overrides, ft_pack *pack, ft_error *error);
 
+void ft_suit_compiler_to_driver(int cuda_version);
+
 #endif

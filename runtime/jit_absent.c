@@ -1,5 +1,7 @@
 #include "runtime/jit.h"
 
+void ft_suit_compiler_to_driver(int cuda_version) { (void)cuda_version; }
+
 bool ft_edited_templates(const char **digest, ft_error *error) {
   *digest = NULL;
   return !ft_environment("FLASHT_TEMPLATES") ||

@@ -133,7 +133,7 @@ static double grid_size(const ft_launch *launch, const ft_tiling *tiling, const 
     case FT_GRID_PER_KEY_TILE: return key_items(tiling, problem, &work->parts);
     case FT_GRID_PER_DESCALE: return descale_count(problem, FT_Q) + 2 * descale_count(problem, FT_K);
     case FT_GRID_PER_KV_HEAD: return (double)(problem->batch * problem->kv_heads);
-    case FT_GRID_PER_TRACK: return (double)(work->tracks * ft_divide_up(tiling->rows, launch->block_m));
+    case FT_GRID_PER_TRACK: return (double)work->tracks * ceil((double)tiling->rows / launch->block_m);
     case FT_GRID_PER_LIST: return lists;
     case FT_GRID_PER_ROWS: return ceil((double)output_rows(problem) / launch->block_m);
   }

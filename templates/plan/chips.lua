@@ -12,14 +12,17 @@ local SHARED_KIB = {
   [100] = 227, [103] = 227, [110] = 227, [120] = 99, [121] = 99,
 }
 
+-- An unlisted chip runs the ampere family, within the least that any since sm_80 has.
+local UNLISTED_KIB = 99
+
 local chips = { names = {} }
 
 ---@type table<string, Chip>
 chips.by_name = {}
-for capability = 0, 999 do
-  if SHARED_KIB[capability] then
+for capability = 0, 199 do
+  if SHARED_KIB[capability] or capability > 80 then
     local name, hopper = "sm_" .. capability, capability == 90
-    chips.names[#chips.names + 1] = name
+    chips.names[#chips.names + 1] = SHARED_KIB[capability] and name
     chips.by_name[name] = {
       capability = capability,
       families = {
@@ -27,7 +30,7 @@ for capability = 0, 999 do
         backward = hopper and { "hopper", "ampere" } or { "ampere" },
       },
       target = hopper and "sm_90a" or name,
-      shared_bytes = SHARED_KIB[capability] * 1024,
+      shared_bytes = (SHARED_KIB[capability] or UNLISTED_KIB) * 1024,
       reserved_bytes = capability >= 80 and 1024 or 0,
     }
   end

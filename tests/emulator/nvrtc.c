@@ -126,6 +126,20 @@ EXPORT int nvrtcGetProgramLog(const program *job, char *log) { return give_bytes
 EXPORT int nvrtcGetCUBINSize(const program *job, size_t *size) { return give_size(job->object, size); }
 EXPORT int nvrtcGetCUBIN(const program *job, char *cubin) { return give_bytes(job->object, cubin); }
 
+EXPORT int nvrtcGetPTXSize(const program *job, size_t *size) { return nvrtcGetCUBINSize(job, size); }
+EXPORT int nvrtcGetPTX(const program *job, char *ptx) { return nvrtcGetCUBIN(job, ptx); }
+
+// It compiles alike for every target.
+EXPORT int nvrtcGetNumSupportedArchs(int *count) {
+  *count = 1;
+  return SUCCESS;
+}
+
+EXPORT int nvrtcGetSupportedArchs(int *numbers) {
+  numbers[0] = 70;
+  return SUCCESS;
+}
+
 EXPORT int nvrtcDestroyProgram(program **job) {
   free((*job)->source);
   free((*job)->log.data);

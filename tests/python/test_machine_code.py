@@ -98,3 +98,11 @@ def test_the_other_kernels_compile(program, arch):
         "emit", "--arch", arch, "--dtype", "fp16", "--head-dim", "32", *every.split(), *rest, "--cubin", "-o", "a.cubin"
     )
     assert (program.directory / "a.cubin").read_bytes().startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(("arch", "start", "target"), [(122, b"\x7fELF", b"sm_120"), (190, b"//", b".target sm_1")])
+def test_a_chip_that_nvrtc_does_not_know_gets_compatible_code(program, arch, start, target):
+    program("emit", "--arch", arch, "--head-dim", "16", "--cubin", "-o", "code")
+    code = (program.directory / "code").read_bytes()
+    assert code.startswith(start)
+    assert target in code
