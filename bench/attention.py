@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 import flasht
+from adapter import compare_adapter
 from backward import compare_backward
 from chart import draw_chart
 from decode import compare_decode, compare_paged_prefill
@@ -117,6 +118,7 @@ def main() -> None:
         "e4m3": compare_e4m3,
         "host": lambda _: compare_host_time(),
         "model": lambda _: compare_model(),
+        "adapter": lambda _: compare_adapter(),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

@@ -82,7 +82,7 @@ foreach(edge start end)
       LABELS c gpu ENVIRONMENT ${gpu_environment} FLASHT_TEST_EDGE=${edge})
   endforeach()
 endforeach()
-foreach(arch 75 80 86 87 89 100 103 110 120 121)
+foreach(arch 75 80 86 87 89 100 103 110 120 121 130)
   flasht_test(emulated.defaults.sm_${arch} COMMAND kernels_defaults
     LABELS c emulated ENVIRONMENT ${emulated_environment} FLASHT_EMULATOR_ARCH=${arch} FLASHT_EMULATOR_SEED=${arch})
 endforeach()
@@ -119,7 +119,7 @@ foreach(name program options files lookup kernel_list tune tuning_table generate
 endforeach()
 set_tests_properties(python.machine_code PROPERTIES COST 100)  # the longest starts first
 set(package_tests attention tensors cache serving mistakes e4m3 training autograd compile interfaces stand_in transforms
-  extending transformers transformers_inputs transformers_memory model_sweep)
+  examples extending transformers transformers_inputs transformers_memory model_sweep)
 foreach(name ${package_tests})
   flasht_test(emulated.python.${name} COMMAND ${pytest} tests/python/test_${name}.py
     LABELS python emulated ENVIRONMENT ${python_environment} ${emulated_environment} FLASHT_HOST_TENSORS=1)

@@ -55,7 +55,7 @@ def require_constant(name: str, number: Tensor) -> None:
 # An op, so that a compiled backward pass fails when it runs, and not when it is traced.
 @torch.library.custom_op("flasht::missing_gradient", mutates_args=())
 def _missing_gradient(d_result: Tensor) -> Tensor:
-    raise UnsupportedError("attention over a KV cache has no gradient: train with a function that takes no cache")
+    raise UnsupportedError("attention in e4m3 or over a KV cache has no gradient: train in 16 bits, with no cache")
 
 
 _missing_gradient.register_fake(lambda d_result: d_result.new_empty(()))

@@ -69,11 +69,11 @@ def _descaled(
 ) -> Any:
     """The kernels descale only e4m3. Of the others, k's goes into q and v's into the output, so no cache is copied."""
     of_q, of_k, of_v = descales
+    if isinstance(q, Tensor) and q.dtype == torch.float8_e4m3fn:
+        fitted = None if of_q is None else _for_each_head(of_q, q.shape[-2]), of_k, of_v
+        return forward_only(lambda: attend(q, k, v, descales=fitted, **options), q, k, v, *descales, *options.values())
     if of_q is None and of_k is None and of_v is None:
         return attend(q, k, v, **options)
-    if q.dtype == torch.float8_e4m3fn:
-        of_q = None if of_q is None else _for_each_head(of_q, q.shape[-2])
-        return attend(q, k, v, descales=(of_q, of_k, of_v), **options)
     if k.dtype == torch.float8_e4m3fn:
         options, of_k, of_v = {**options, "descales": (None, of_k, of_v)}, None, None
     offsets, scaled = options.get("cu_seqlens", (None, None))[0], q

@@ -1,8 +1,10 @@
 import re
+import shutil
+import subprocess
 
 import pytest
 
-from support import ROOT
+from support import BUILD, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -18,6 +20,13 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_example_of_extending(tmp_path):
+    script = (ROOT / "docs/extending.md").read_text().split("```sh")[1].partition("```")[0]
+    shutil.copytree(ROOT / "templates", tmp_path / "templates")
+    subprocess.run(["sh", "-ec", f'PATH="{BUILD}:$PATH"{script}'], cwd=tmp_path, check=True)
+    assert "position - 255" in (tmp_path / "kernel.cu").read_text()
 
 
 def test_the_readme_names_every_page():

@@ -35,9 +35,10 @@ def test_the_example_builds_with_the_cmake_package(prefix, emulated, tmp_path):
     assert replace(emulated, path=tmp_path / "serving")() == layer.format(0) + layer.format(1)
 
 
-def test_the_manual_quotes_the_serving_example():
-    quoted = (ROOT / "docs/c.md").read_text().partition("## A mixed batch")[2].split("```")[1]
-    example = [line.strip() for line in (ROOT / "examples/serving.c").read_text().splitlines()]
+@pytest.mark.parametrize(("heading", "file"), [("# C", "attention.c"), ("## A mixed batch", "serving.c")])
+def test_the_manual_quotes_the_examples(heading, file):
+    quoted = (ROOT / "docs/c.md").read_text().partition(heading)[2].split("```")[1]
+    example = [line.strip() for line in (ROOT / "examples" / file).read_text().splitlines()]
     assert [line for line in quoted.splitlines()[1:] if line.strip() not in example] == []
 
 
@@ -70,6 +71,14 @@ def test_a_pack_only_build_has_no_lua_and_runs_from_a_pack(emulated, tmp_path):
     assert "correct" in small.using(FLASHT_PACKS="a.pack")(*SMALL_RUN)
 
 
+def assert_is_self_contained(package):
+    """A Lua or zstd that it loaded or exported would take the place of another library's."""
+    needed = shell("readelf", "-d", package / "libflasht.so", package / "flasht")
+    assert not any(name in needed for name in ("lua", "zstd", "xxhash"))
+    exported = shell("nm", "-D", "--defined-only", package / "libflasht.so").splitlines()
+    assert [line for line in exported if " flasht_" not in line] == []
+
+
 def clean_environment(path, *requirement):
     """A virtual environment with FlashT alone in it."""
     shell(sys.executable, "-m", "venv", path)
@@ -78,13 +87,15 @@ def clean_environment(path, *requirement):
 
 
 def test_the_wheel_works_in_a_clean_environment(tmp_path):
-    shell(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, ROOT)
-    (wheel,) = tmp_path.glob("flasht-*-py3-none-*.whl")
+    shell("env", f"PATH={sysconfig.get_path('scripts')}:{os.environ['PATH']}", ROOT / "cmake/wheel.sh", tmp_path)
+    (wheel,) = tmp_path.glob("flasht-*-py3-none-manylinux_2_28_*.whl")
     assert wheel.stat().st_size < 10_000_000
     command = clean_environment(tmp_path / "clean", "--no-index", wheel)
     assert "correct" in command.on_emulator()(*SMALL_RUN)
     (package,) = (tmp_path / "clean").glob("lib/*/site-packages/flasht")
-    assert str(package / "liblua") in shell("ldd", package / "libflasht.so")
+    assert_is_self_contained(package)
+    shell(tmp_path / "clean/bin/flasht-stand-in")
+    assert "flash-attn-3" in shell(tmp_path / "clean/bin/pip", "list").replace("_", "-")
 
     # PyTorch and its NVRTC join it, as if they had been installed there.
     (package.parent / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
@@ -100,3 +111,4 @@ def test_pip_installs_from_a_git_url(tmp_path):
         pytest.skip("this is no git checkout")
     command = clean_environment(tmp_path, f"git+{ROOT.as_uri()}")
     assert "flasht_forward" in command("emit")
+    assert_is_self_contained(*tmp_path.glob("lib/*/site-packages/flasht"))

@@ -77,6 +77,22 @@ def test_every_form_gives_the_same():
         assert_accurate(out.view(q.shape), None, q, k, v, **options)
 
 
+def test_a_block_table_takes_leaves_but_gives_no_gradient():
+    q, (k, v), offsets = normal(70, 2, 64).requires_grad_(), normal(2, 1, 70, 2, 64), integers(0, 70)
+    out = flash_attn.flash_attn_varlen_func(q, k, v, offsets, offsets, 70, 70, block_table=integers([0]))
+    assert_accurate(out.detach()[None], None, q.detach()[None], k, v)
+    with pytest.raises(flasht.UnsupportedError, match="gradient"):
+        out.sum().backward()
+
+
+def test_e4m3_leaves_are_refused_only_in_the_backward_pass():
+    q = normal(1, 70, 2, 64).to(torch.float8_e4m3fn).requires_grad_()
+    out = flash_attn_3.flash_attn_func(q, q, q)
+    assert torch.equal(out, flasht.attention(*[q.detach()] * 3))
+    with pytest.raises(flasht.UnsupportedError, match="gradient"):
+        out.sum().backward()
+
+
 def test_every_form_of_the_third_version_gives_the_same():
     qkv, offsets = normal(2, 70, 3, 2, 64), integers(0, 70, 140)
     (q, k, v), options = qkv.unbind(2), dict(causal=True, attention_chunk=32)

@@ -65,7 +65,7 @@ def test_a_warm_call_allocates_and_copies_nothing():
 
 
 def test_the_manual_s_example():
-    step, example = Step(), (ROOT / "docs/serving.md").read_text().split("```python")[1].partition("```")[0]
+    step, example = Step(), (ROOT / "docs/serving.md").read_text().split("```python")[2].partition("```")[0]
     names = dict(flasht=flasht, torch=torch, table=step.table, offsets=step.offsets, lengths=step.lengths, layers=1)
     names |= dict(
         largest_q=normal(64, 4, 64), q=[step.q], k_pages=[step.k], v_pages=[step.v], most_tokens_of_a_request=3

@@ -19,7 +19,8 @@ IS_OURS = """
 import importlib.metadata as metadata, flash_attn.cute, flash_attn.ops.triton.rotary, flash_attn_interface, flasht
 from flash_attn_3.flash_attn_interface import _flash_attn_forward
 assert flash_attn is flasht.flash_attn and flash_attn_interface is flasht.flash_attn_3
-assert [metadata.version(name) for name in ("flash-attn", "flash-attn-4")] == [flash_attn.__version__, flash_attn.cute.__version__]
+assert metadata.version("flash-attn") == flash_attn.__version__
+assert metadata.version("flash-attn-4") == flash_attn.cute.__version__
 assert metadata.packages_distributions()["flash_attn_interface"] == ["flash-attn-3"]
 """
 COMMAND = "from flasht._aliases import main; main()"

@@ -8,6 +8,8 @@ from typing import Any
 from flasht._transformers.names import NAME
 from flasht._transformers.survey import FLASH_QUESTION
 
+_LOADER = "lazy_import_flash_attention"
+
 
 def _count_us_in(file: object, config_type: type = object) -> None:
     is_requested: Callable[..., bool] = getattr(file, FLASH_QUESTION)
@@ -31,10 +33,10 @@ def allow_continuous_batching() -> None:
 
     for file in (continuous_api, initialization):
         _count_us_in(file)
-    load = initialization.lazy_import_flash_attention
+    load = getattr(initialization, _LOADER)
 
     def load_unless_ours(name: str, *arguments: Any, **keywords: Any) -> Any:
         """Its caller only asks whether the third function exists, which would read a block table."""
         return ((None, None, True), None) if name == NAME else load(name, *arguments, **keywords)
 
-    initialization.lazy_import_flash_attention = load_unless_ours
+    setattr(initialization, _LOADER, load_unless_ours)

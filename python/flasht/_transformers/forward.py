@@ -143,7 +143,7 @@ def attention_forward(
     pattern = _usable_pattern(
         attention_mask, q, k, sequences is not None, position_bias is not None or indices is not None
     )
-    offsets = pattern and (pattern.offsets_within(sequences) if sequences else pattern.offsets)
+    offsets = None if pattern is None else pattern.offsets_within(sequences) if sequences else pattern.offsets
     if pattern and indices is None and (offsets or not sequences):
         options |= {"causal": pattern.causal, "window": pattern.window}
         options["mask"] = None if pattern.key_mask is None else pattern.key_mask.to(q.device)

@@ -1,5 +1,7 @@
 """S_dmask, by which FlashAttention-2's tests learn what dropout has dropped. It is as slow as it is large."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -41,6 +43,6 @@ def signed_weights(tensors: Tensors, options: Options, state: Tensor) -> Tensor:
         signed = torch.where(thinned > 0, whole, -whole) / whole.amax(-1, keepdim=True).clamp(min=1e-30)
         if offsets is not None:
             ends = tensors["cu_seqlens_q"].tolist()
-            signed = pad_sequence([signed[start:end] for start, end in zip(ends, ends[1:], strict=False)], True)
+            signed = pad_sequence([signed[start:end] for start, end in pairwise(ends)], True)
         rows = -(-max(signed.shape[1], options.longest_q) // _ROUNDING) * _ROUNDING
         return pad(signed.transpose(1, 2), (0, 0, 0, rows - signed.shape[1])).to(k.dtype)

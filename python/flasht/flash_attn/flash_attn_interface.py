@@ -1,4 +1,4 @@
-"""FlashAttention-2's seven functions. With return_attn_probs they give (out, lse, S_dmask), the last only with dropout."""
+"""FlashAttention-2's seven functions. With return_attn_probs they give out, lse and, with dropout, S_dmask."""
 
 from collections.abc import Callable
 from typing import Any
@@ -68,7 +68,7 @@ def cache_arguments(
 
 
 def forward_only(attend: Callable[[], Any], *arguments: object) -> Any:
-    """The originals' cache functions run with autograd on, so here it is the backward pass that is refused."""
+    """The originals take a cache or FP8 with autograd on, so here it is the backward pass that is refused."""
     tracked = torch.is_grad_enabled() and [x for x in arguments if isinstance(x, Tensor) and x.requires_grad]
     if not tracked:
         return attend()
@@ -169,7 +169,8 @@ def flash_attn_varlen_func(
         raise UnsupportedError("dropout does not go with a block table")
     else:
         options.update({"cu_seqlens": cu_seqlens_q, "max_seqlen": max_seqlen_q, "page_table": block_table})
-        result = cached_attention(q, k, v, cu_seqlens_k.diff(), **options)
+        floats = q, k, v, softmax_scale, softcap, alibi_slopes
+        result = forward_only(lambda: cached_attention(q, k, v, cu_seqlens_k.diff(), **options), *floats)
     return _finish(result, return_attn_probs)
 
 
