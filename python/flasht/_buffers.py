@@ -182,7 +182,7 @@ def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool, buf
     if not is_compiling() and (call := _find_call(tensors, options, with_lse, buffers)):
         return call.run(tensors, buffers)
     if buffers.results:
-        require_tensors(tensors | buffers.results)
+        require_tensors({**tensors, **buffers.results})
         refuse_gradients(*tensors.values(), *buffers.results.values())
     results = _torch.attend(_with_whole_queries(tensors), options, cached, with_lse)
     found = dict(zip(("out", "lse"), results, strict=False))

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
-from torch.utils.flop_counter import flop_registry, register_flop_formula
+from torch.utils.flop_counter import flop_registry
 
 Tensors = Mapping[str, Tensor]
 
@@ -44,7 +44,8 @@ def _count(tensors: Tensors) -> int:
 
 def register(op: Any, tensors_of: Callable[[Any], Tensors]) -> None:
     packet = op._opoverload.overloadpacket
-    register_flop_formula(packet, get_raw=True)(lambda *arguments, **_: _count(tensors_of(arguments)))
+    # register_flop_formula would file it where PyTorch 2.4 does not look.
+    flop_registry[packet] = lambda *arguments, **_: _count(tensors_of(arguments))
     # The ops load at their first use, and a counter that is open by then has its own copy of the formulas.
     for mode in _get_current_dispatch_mode_stack():
         getattr(getattr(mode, "counter", mode), "flop_registry", {})[packet] = flop_registry[packet]
