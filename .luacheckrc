@@ -1,3 +1,3 @@
 std = "lua54"
 max_line_length = 120
-read_globals = { "read_template", "list_templates" } -- from the C host
+read_globals = { "read_template", "list_templates", "read_mod" } -- from the C host

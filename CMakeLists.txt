@@ -32,9 +32,9 @@ include(cmake/Dependencies.cmake)
 # Everything in the library. The program and the tests link it whole, to reach what it does not export.
 add_library(flasht_core STATIC
   generator/error.c generator/files.c generator/hash.c generator/kernel_list.c generator/key.c generator/overrides.c
-  generator/pack_read.c
+  generator/mod.c generator/mod_graph.c generator/mod_parser.c generator/mod_text.c generator/pack_read.c
   runtime/api.c runtime/device.c runtime/driver.c runtime/kernel.c runtime/launch.c runtime/lookup.c
-  runtime/mistakes.c runtime/packs.c runtime/params.c runtime/parts.c runtime/problem.c runtime/record.c
+  runtime/mistakes.c runtime/mods.c runtime/packs.c runtime/params.c runtime/parts.c runtime/problem.c runtime/record.c
   runtime/recording.c runtime/settings.c runtime/splits.c runtime/tensor_maps.c runtime/tensors.c runtime/version_1.c
   runtime/work.c)
 target_include_directories(flasht_core PUBLIC ${PROJECT_SOURCE_DIR})
@@ -65,7 +65,7 @@ if(FLASHT_JIT)
     set_property(SOURCE generator/nvrtc.c PROPERTY COMPILE_DEFINITIONS FLASHT_NVRTC_DIR="${FLASHT_NVRTC_DIR}")
   endif()
   set(generator_commands cli/compile_pool.c cli/emit.c cli/pack.c cli/requests.c cli/tune/candidates.c
-    cli/feasible.c cli/output.c cli/progress.c cli/tune/keys.c
+    cli/draw.c cli/feasible.c cli/lua_mod.c cli/output.c cli/progress.c cli/tune/keys.c
     cli/tune/command.c cli/tune/contest.c cli/tune/problems.c cli/tune/supervise.c cli/tune/table.c cli/tune/trials.c)
 else()
   target_sources(flasht_core PRIVATE runtime/jit_absent.c)
@@ -83,14 +83,17 @@ target_include_directories(flasht INTERFACE
 # Random inputs and the float64 reference, for `flasht run` and the tests.
 add_library(flasht_check STATIC
   check/cache_reference.c check/e4m3.c check/gpu.c check/gradient_reference.c check/half.c check/inputs.c check/reference.c
-  check/scores.c check/unfused.c check/workload.c)
+  check/mods.c check/scores.c check/unfused.c check/workload.c)
 target_link_libraries(flasht_check PUBLIC flasht_core)
 
 add_executable(flasht_program
-  cli/child.c cli/option_rules.c cli/option_table.c cli/values.c
+  cli/child.c cli/mods.c cli/option_rules.c cli/option_table.c cli/values.c
   cli/doctor.c cli/inspect.c cli/main.c cli/options.c cli/profile.c cli/run.c cli/setup.c ${generator_commands})
 set_target_properties(flasht_program PROPERTIES OUTPUT_NAME flasht)
 target_link_libraries(flasht_program PRIVATE flasht_check)
+if(FLASHT_JIT)
+  target_include_directories(flasht_program SYSTEM PRIVATE ${LUA_INCLUDE_DIR})
+endif()
 
 include(cmake/Install.cmake)
 

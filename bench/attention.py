@@ -16,6 +16,7 @@ from decode import compare_decode, compare_paged_prefill
 from e4m3 import compare_e4m3
 from features import compare_features, compare_ragged
 from model import compare_host_time, compare_model
+from mods import compare_mods
 from serving import compare_serving
 from sharing import compare_sharing
 from timing import (
@@ -106,6 +107,7 @@ def main() -> None:
         "fallback": fallback_cost,
         "ampere": ampere_family,
         "features": compare_features,
+        "mods": compare_mods,
         "ragged": compare_ragged,
         "decode": compare_decode,
         "paged": compare_paged_prefill,

@@ -63,11 +63,13 @@ static void through_scores(const unfused *row, int precision, double delta, doub
       const float *cell = workload_cell(work, FT_D_BIAS, row->at.sequence.number, row->at.head, row->at.row, key);
       sums->of[OF_BIAS][cell - (const float *)work->host[FT_D_BIAS]] += gradient;
     }
-    if (problem->softcap > 0) {
-      const double score = round_to(row, precision, round_to(row, precision, row->dots[key]) * problem->scale);
-      const double capped = round_to(row, precision, tanh(score / problem->softcap));
-      gradient = round_to(row, precision, gradient * (1 - capped * capped));
+    const double score = round_to(row, precision, round_to(row, precision, row->dots[key]) * problem->scale);
+    const double capped = problem->softcap > 0 ? round_to(row, precision, tanh(score / problem->softcap)) : 0;
+    if (work->mods[FT_SCORE_MOD] && gradient != 0) {
+      const dual modified = modified_score(&row->at, key, problem->softcap > 0 ? problem->softcap * capped : score);
+      gradient = round_to(row, precision, gradient * modified.slope);
     }
+    gradient = round_to(row, precision, gradient * (1 - capped * capped));
     gradient = round_to(row, precision, gradient * problem->scale);
     const uint16_t *k = kv_row(row, FT_K, key);
     double *d_k = sums->of[OF_K] + key_offset(work, FT_D_K, &row->at.sequence, kv_head, key);

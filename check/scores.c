@@ -25,8 +25,25 @@ static const void *cell_of(const query *at, ft_tensor_id id, int64_t row, int64_
   return workload_cell(at->work, id, at->sequence.number, at->head, row, key);
 }
 
+dual apply_mod(const ft_mod *mod, const flasht_mod *values, const flasht_problem *sequence, score_place at,
+               double score) {
+  const int64_t place[FT_VARIABLE_COUNT] = {
+      0, at.batch, at.head, at.row, at.key, place_of(sequence, at.row), sequence->q_length, sequence->kv_length};
+  return evaluate_mod(mod, values, place, score);
+}
+
+static dual apply_to_query(const query *at, ft_mod_kind kind, int64_t key, double score) {
+  const score_place place = {at->sequence.number, at->head, at->row, key};
+  return apply_mod(at->work->mods[kind], &at->work->mod_values[kind], &at->sequence.problem, place, score);
+}
+
+dual modified_score(const query *at, int64_t key, double score) {
+  return at->work->mods[FT_SCORE_MOD] ? apply_to_query(at, FT_SCORE_MOD, key, score) : (dual){score, 1};
+}
+
 bool is_hidden(const query *at, int64_t key) {
   const flasht_problem *problem = &at->work->problem;
+  if (at->work->mods[FT_MASK_MOD] && apply_to_query(at, FT_MASK_MOD, key, 0).value == 0) return true;
   const int64_t cell =
       problem->draft_mask ? key - (at->sequence.problem.kv_length - at->sequence.problem.q_length) : key;
   if (problem->mask.data && cell >= 0 && !*(const uint8_t *)cell_of(at, FT_MASK, at->row, cell)) return true;

@@ -2,6 +2,7 @@
 #ifndef FLASHT_SCORES_H
 #define FLASHT_SCORES_H
 
+#include "check/mods.h"
 #include "check/workload.h"
 
 typedef struct {
@@ -18,7 +19,18 @@ typedef struct {
   int64_t head, row;
 } query;
 
-// By an explicit mask.
+typedef struct {
+  int64_t batch, head, row, key;
+} score_place;
+
+// Takes one sequence as a dense problem, and the mod's values in host memory.
+dual apply_mod(const ft_mod *mod, const flasht_mod *values, const flasht_problem *sequence, score_place at,
+               double score);
+
+// By the score_mod, if there is one.
+dual modified_score(const query *at, int64_t key, double score);
+
+// By an explicit mask, or the mask_mod.
 bool is_hidden(const query *at, int64_t key);
 
 // ALiBi and the bias together.

@@ -69,6 +69,7 @@ static double score_of(const unfused *row, int64_t key, int precision) {
   if (is_hidden(&row->at, key)) return -INFINITY;
   double score = round_to(row, precision, round_to(row, precision, row->dots[key]) * problem->scale);
   if (problem->softcap > 0) score = round_to(row, precision, problem->softcap * tanh(score / problem->softcap));
+  score = round_to(row, precision, modified_score(&row->at, key, score).value);
   return round_to(row, precision, score + score_shift(&row->at, key));
 }
 

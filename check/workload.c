@@ -8,6 +8,7 @@
 #include "check/gpu.h"
 #include "check/half.h"
 #include "check/inputs.h"
+#include "check/mods.h"
 #include "runtime/launch.h"
 #include "runtime/mistakes.h"
 #include "runtime/tensor_maps.h"
@@ -130,6 +131,24 @@ static bool adopt_arrays(workload *work, ft_error *error) {
   return true;
 }
 
+// Tables' gradients are computed, but only the Python tests check them.
+static bool adopt_mod(workload *work, ft_mod_kind kind, uint64_t seed, ft_error *error) {
+  flasht_mod *on_device = (flasht_mod *)ft_given_mod(&work->problem, kind), *on_host = &work->mod_values[kind];
+  const ft_mod *mod = work->mods[kind] = ft_mod_of(&work->problem, kind);
+  *on_host = *on_device;
+  for (int i = 0; mod && i < FT_MOD_TABLES; i++) {
+    if (!mod->tables[i].axes) continue;
+    const int64_t bytes = (int64_t)table_bytes(mod, on_host, i);
+    const bool is_made_up = on_host->tables[i].data == ANY_VALUES;
+    void *gradient = NULL;
+    if (!adopt(work, &on_host->tables[i].data, &on_device->tables[i].data, bytes, error) ||
+        (kind == FT_SCORE_MOD && !adopt(work, &gradient, &work->problem.d_tables[i], 2 * bytes, error)))
+      return false;
+    if (is_made_up) fill_table(mod, on_host, i, (void *)on_host->tables[i].data, &seed);
+  }
+  return true;
+}
+
 bool create_workload(const flasht_problem *shape, uint64_t seed, workload *work, ft_error *error) {
   flasht_problem resolved;
   *work = (workload){0};
@@ -141,7 +160,9 @@ bool create_workload(const flasht_problem *shape, uint64_t seed, workload *work,
     if (!allocate_tensor(work, id, error)) return false;
   const ft_extent out = ft_extent_of(&resolved, FT_OUT);
   work->rows = (size_t)(out.batch * out.heads * out.rows);
-  if (!adopt_arrays(work, error)) return false;
+  if (!adopt_arrays(work, error) || !adopt_mod(work, FT_MASK_MOD, seed, error) ||
+      !adopt_mod(work, FT_SCORE_MOD, seed, error))
+    return false;
   fill_inputs(work, seed);
   return true;
 }

@@ -3,6 +3,7 @@
 #define FLASHT_WORKLOAD_H
 
 #include "runtime/kernel.h"
+#include "runtime/mods.h"
 
 typedef struct {
   void *host, *device;
@@ -19,8 +20,10 @@ typedef struct {
   int32_t *offsets[2], *used[2];  // of queries, then keys
   int32_t *cache_seqlens, *cache_batch_idx, *cache_leftpad, *page_table, *rotary_seqlens;
   uint64_t *dropout_seed, *dropout_offset;
-  void *rotary[2];                     // cosines, then sines
-  small_array arrays[FT_ARRAY_COUNT];  // owns all of those
+  void *rotary[2];  // cosines, then sines
+  const ft_mod *mods[FT_MOD_KINDS];
+  flasht_mod mod_values[FT_MOD_KINDS];                                      // with their tables in host memory
+  small_array arrays[FT_ARRAY_COUNT + (FT_MOD_KINDS + 1) * FT_MOD_TABLES];  // owns all of those
   int array_count;
   ft_device device;
   size_t rows;
@@ -30,8 +33,8 @@ typedef struct {
   const ft_kernel *kernels[FT_PASS_COUNT];  // where set, these run instead of the public calls' choice
 } workload;
 
-// Point a shape's slopes, sinks, masks, bias, page table, rotary tables, descales, optional gradients or plan at
-// this, and the workload makes up usual ones.
+// Point a shape's slopes, sinks, masks, bias, page table, rotary tables, descales, mods' tables, optional gradients or
+// plan at this, and the workload makes up usual ones.
 extern void *const ANY_VALUES;
 
 // Allocates for the sizes and strides of `shape`. Inputs are standard normal; gaps and unused cache slots hold NaN.

@@ -12,6 +12,8 @@ static bool inspect_entry(const ft_pack *pack, const ft_entry *entry, ft_error *
     return FT_FAIL(error, error->kind, "%s: %s", entry->text[FT_KEY], error->message);
   printf("%s\n  schedule   %s\n", entry->text[FT_KEY], entry->text[FT_SCHEDULE]);
   if (*entry->text[FT_OVERRIDES]) printf("  overrides  %s\n", entry->text[FT_OVERRIDES]);
+  for (int tag = FT_MASK_MOD_TEXT; tag <= FT_SCORE_MOD_TEXT; tag++)
+    if (*entry->text[tag]) printf("  %-10s %s\n", ft_tag_names[tag], entry->text[tag]);
   printf("  cubin      %zu bytes, %s\n", cubin.size, entry->text[FT_RESOURCES]);
   printf("  built by   %s, templates %s\n", entry->text[FT_COMPILER], entry->text[FT_TEMPLATES]);
   free(cubin.data);

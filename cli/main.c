@@ -24,6 +24,7 @@ static const struct {
     {"inspect", " FILE", "Verify a pack, and list its kernels.", INSPECT, command_inspect},
     {"run", "", "Run attention on random data, check it, and time it.", RUN, command_run},
     {"profile", "", "Measure the main loop's cycles and its vector interval.", RUN, command_profile},
+    {"draw", " -o FILE", "Draw a mask, with the tiles that its kernel skips, as SVG.", DRAW, command_draw},
     {"doctor", "", "Report on the GPU, driver, NVRTC, packs and cache.", DOCTOR, command_doctor},
 };
 

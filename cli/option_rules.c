@@ -31,6 +31,15 @@ static bool check_standard_input(const options *given, ft_error *error) {
   return readers <= 1 || FT_FAIL(error, FT_INVALID, "standard input can be read only once, and - names it twice");
 }
 
+static bool has_float_tables(const options *given) {
+  ft_error ignored;
+  const ft_mod *mod =
+      given->mods[FT_SCORE_MOD] ? ft_intern_mod(given->mods[FT_SCORE_MOD], FT_SCORE_MOD, &ignored) : NULL;
+  bool any = false;
+  for (int i = 0; mod && i < FT_MOD_TABLES; i++) any |= ft_is_float_table(mod, i);
+  return any;
+}
+
 bool check_combination(const options *given, ft_error *error) {
   const bool forward = !given->passes.count || has_value(&given->passes, FT_FORWARD);
   const bool backward = has_value(&given->passes, FT_BACKWARD);
@@ -48,7 +57,8 @@ bool check_combination(const options *given, ft_error *error) {
       {given->plan, ONLY(CUBIN), "--plan compiles nothing"},
       {!forward && !backward, FROM_TO(E4M3, TUNING) & ~ONLY(PASS),
        "a merge depends only on --arch, --dtype and the dimension"},
-      {!backward, ONLY(BIAS_GRADIENT) | ONLY(DETERMINISTIC), "it is for --pass backward"},
+      {!backward, ONLY(BIAS_GRADIENT) | ONLY(TABLE_GRADIENTS) | ONLY(DETERMINISTIC), "it is for --pass backward"},
+      {!has_float_tables(given), ONLY(TABLE_GRADIENTS), "it needs a --score-mod with a table of floats"},
       {!forward && !has_value(&given->shapes, FT_SHAPE_LONG), ONLY(SHAPE), "only the forward pass has shape classes"},
       {!forward && given->splits > 1, ONLY(SPLITS), "only the forward pass splits its keys"},
       {!forward, ONLY(INVARIANT), "only the forward pass is invariant"},

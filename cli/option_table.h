@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-typedef enum { EMIT = 1, PACK = 2, INSPECT = 4, RUN = 8, DOCTOR = 16, TUNE = 32 } command_id;
+typedef enum { EMIT = 1, PACK = 2, INSPECT = 4, RUN = 8, DOCTOR = 16, TUNE = 32, DRAW = 64 } command_id;
 
 typedef enum {
   ARCH,
@@ -26,6 +26,8 @@ typedef enum {
   MASK,
   BLOCK_MASK,
   BIAS,
+  MASK_MOD,
+  SCORE_MOD,
   CACHE,
   PAGE_SIZE,
   INVARIANT,
@@ -37,6 +39,7 @@ typedef enum {
   SPLITS,
   PASS,
   BIAS_GRADIENT,
+  TABLE_GRADIENTS,
   DETERMINISTIC,
   SHAPE,
   BLOCK_SIZE,

@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "cli/child.h"
+#include "cli/mods.h"
 #include "cli/option_rules.h"
 #include "runtime/flasht.h"
 
@@ -56,6 +57,11 @@ static bool parse_e4m3(const char *text, options *result, ft_error *error) {
   result->e4m3_kv = !result->e4m3;
   return !*text || strcasecmp(text, "kv") == 0 ||
          FT_FAIL(error, FT_INVALID, "'%s' is not kv; --e4m3 alone takes q too", text);
+}
+
+static bool parse_mod(const char *text, ft_mod_kind kind, options *result, ft_error *error) {
+  if (!result->mod_arguments[kind]) result->mod_arguments[kind] = text;
+  return take_mod(text, kind, &result->mods[kind], error);
 }
 
 // Takes _ for -, and either case.
@@ -124,6 +130,8 @@ static bool apply(option_id id, const char *value, options *result, ft_error *er
     case SOFTCAP: return parse_softcap(value, &result->softcap, error);
     case DROPOUT: return parse_rate(value, &result->dropout, error);
     case BIAS: return parse_bias(value, result, error);
+    case MASK_MOD: return parse_mod(value, FT_MASK_MOD, result, error);
+    case SCORE_MOD: return parse_mod(value, FT_SCORE_MOD, result, error);
     case PAGE_SIZE: return parse_page_size(value, result, error);
     case SPLITS: return parse_count(value, &result->splits, error);
     case PASS: return parse_list(value, ft_parse_pass, &result->passes, error);
@@ -140,6 +148,7 @@ static bool apply(option_id id, const char *value, options *result, ft_error *er
     case BLOCK_DESCALES: result->block_descales = true; break;
     case QUANTIZE: result->quantize = true; break;
     case BIAS_GRADIENT: result->bias = result->bias_gradient = true; break;
+    case TABLE_GRADIENTS: result->table_gradients = true; break;
     case DETERMINISTIC: result->deterministic = true; break;
     case MASK: result->mask = true; break;
     case BLOCK_MASK: result->block_mask = true; break;

@@ -17,9 +17,10 @@ typedef struct {
   int_list archs, dtypes, head_dims, value_dims, masks, shapes, passes;  // masks are 0 and 1, for causal
   bool top_left, alibi, sinks, ragged, mask, block_mask, bias, float_bias, cache, append, rotary;
   bool e4m3, e4m3_kv, block_descales, quantize, invariant, draft_mask, latent, qv;
-  bool bias_gradient, deterministic, plan, cubin, params_header, no_plain, compile_only, help;
+  bool bias_gradient, table_gradients, deterministic, plan, cubin, params_header, no_plain, compile_only, help;
   ft_overrides overrides;
   const char *output, *file, *tuning, *work, *lists[MAX_LISTS];
+  const char *mods[FT_MOD_KINDS], *mod_arguments[FT_MOD_KINDS];  // their texts, and what named them
   int list_count;
   int64_t jobs, batch, heads, kv_heads, q_length, kv_length, seed, window[2], chunk, page_size, splits, candidates;
   double scale, softcap, dropout, budget, timeout;

@@ -63,6 +63,8 @@ static bool holds_keys(const char *path) {
 static const char *what_would_be_lost(const options *given, const struct stat *file) {
   for (int i = 0; i < given->list_count; i++)
     if (ft_input_is(given->lists[i], file)) return "the input of --list";
+  for (int kind = 0; kind < FT_MOD_KINDS; kind++)
+    if (ft_input_is(given->mod_arguments[kind], file)) return "an input, as a mod";
   if (is_a_template(file)) return "an input, in FLASHT_TEMPLATES";
   if (ft_input_is(ft_environment("FLASHT_NVRTC"), file)) return "an input, as FLASHT_NVRTC";
   if (given->command == TUNE) return NULL;

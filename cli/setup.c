@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "check/mods.h"
 #include "check/workload.h"
 #include "cli/commands.h"
 
@@ -74,6 +75,13 @@ static void choose_e4m3(const options *given, flasht_problem *problem) {
   }
 }
 
+static void choose_mods(const options *given, flasht_problem *problem) {
+  problem->mask_mod.text = given->mods[FT_MASK_MOD], problem->score_mod.text = given->mods[FT_SCORE_MOD];
+  for (ft_mod_kind kind = 0; kind < FT_MOD_KINDS; kind++) make_up_mod(problem, kind, ANY_VALUES);
+  const ft_mod *mod = given->table_gradients ? ft_mod_of(problem, FT_SCORE_MOD) : NULL;
+  for (int i = 0; mod && i < FT_MOD_TABLES; i++) problem->d_tables[i] = ft_is_float_table(mod, i) ? ANY_VALUES : NULL;
+}
+
 // All but a ragged batch and a cache, which take memory.
 static flasht_problem plain_problem(const options *given) {
   flasht_problem asked;
@@ -112,6 +120,7 @@ static flasht_problem plain_problem(const options *given) {
   asked.splits = (int32_t)given->splits;
   asked.schedule = given->overrides.text;
   choose_e4m3(given, &asked);
+  choose_mods(given, &asked);
   return asked;
 }
 
@@ -124,6 +133,7 @@ ft_key first_key(const options *given) {
   // A list of dtypes may hold e4m3 beside others, so it stays apart from these features.
   key.dtype = first_or(&given->dtypes, FT_BF16);
   key.features[FT_ALL_E4M3] = given->e4m3, key.features[FT_KV_E4M3] = given->e4m3_kv;
+  key.features[FT_TABLE_GRADIENTS] = given->table_gradients;
   key.features[FT_BLOCK_DESCALES] = given->block_descales;
   key.shape = first_or(&given->shapes, FT_SHAPE_LONG);
   return key;

@@ -23,6 +23,19 @@ typedef struct {
 } ft_addresses;
 
 typedef struct {
+  struct {
+    uint64_t address;
+    int32_t sizes[4];
+  } tables[6];
+  int32_t integers[24];
+  float floats[12];
+} ft_mod_values;
+
+typedef struct {
+  uint64_t at[6];
+} ft_table_addresses;
+
+typedef struct {
   ft_tensor_map q_map;
   ft_tensor_map k_map;
   ft_tensor_map v_map;
@@ -137,9 +150,12 @@ typedef struct {
   uint64_t plan_digest;  // of what the host knows that a plan depends on
   int32_t tracks;  // the most that a plan may use, or 0 for a call without one
   ft_tensor_view qv;  // a query's first columns; q then has the others
+  ft_mod_values mask_mod;
+  ft_mod_values score_mod;
+  ft_table_addresses d_tables;  // float, or 0: added to, for score_mod's tables
 } ft_params;
 
-enum { FT_PARAMS_BYTES = 3384 };
+enum { FT_PARAMS_BYTES = 4008 };
 
 // Expands X(name, number) for each mistake that kernels report.
 #define FT_MISTAKES(X) \
@@ -269,5 +285,8 @@ _Static_assert(offsetof(ft_params, plan) == 3328, "kernels read plan here");
 _Static_assert(offsetof(ft_params, plan_digest) == 3336, "kernels read plan_digest here");
 _Static_assert(offsetof(ft_params, tracks) == 3344, "kernels read tracks here");
 _Static_assert(offsetof(ft_params, qv) == 3352, "kernels read qv here");
+_Static_assert(offsetof(ft_params, mask_mod) == 3384, "kernels read mask_mod here");
+_Static_assert(offsetof(ft_params, score_mod) == 3672, "kernels read score_mod here");
+_Static_assert(offsetof(ft_params, d_tables) == 3960, "kernels read d_tables here");
 
 #endif

@@ -11,6 +11,9 @@ struct alignas(128) TensorMap { u64 opaque[16]; };
 struct StripMaps { TensorMap eight_rows, one_row; };
 struct Tensor { u64 address; i64 batch_stride, row_stride, head_stride; };  // strides in bytes
 struct Addresses { u64 at[16]; };
+struct Table { u64 address; int sizes[4]; };
+struct ModValues { Table tables[6]; int integers[24]; float floats[12]; };
+struct TableAddresses { u64 at[6]; };
 struct Words { u32 at[4]; };
 enum Format { FP16, BF16, E4M3 };
 enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
@@ -1368,7 +1371,9 @@ struct Places {
 
   // From the key to the row's position, as a base and a constant.
   static DEVICE constexpr int base_row(int) { return 0; }
-  DEVICE float base_distance(int r) const { return lane_query() + sequence().position - lane_key(r); }
+  DEVICE float base_distance(int r, int less = 0) const {
+    return lane_query() + sequence().position - lane_key(r) - less;
+  }
   static DEVICE constexpr int further_distance(int i) {
     return Layout::column_of(i) - Layout::row_gap(Layout::row_of(i));
   }

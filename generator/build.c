@@ -7,6 +7,10 @@
 
 bool ft_begin_build(const ft_key *key, const char *overrides, ft_build *build, ft_error *error) {
   *build = (ft_build){.key = ft_format_key(key), .overrides = overrides};
+  for (ft_mod_kind kind = 0; kind < FT_MOD_KINDS; kind++) {
+    const ft_mod *mod = ft_find_mod(key->mods[kind], kind);
+    build->mods[kind] = mod ? mod->text : NULL;
+  }
   return ft_render(FT_RENDER_KERNEL, key, overrides, &build->source, error);
 }
 
@@ -27,7 +31,9 @@ bool ft_describe_build(ft_build *build, uint32_t cubin, ft_entry *entry, ft_erro
                                [FT_RECORD] = build->source.record,
                                [FT_TEMPLATES] = templates->digest,
                                [FT_COMPILER] = nvrtc->version,
-                               [FT_RESOURCES] = build->resources_text}};
+                               [FT_RESOURCES] = build->resources_text,
+                               [FT_MASK_MOD_TEXT] = build->mods[FT_MASK_MOD],
+                               [FT_SCORE_MOD_TEXT] = build->mods[FT_SCORE_MOD]}};
   return true;
 }
 

@@ -9,7 +9,8 @@
 
 typedef struct {
   ft_key_text key;
-  const char *overrides;  // borrowed
+  const char *overrides;           // borrowed
+  const char *mods[FT_MOD_KINDS];  // their texts, or NULL
   ft_rendering source;
   ft_bytes cubin;
   ft_resources resources;

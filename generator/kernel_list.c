@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "generator/files.h"
 
@@ -23,17 +24,38 @@ const char *ft_next_line(const char *text) {
   return end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
 }
 
+// KIND=DIGEST TEXT makes the mod known to the keys that name it.
+static bool read_definition(char *rest, ft_error *error) {
+  rest += strspn(rest, " \t");
+  char *digest = strsep(&rest, " \t");
+  const char *name = strsep(&digest, "=");
+  const ft_mod_kind kind = strcasecmp(name, ft_mod_names[FT_MASK_MOD]) == 0 ? FT_MASK_MOD : FT_SCORE_MOD;
+  if (!digest || !rest || strcasecmp(name, ft_mod_names[kind]) != 0)
+    return FT_FAIL(error, FT_INVALID, "write 'define mask_mod=DIGEST TEXT', or the same with score_mod");
+  const ft_mod *mod = ft_intern_mod(rest, kind, error);
+  return mod && (strcasecmp(digest, ft_format_digest(mod->digest).text) == 0 ||
+                 FT_FAIL(error, FT_INVALID, "this text has the digest %s: write that here and in the keys that use it",
+                         ft_format_digest(mod->digest).text));
+}
+
+static bool read_request(char *key, ft_request *request, ft_error *error) {
+  char *overrides = key;
+  strsep(&overrides, ";");
+  return ft_parse_key(key, &request->key, error) && ft_parse_overrides(overrides, &request->overrides, error);
+}
+
 static bool read_line(const char *line, const char *name, int number, ft_kernel_list *list, ft_error *error) {
   if (ft_starts_with_mark(line)) line += FT_MARK_BYTES;  // joined files have one in the middle too
   const size_t length = strcspn(line, "#\r\n");
   if (strspn(line, " \t;") == length) return true;
-  char *key = strndup(line, length), *overrides = key;
-  if (!key) return FT_OUT_OF_MEMORY(error);
-  strsep(&overrides, ";");
+  char *copy = strndup(line, length);
+  if (!copy) return FT_OUT_OF_MEMORY(error);
+  char *start = copy + strspn(copy, " \t");
   ft_request request = {.file = name, .line = number};
-  const bool ok = ft_parse_key(key, &request.key, error) && ft_parse_overrides(overrides, &request.overrides, error) &&
-                  ft_add_request(list, &request, error);
-  free(key);
+  const bool ok = strncasecmp(start, FT_DEFINE, strlen(FT_DEFINE)) == 0
+                      ? read_definition(start + strlen(FT_DEFINE), error)
+                      : read_request(copy, &request, error) && ft_add_request(list, &request, error);
+  free(copy);
   return ok;
 }
 

@@ -7,6 +7,9 @@
 #include "generator/key.h"
 #include "generator/overrides.h"
 
+// Begins a line that gives a mod's text.
+#define FT_DEFINE "define"
+
 enum { FT_LIST_MAX_BYTES = 16 << 20, FT_LIST_MAX_KERNELS = 1 << 16, FT_MARK_BYTES = 3 };
 
 typedef struct {

@@ -37,6 +37,9 @@ ft_key_text ft_format_key(const ft_key *key) {
   if (key->causal) end = stpcpy(end, " causal=1");
   for (int i = 0; i < FT_FEATURE_COUNT; i++)
     if (key->features[i]) end += sprintf(end, " %s=1", FEATURE_NAMES[i]);
+  for (int kind = 0; kind < FT_MOD_KINDS; kind++)
+    if (ft_is_set(key->mods[kind]))
+      end += sprintf(end, " %s=%s", ft_mod_names[kind], ft_format_digest(key->mods[kind]).text);
   if (key->shape != FT_SHAPE_LONG) end = stpcpy(stpcpy(end, " shape="), SHAPE_NAMES[key->shape]);
   stpcpy(end, INSTRUMENTS[key->instrument]);
   return result;
@@ -49,7 +52,7 @@ ft_key ft_essential_key(ft_key key) {
   has[FT_BLOCK_DESCALES] = has[FT_QUANTIZE] || (has[FT_BLOCK_DESCALES] && (has[FT_ALL_E4M3] || has[FT_KV_E4M3]));
   if (key.dtype == FT_E4M3) key.dtype = FT_BF16;
   if (key.shape == FT_SHAPE_MIXED && !has[FT_CACHE]) key.shape = FT_SHAPE_LONG;
-  if (key.pass == FT_FORWARD) has[FT_BIAS_GRADIENT] = has[FT_DETERMINISTIC] = 0;
+  if (key.pass == FT_FORWARD) has[FT_BIAS_GRADIENT] = has[FT_DETERMINISTIC] = has[FT_TABLE_GRADIENTS] = 0;
   if (key.pass == FT_BACKWARD) has[FT_SINKS] = has[FT_INVARIANT] = 0, key.shape = FT_SHAPE_LONG;
   if (key.pass != FT_MERGE) return key;
   return (ft_key){
@@ -64,12 +67,12 @@ static bool check_dimension(const char *name, int size, int most, ft_error *erro
 
 static const char *obstacle_to_serving(const ft_key *key) {
   const int *has = key->features;
-  const bool has_tile_lists = has[FT_MASKED] || has[FT_BLOCK_MASKED];
+  const bool has_tile_lists = has[FT_MASKED] || has[FT_BLOCK_MASKED] || ft_is_set(key->mods[FT_MASK_MOD]);
   if (has[FT_INVARIANT] && (has_tile_lists || has[FT_DROPOUT] || has[FT_ALL_E4M3] || has[FT_BLOCK_DESCALES]))
-    return "invariant goes with no mask, block mask, dropout, e4m3 queries or block descales";
+    return "invariant goes with no mask, block mask, mask_mod, dropout, e4m3 queries or block descales";
   if ((has[FT_DRAFT_MASK] || has[FT_LATENT] || has[FT_TWO_PART_Q]) && !has[FT_CACHE])
     return "draft_mask, latent and qv need a cache";
-  if (has[FT_DRAFT_MASK] && has_tile_lists) return "draft_mask goes with no other mask or block mask";
+  if (has[FT_DRAFT_MASK] && has_tile_lists) return "draft_mask goes with no other mask, block mask or mask_mod";
   if (has[FT_LATENT] && key->value_dim > key->head_dim) return "latent needs a value_dim of at most head_dim";
   if (has[FT_TWO_PART_Q] && (key->value_dim >= key->head_dim || has[FT_ALL_E4M3] || has[FT_DROPOUT]))
     return "qv needs a value_dim below head_dim, 16-bit queries and no dropout";
@@ -81,6 +84,10 @@ static const char *obstacle_to(const ft_key *key) {
   const bool is_wide = key->head_dim > 256 || key->value_dim > 256, has_e4m3 = has[FT_ALL_E4M3] || has[FT_KV_E4M3];
   if (key->pass == FT_BACKWARD && has[FT_CACHE]) return "a KV cache has no backward pass: use plain k and v";
   if (key->pass == FT_BACKWARD && has_e4m3) return "e4m3 has no backward pass";
+  if (has[FT_TABLE_GRADIENTS] && !ft_is_set(key->mods[FT_SCORE_MOD])) return "tables' gradients need a score_mod";
+  if (has[FT_TABLE_GRADIENTS] && has[FT_DETERMINISTIC])
+    return "the gradient of a score_mod's table is added up in no fixed order, so it cannot be deterministic: give the "
+           "table no gradient, or pass the whole bias";
   if (has[FT_QUANTIZE] && has[FT_CACHE]) return "quantize takes 16-bit q, k and v, and no cache";
   if (has_e4m3 && (key->head_dim % 16 != 0 || key->value_dim % 16 != 0))
     return "e4m3 needs head dimensions that are multiples of 16: pad with zeros";
@@ -169,6 +176,8 @@ static bool parse_field(const char *name, const char *value, ft_key *key, ft_err
     if (strcmp(name, fields[i].name) == 0) return fields[i].parse(value, fields[i].field, error);
   for (int i = 0; i < FT_FEATURE_COUNT; i++)
     if (strcmp(name, FEATURE_NAMES[i]) == 0) return parse_switch(value, &key->features[i], error);
+  for (int kind = 0; kind < FT_MOD_KINDS; kind++)
+    if (strcmp(name, ft_mod_names[kind]) == 0) return ft_parse_digest(value, &key->mods[kind], error);
   return FT_FAIL(error, FT_INVALID, "'%s' is no part of a key; schedule overrides go after a ';'", name);
 }
 

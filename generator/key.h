@@ -2,7 +2,7 @@
 #ifndef FLASHT_KEY_H
 #define FLASHT_KEY_H
 
-#include "generator/error.h"
+#include "generator/mod.h"
 
 // In a key, e4m3 is short for bf16 and FT_ALL_E4M3.
 typedef enum { FT_FP16, FT_BF16, FT_E4M3, FT_DTYPE_COUNT } ft_dtype;
@@ -39,7 +39,8 @@ typedef enum { FT_FORWARD, FT_BACKWARD, FT_MERGE, FT_PASS_COUNT } ft_pass;
   X(FT_INVARIANT, "invariant")           \
   X(FT_DRAFT_MASK, "draft_mask")         \
   X(FT_LATENT, "latent")                 \
-  X(FT_TWO_PART_Q, "qv")
+  X(FT_TWO_PART_Q, "qv")                 \
+  X(FT_TABLE_GRADIENTS, "table_gradients")
 
 #define FT_FEATURE_ID(id, word) id,
 typedef enum { FT_FEATURES(FT_FEATURE_ID) FT_FEATURE_COUNT } ft_feature;
@@ -54,6 +55,7 @@ typedef struct {
   int shape;
   int instrument;
   int features[FT_FEATURE_COUNT];
+  ft_digest mods[FT_MOD_KINDS];
 } ft_key;
 
 typedef struct {

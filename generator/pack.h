@@ -24,6 +24,8 @@ typedef enum {
   FT_TEMPLATES,  // their digest
   FT_COMPILER,
   FT_RESOURCES,
+  FT_MASK_MOD_TEXT,  // a writer may leave these two NULL
+  FT_SCORE_MOD_TEXT,
   FT_TAG_COUNT,
 } ft_tag;
 

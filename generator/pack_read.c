@@ -6,8 +6,8 @@
 #include "generator/hash.h"
 #include "generator/pack.h"
 
-const char *const ft_tag_names[FT_TAG_COUNT] = {"key",       "overrides", "schedule", "record",
-                                                "templates", "compiler",  "resources"};
+const char *const ft_tag_names[FT_TAG_COUNT] = {"key",      "overrides", "schedule", "record",   "templates",
+                                                "compiler", "resources", "mask_mod", "score_mod"};
 
 // Reading past the end gives zeros and empty texts, and sets `overrun`.
 typedef struct {

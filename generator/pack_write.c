@@ -16,13 +16,15 @@ static char *put_text(char *at, const char *text) { return stpcpy(at, text) + 1;
 
 static size_t entry_bytes(const ft_entry *entry) {
   size_t size = 4 + 1;
-  for (int tag = 0; tag < FT_TAG_COUNT; tag++) size += strlen(ft_tag_names[tag]) + 1 + strlen(entry->text[tag]) + 1;
+  for (int tag = 0; tag < FT_TAG_COUNT; tag++)
+    if (entry->text[tag]) size += strlen(ft_tag_names[tag]) + 1 + strlen(entry->text[tag]) + 1;
   return size;
 }
 
 static char *put_entry(char *at, const ft_entry *entry) {
   at = put_number(at, entry->cubin, 4);
-  for (int tag = 0; tag < FT_TAG_COUNT; tag++) at = put_text(put_text(at, ft_tag_names[tag]), entry->text[tag]);
+  for (int tag = 0; tag < FT_TAG_COUNT; tag++)
+    if (entry->text[tag]) at = put_text(put_text(at, ft_tag_names[tag]), entry->text[tag]);
   return put_text(at, "");
 }
 

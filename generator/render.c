@@ -43,6 +43,33 @@ static int list_templates(lua_State *lua) {
   return 1;
 }
 
+static void set_text(lua_State *lua, const char *field, const char *text) {
+  lua_pushstring(lua, text);
+  lua_setfield(lua, -2, field);
+}
+
+// The nodes of the key's mask_mod or score_mod. They hold only numbers and our own words, and no text of the user's.
+static int read_mod(lua_State *lua) {
+  const ft_key *key = (*(const request **)lua_getextraspace(lua))->key;
+  const ft_mod_kind kind = strcmp(luaL_checkstring(lua, 1), ft_mod_names[FT_MASK_MOD]) ? FT_SCORE_MOD : FT_MASK_MOD;
+  const ft_mod *mod = ft_find_mod(key->mods[kind], kind);
+  lua_newtable(lua);
+  for (int i = 0; mod && i < mod->count; i++) {
+    const ft_node *node = &mod->nodes[i];
+    lua_newtable(lua);
+    set_text(lua, "operation", ft_operations[node->operation].name);
+    set_text(lua, "type", ft_type_names[node->type]);
+    if (node->operation == FT_READ) set_text(lua, "element", ft_element_names[mod->tables[node->value].element]);
+    if (node->operation == FT_VARIABLE) lua_pushstring(lua, ft_variable_names[node->value]);
+    else if (node->operation == FT_LITERAL && node->type == FT_FLOAT) lua_pushnumber(lua, ft_float_of(node));
+    else lua_pushinteger(lua, node->value);
+    lua_setfield(lua, -2, "value");
+    for (int j = 0; j < node->arity; j++) lua_pushinteger(lua, node->operands[j] + 1), lua_seti(lua, -2, j + 1);
+    lua_seti(lua, -2, i + 1);
+  }
+  return 1;
+}
+
 // Stands in for `require`, which would search the file system.
 static int require_module(lua_State *lua) {
   static const char BYTE_ORDER_MARK[3] = "\xef\xbb\xbf";
@@ -74,6 +101,7 @@ static void open_sandbox(lua_State *lua) {
   }
   lua_register(lua, "read_template", read_template);
   lua_register(lua, "list_templates", list_templates);
+  lua_register(lua, "read_mod", read_mod);
   lua_newtable(lua);
   lua_pushcclosure(lua, require_module, 1);
   lua_setglobal(lua, "require");
@@ -90,10 +118,8 @@ static void push_tuned_rows(lua_State *lua, const request *call, ft_kinship kins
       const ft_request *row = &table->rows.at[i];
       if (ft_kinship_of(row, call->key) != kinship) continue;
       lua_newtable(lua);
-      lua_pushstring(lua, ft_format_key(&row->key).text);
-      lua_setfield(lua, -2, "key");
-      lua_pushstring(lua, row->overrides.text);
-      lua_setfield(lua, -2, "fields");
+      set_text(lua, "key", ft_format_key(&row->key).text);
+      set_text(lua, "fields", row->overrides.text);
       lua_pushfstring(lua, "%s, line %d", table->name, row->line);
       lua_setfield(lua, -2, "origin");
       lua_seti(lua, -2, luaL_len(lua, -2) + 1);
@@ -141,10 +167,18 @@ static bool collect(lua_State *lua, ft_rendering *result, ft_error *error) {
   return FT_OUT_OF_MEMORY(error);
 }
 
+static bool check_mods_are_known(const ft_key *key, ft_error *error) {
+  for (ft_mod_kind kind = 0; kind < FT_MOD_KINDS; kind++)
+    if (ft_is_set(key->mods[kind]) && !ft_find_mod(key->mods[kind], kind))
+      return FT_FAIL(error, FT_INVALID, "%s=%s has no text: keep the line that defines it in the list",
+                     ft_mod_names[kind], ft_format_digest(key->mods[kind]).text);
+  return true;
+}
+
 bool ft_render(const char *function, const ft_key *key, const char *overrides, ft_rendering *result, ft_error *error) {
   *result = (ft_rendering){0};
   const request call = {ft_get_templates(error), ft_get_tuning(error), key, function, overrides};
-  if (!call.templates || !call.tuning || !ft_check_key(key, error)) return false;
+  if (!call.templates || !call.tuning || !ft_check_key(key, error) || !check_mods_are_known(key, error)) return false;
   lua_State *lua = luaL_newstate();
   if (!lua) return FT_OUT_OF_MEMORY(error);
   *(const request **)lua_getextraspace(lua) = &call;

@@ -76,6 +76,8 @@ ft_kinship ft_kinship_of(const ft_request *row, const ft_key *key) {
   if (memcmp(&row->key, &plainer, sizeof plainer) == 0) return FT_SAME_KEY;
   for (int i = 0; i < FT_FEATURE_COUNT; i++)
     if (i != FT_ALL_E4M3 && i != FT_KV_E4M3) plainer.features[i] &= row->key.features[i];
+  for (int kind = 0; kind < FT_MOD_KINDS; kind++)
+    if (!ft_is_set(row->key.mods[kind])) plainer.mods[kind] = row->key.mods[kind];
   return memcmp(&row->key, &plainer, sizeof plainer) == 0 ? FT_PLAINER_KEY : FT_OTHER_KEY;
 }
 

@@ -5,6 +5,7 @@
 #include "runtime/launch.h"
 #include "runtime/lookup.h"
 #include "runtime/mistakes.h"
+#include "runtime/mods.h"
 #include "runtime/packs.h"
 #include "runtime/settings.h"
 #include "runtime/tensor_maps.h"
@@ -146,13 +147,24 @@ static bool check_arrays(const call *current, void *stream, ft_error *error) {
   return check_plan(current, stream, error);
 }
 
+static bool check_tables(const call *current, void *stream, ft_error *error) {
+  ft_tables tables;
+  ft_list_tables(&current->problem, &tables);
+  for (int i = 0; i < tables.count; i++) {
+    if (!tables.at[i].data)
+      return FT_FAIL(error, FT_INVALID, "%s.data is NULL: point it at device memory", tables.at[i].name);
+    if (!ft_check_residence(current->device, tables.at[i].name, tables.at[i].data, stream, error)) return false;
+  }
+  return true;
+}
+
 static bool check_tensors(const call *current, void *stream, ft_error *error) {
   const flasht_problem *problem = &current->problem;
   for (ft_tensor_id id = 0; id < FT_TENSOR_COUNT; id++)
     if (!ft_is_empty(problem, id) &&
         !ft_check_residence(current->device, ft_tensor_name(id), ft_tensor_of(problem, id)->data, stream, error))
       return false;
-  return check_arrays(current, stream, error);
+  return check_arrays(current, stream, error) && check_tables(current, stream, error);
 }
 
 // Checks everything that needs the GPU, and fills in the parameters.

@@ -91,6 +91,23 @@ typedef struct flasht_tensor {
   int64_t batch_stride, row_stride, head_stride;
 } flasht_tensor;
 
+enum { FLASHT_MOD_TABLES = 6, FLASHT_MOD_INTEGERS = 24, FLASHT_MOD_FLOATS = 12 };
+
+/* Dense device memory, with a size for each index that the mod's text gives it. This struct never grows. */
+typedef struct flasht_table {
+  const void *data;
+  int32_t sizes[4];
+} flasht_table;
+
+/* A mask or a score modifier of your own, such as "int32 t0; (t0[q_idx] == t0[kv_idx]) & (q_idx - kv_idx < i0)".
+ * docs/mods.md gives the language. Only the text decides the kernel. This struct never grows. */
+typedef struct flasht_mod {
+  const char *text;                       /* default NULL: none */
+  flasht_table tables[FLASHT_MOD_TABLES]; /* t0, t1 and so on */
+  int32_t integers[FLASHT_MOD_INTEGERS];  /* i0, i1 and so on */
+  float floats[FLASHT_MOD_FLOATS];        /* f0, f1 and so on */
+} flasht_mod;
+
 /* out = softmax(scale q k^T, masked) v. A row that sees no key gives 0, and an LSE of minus infinity
  * (or its sink). */
 typedef struct flasht_problem {
@@ -212,6 +229,12 @@ typedef struct flasht_problem {
   /* Latent attention (MLA), with a cache and no rotary. */
   int64_t latent;   /* if not 0, V is K's first value_dim columns; v, new_v and v_descale are not read */
   flasht_tensor qv; /* optional: each query's first value_dim columns; q then holds only the others */
+
+  /* mask_mod keeps the scores for which it is true. As under a mask, a ragged batch's q_length and kv_length must then
+   * be at least its longest lengths. score_mod gives each new score, after the softcap and before ALiBi and the bias.
+   */
+  flasht_mod mask_mod, score_mod;
+  float *d_tables[FLASHT_MOD_TABLES]; /* optional, for flasht_backward: added to, in the shapes of score_mod's tables */
 } flasht_problem;
 
 /* Its strings last as long as the process. */

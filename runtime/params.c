@@ -3,6 +3,7 @@
 #include <float.h>
 #include <math.h>
 #include <stdatomic.h>
+#include <string.h>
 
 #include "generator/hash.h"
 
@@ -43,7 +44,7 @@ static void set_scales(const flasht_problem *problem, ft_params *params) {
     params->softcap_gain = (float)fmax(fmin(scale / problem->softcap, FLT_MAX), -FLT_MAX);
     scale = problem->softcap;
   }
-  if (problem->alibi_slopes || problem->bias.data) {
+  if (problem->alibi_slopes || problem->bias.data || problem->score_mod.text) {
     params->bias_gain = (float)scale;
     scale = 1;
   }
@@ -61,6 +62,13 @@ static void set_explicit_masks(const flasht_problem *problem, const ft_work *wor
   params->tile_lists = params->workspace + work->offsets[FT_TILE_LISTS];
   params->list_batch = (int32_t)work->list_batch;
   params->list_heads = (int32_t)work->list_heads;
+}
+
+static void set_mods(const flasht_problem *problem, ft_params *params) {
+  _Static_assert(sizeof(ft_mod_values) == sizeof(flasht_mod) - offsetof(flasht_mod, tables), "they are laid out alike");
+  memcpy(&params->mask_mod, (const char *)&problem->mask_mod + offsetof(flasht_mod, tables), sizeof(ft_mod_values));
+  memcpy(&params->score_mod, (const char *)&problem->score_mod + offsetof(flasht_mod, tables), sizeof(ft_mod_values));
+  for (int i = 0; i < FLASHT_MOD_TABLES; i++) params->d_tables.at[i] = (uintptr_t)problem->d_tables[i];
 }
 
 static void set_dropout(const flasht_problem *problem, ft_params *params) {
@@ -175,7 +183,8 @@ void ft_fill_params(const flasht_problem *problem, const ft_work *work, void *wo
                         .partial_lse = (uintptr_t)workspace + work->offsets[FT_PARTIAL_LSE]};
   set_mask(problem, params);
   set_scales(problem, params);
-  if (problem->mask.data || problem->block_mask.data || problem->bias.data) set_explicit_masks(problem, work, params);
+  if (ft_has_masks(problem) || problem->mask.data || problem->bias.data) set_explicit_masks(problem, work, params);
+  if (problem->mask_mod.text || problem->score_mod.text) set_mods(problem, params);
   if (problem->pass == FLASHT_BACKWARD) set_gradients(problem, work, params);
   if (problem->dropout > 0) set_dropout(problem, params);
   if (ft_has_cache(problem)) set_cache(problem, params);

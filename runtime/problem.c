@@ -5,6 +5,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "runtime/mods.h"
+
 enum {
   DECODE_ROWS = 64,
   SHORT_KEYS = 4096,
@@ -283,9 +285,10 @@ static bool resolve_copy(flasht_problem *problem, ft_error *error) {
   if (problem->pass < 0 || problem->pass >= FT_PASS_COUNT)
     return FT_FAIL(error, FT_UNSUPPORTED, "pass is %d: set it to one of enum flasht_pass", problem->pass);
   if (problem->pass == FLASHT_MERGE) keep_only_the_output(problem);
-  return check_raggedness(problem, error) && resolve_sizes(problem, error) && resolve_options(problem, error) &&
-         check_modifiers(problem, error) && resolve_cache(problem, error) && resolve_serving(problem, error) &&
-         check_backward(problem, error) && check_e4m3(problem, error) && ft_resolve_tensors(problem, error);
+  return ft_check_mods(problem, error) && check_raggedness(problem, error) && resolve_sizes(problem, error) &&
+         resolve_options(problem, error) && check_modifiers(problem, error) && resolve_cache(problem, error) &&
+         resolve_serving(problem, error) && check_backward(problem, error) && check_e4m3(problem, error) &&
+         ft_resolve_tensors(problem, error);
 }
 
 bool ft_resolve_problem(const flasht_problem *given, flasht_problem *problem, ft_error *error) {
@@ -331,6 +334,11 @@ bool ft_may_have_shape(const flasht_problem *problem, ft_shape shape) {
   return shape == FT_SHAPE_SHORT || problem->kv_length > SHORT_KEYS || problem->total_k > SHORT_KEYS;
 }
 
+static ft_digest digest_of(const flasht_problem *problem, ft_mod_kind kind) {
+  const ft_mod *mod = ft_mod_of(problem, kind);
+  return mod ? mod->digest : (ft_digest){{0}};
+}
+
 ft_key ft_whole_key_of(const flasht_problem *problem, int arch) {
   return (ft_key){.arch = arch,
                   .pass = problem->pass,
@@ -360,7 +368,9 @@ ft_key ft_whole_key_of(const flasht_problem *problem, int arch) {
                                [FT_INVARIANT] = problem->invariant != 0,
                                [FT_DRAFT_MASK] = problem->draft_mask != 0,
                                [FT_LATENT] = problem->latent != 0,
-                               [FT_TWO_PART_Q] = problem->qv.data != NULL},
+                               [FT_TWO_PART_Q] = problem->qv.data != NULL,
+                               [FT_TABLE_GRADIENTS] = ft_has_table_gradients(problem)},
+                  .mods = {digest_of(problem, FT_MASK_MOD), digest_of(problem, FT_SCORE_MOD)},
                   .shape = (int)ft_shape_of(problem)};
 }
 

@@ -32,14 +32,28 @@ static bool is_listed(ft_bytes text, const ft_key *key, const char *overrides) {
   return found;
 }
 
+static void define_mods(ft_bytes text, const ft_key *key, FILE *stream) {
+  for (ft_mod_kind kind = 0; kind < FT_MOD_KINDS; kind++) {
+    const ft_mod *mod = ft_find_mod(key->mods[kind], kind);
+    if (!mod) continue;
+    char start[64];
+    snprintf(start, sizeof start, "\n" FT_DEFINE " %s=%s ", ft_mod_names[kind], ft_format_digest(mod->digest).text);
+    const bool is_defined = text.data && (strstr(text.data, start) || strstr(text.data, start + 1) == text.data);
+    if (!is_defined) fprintf(stream, "%s%s\n", start + 1, mod->text);
+  }
+}
+
 static bool append_line(int file, const char *path, ft_bytes text, const ft_key *key, const char *overrides,
                         ft_error *error) {
-  char line[sizeof(ft_key_text) + sizeof(ft_overrides) + 8];
-  const bool unfinished_line = text.size > 0 && text.data[text.size - 1] != '\n';
-  snprintf(line, sizeof line, "%s%s%s%s\n", unfinished_line ? "\n" : "", ft_format_key(key).text,
-           *overrides ? " ; " : "", overrides);
-  if (ft_write_all(file, (ft_bytes){line, strlen(line)})) return true;
-  ft_fail_with_errno(error, "write", path);
+  ft_bytes lines = {0};
+  FILE *stream = open_memstream(&lines.data, &lines.size);
+  if (!stream) return FT_OUT_OF_MEMORY(error);
+  if (text.size > 0 && text.data[text.size - 1] != '\n') fputc('\n', stream);
+  define_mods(text, key, stream);
+  fprintf(stream, "%s%s%s\n", ft_format_key(key).text, *overrides ? " ; " : "", overrides);
+  const bool ok = (fclose(stream) == 0 && ft_write_all(file, lines)) || ft_fail_with_errno(error, "write", path);
+  free(lines.data);
+  if (ok) return true;
   // Part of a line could name another kernel.
   if (text.data && ftruncate(file, (off_t)text.size) != 0)
     ft_set_error(error, error->kind, "%s; its last line may be cut short", error->message);

@@ -28,7 +28,7 @@ bool ft_has_cache(const flasht_problem *problem) {
 }
 
 bool ft_has_masks(const flasht_problem *problem) {
-  return (problem->mask.data && !problem->draft_mask) || problem->block_mask.data;
+  return (problem->mask.data && !problem->draft_mask) || problem->block_mask.data || problem->mask_mod.text;
 }
 
 const flasht_tensor *ft_descales_of(const flasht_problem *problem, ft_tensor_id id) {
@@ -114,7 +114,8 @@ ft_extent ft_extent_of(const flasht_problem *problem, ft_tensor_id id) {
 
 int64_t ft_longest_allowed(const flasht_problem *problem, ft_tensor_id id) {
   bool is_size = !ft_has_ragged_rows(problem, id) || varies_by_row(ft_descales_of(problem, id)) ||
-                 (id == FT_K && varies_by_row(&problem->v_descale)) || (id == FT_Q && problem->draft_mask);
+                 (id == FT_K && varies_by_row(&problem->v_descale)) || (id == FT_Q && problem->draft_mask) ||
+                 problem->mask_mod.text;
   for (ft_tensor_id scores = FT_MASK; scores < FT_TENSOR_COUNT; scores++)
     is_size |= id == FT_K ? ft_tensor_of(problem, scores)->data != NULL : varies_by_row(ft_tensor_of(problem, scores));
   if (is_size) return id == FT_K ? problem->kv_length : problem->q_length;

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "runtime/mods.h"
 #include "runtime/splits.h"
 
 enum { STAMPED_BYTES = 16, REGION_ALIGNMENT = 256, TRANSPOSED_SQUARE = 128 };
@@ -25,9 +26,10 @@ static int64_t output_rows(const flasht_problem *problem) {
 // Returns how many there are.
 static double share_lists(const ft_tiling *tiling, const flasht_problem *problem, ft_work *work) {
   if (!ft_has_masks(problem)) return 0;
-  const bool by_batch =
-      ft_is_ragged(problem) || ft_has_cache(problem) || problem->mask.batch_stride || problem->block_mask.batch_stride;
-  const bool by_head = problem->mask.head_stride || problem->block_mask.head_stride;
+  const ft_mod *mod = ft_mod_of(problem, FT_MASK_MOD);
+  const bool by_batch = (mod && mod->reads[FT_AT_BATCH]) || ft_is_ragged(problem) || ft_has_cache(problem) ||
+                        problem->mask.batch_stride || problem->block_mask.batch_stride;
+  const bool by_head = (mod && mod->reads[FT_AT_HEAD]) || problem->mask.head_stride || problem->block_mask.head_stride;
   work->list_batch = by_batch ? problem->batch : 1;
   work->list_heads = by_head ? ft_block_heads(tiling, problem) : 1;
   return (double)(work->list_batch * work->list_heads) *

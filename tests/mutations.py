@@ -37,6 +37,16 @@ SUITES = {
         "gathered-queries-not-awaited": ("forward/hopper/poster.cu", "await_copies();", ""),
         "gathered-queries-overwritten": ("forward/hopper/poster.cu", "q.await_free();", ""),
     },
+    "mods hopper": {
+        "mod-bounds-too-narrow": (
+            "mods/bounds.cu",
+            "{float(a.high < b.low), float(a.low < b.high)}",
+            "point(a.low < b.low)",
+        ),
+        "mod-bounds-ignore-overflow": ("mods/bounds.cu", "a.is_within(0x1p24f) ? a : unknown()", "a"),
+        "mod-index-not-clamped": ("mods/operations.cu", "T(size - 1))", "T(size))"),
+        "mod-derivative-dropped": ("features/score_mod.cu", "derivatives.at[i] *= fminf", "fminf"),
+    },
     "cases ampere": {
         "dropped-wait-for-copies": ("pipeline/ampere/tiles.cu", "await_copies();", ""),
         "dropped-cta-barrier": ("pipeline/ampere/tiles.cu", "barrier_sync(0, THREADS);", ""),

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from flasht._aliases import install_as_flash_attn
     from flasht._attention import attention, cached_attention, prepare
     from flasht._merge import merge
+    from flasht._mods import mod
     from flasht._plan import Plan
     from flasht._sdpa import scaled_dot_product_attention
     from flasht._transformers import register_with_transformers
@@ -27,6 +28,7 @@ __all__ = [
     "check",
     "install_as_flash_attn",
     "merge",
+    "mod",
     "prepare",
     "register_with_pytorch",
     "register_with_transformers",
@@ -40,6 +42,7 @@ _MODULES = {
     "cached_attention": "_attention",
     "install_as_flash_attn": "_aliases",
     "merge": "_merge",
+    "mod": "_mods",
     "prepare": "_attention",
     "register_with_pytorch": "_activation",
     "register_with_transformers": "_transformers",

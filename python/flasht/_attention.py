@@ -1,6 +1,6 @@
 """The native API."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from flasht import _dlpack
@@ -9,6 +9,7 @@ from flasht._options import (
     ALIGNMENTS,
     TENSOR,
     Causal,
+    Mods,
     Options,
     Schedule,
     alignment,
@@ -26,13 +27,16 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from flasht._keywords import AttentionKeywords, CacheKeywords
+    from flasht._mods import Mod
     from flasht._plan import Plan
+
+    ModFunction = Callable[..., Any] | Mod
 
 Array = TypeVar("Array")  # torch.Tensor, or a DLPack array's type
 Descales = tuple[Array | None, Array | None, Array | None]
 
 if TENSOR:
-    from flasht import _buffers, _merge, _torch  # noqa: F401  (a saved program may need the merge's op)
+    from flasht import _buffers, _merge, _mods, _torch  # noqa: F401  (a saved program may need the merge's op)
 
 _WINDOW, _BLOCK = "(left, right), with -1 for an unbounded side", "(rows, keys)"
 
@@ -56,6 +60,14 @@ def _attend(
         buffers = _buffers.Buffers(given_results(out, return_lse), workspace, plan)
         results = _buffers.attend(arrays, options, cached, return_lse, buffers)
     return (results[0], results[1]) if return_lse else results[0]
+
+
+def _add_mods(arrays: dict[str, Any], mask_mod: Any, score_mod: Any) -> Mods | None:
+    if mask_mod is None and score_mod is None:
+        return None
+    if not isinstance(arrays["q"], TENSOR):
+        raise UnsupportedError("mods take torch tensors: pass those, or use the C API")
+    return _mods.add_mods(arrays, mask_mod, score_mod)
 
 
 def _descales(descales: Descales[Any]) -> dict[str, Any]:
@@ -110,6 +122,8 @@ def attention(
     mask: Array | None = None,
     block_mask: Array | None = None,
     block_mask_size: tuple[int, int] = (128, 128),
+    mask_mod: "ModFunction | None" = None,
+    score_mod: "ModFunction | None" = None,
     dropout: float = 0.0,
     cu_seqlens: Array | tuple[Array, Array] | None = None,
     seqused: Array | tuple[Array | None, Array | None] | None = None,
@@ -144,6 +158,8 @@ def attention(
         mask: True keeps a score; broadcasts likewise. Tiles that it hides altogether cost nothing.
         block_mask: the same, with one element for each block of scores.
         block_mask_size: the (rows, keys) of such a block.
+        mask_mod: a function of (b, h, q_idx, kv_idx) that says whether a score is kept, as in FlexAttention.
+        score_mod: a function of (score, b, h, q_idx, kv_idx) that gives the new score. Its tensors get gradients.
         dropout: the share of weights to drop, by PyTorch's random generator.
         cu_seqlens: [batch + 1] offsets that make the batch ragged, or a pair of them for queries and keys. Inputs and
             results then have no batch axis, and rows in no sequence give 0.
@@ -180,6 +196,8 @@ def attention(
     if (
         max_seqlen is None
         and schedule is backward_schedule is out_dtype is None
+        and mask_mod is None
+        and score_mod is None
         and type(window) is tuple
         and rare == _USUAL
     ):
@@ -204,6 +222,7 @@ def attention(
         out_dtype_code(out_dtype),
         whole("sm_margin", sm_margin),
         bool(invariant),
+        mods=_add_mods(arrays, mask_mod, score_mod),
     )
     return _attend(arrays, options, False, return_lse, out, workspace)
 
@@ -260,6 +279,8 @@ def cached_attention(
     mask: Array | None = None,
     block_mask: Array | None = None,
     block_mask_size: tuple[int, int] = (128, 128),
+    mask_mod: "ModFunction | None" = None,
+    score_mod: "ModFunction | None" = None,
     splits: int = 0,
     sm_margin: int = 0,
     descales: Descales[Array] | None = None,
@@ -339,6 +360,7 @@ def cached_attention(
         sm_margin=whole("sm_margin", sm_margin),
         invariant=bool(invariant),
         draft_mask=draft_mask is not None,
+        mods=_add_mods(arrays, mask_mod, score_mod),
     )
     return _attend(arrays, options, True, return_lse, out, workspace, plan)
 

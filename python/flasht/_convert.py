@@ -50,7 +50,7 @@ def as_int32(name: str, tensor: Tensor) -> Tensor:
 
 def converted(name: str, tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """Takes any argument but the rows, and q's dtype."""
-    if name == "dropout_seed_pointer":
+    if name == "dropout_seed_pointer" or name in _problem.TABLES:
         return tensor
     if name in _problem.INTEGERS:
         return as_int32(name, tensor)

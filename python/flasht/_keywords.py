@@ -15,6 +15,8 @@ class _Shared(TypedDict, total=False):
     mask: Any
     block_mask: Any
     block_mask_size: tuple[int, int]
+    mask_mod: Any
+    score_mod: Any
     cu_seqlens: Any
     splits: int
     invariant: bool

@@ -1,7 +1,7 @@
 """Runs the C library on real PyTorch tensors: copies what the kernels cannot read, and allocates the rest."""
 
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -147,7 +147,9 @@ def require_backward_pass(inputs: Tensors, options: Options) -> None:
     of_bias = "bias" in inputs and inputs["bias"].requires_grad
     features = options.causal, options.window_left, options.window_right, options.chunk, options.softcap > 0
     tensors = q.device, q.shape[-1], inputs["v"].shape[-1], *((name, x.dtype) for name, x in inputs.items())
-    kind = *tensors, *features, options.dropout > 0, options.backward_schedule, deterministic, of_bias
+    learned = [name for name in _problem.SCORE_TABLES if name in inputs and inputs[name].requires_grad]
+    mods = options.mods and (options.mods.mask_mod, options.mods.score_mod, *learned)
+    kind = *tensors, *features, options.dropout > 0, options.backward_schedule, deterministic, of_bias, mods
     if kind in _with_backward_pass or q.numel() == 0:
         return
     problem = _problem.describe({name: readable(name, tensor) for name, tensor in inputs.items()}, options)
@@ -157,6 +159,8 @@ def require_backward_pass(inputs: Tensors, options: Options) -> None:
         problem.d_bias.data = problem.bias.data
     elif of_bias:
         problem.d_bias = problem.bias
+    for name in learned:
+        setattr(problem, f"d_{name}", problem.q.data)  # which is not read
     try:
         _library.require_support(problem)
     except _library.FlashTError as error:
@@ -164,12 +168,14 @@ def require_backward_pass(inputs: Tensors, options: Options) -> None:
     _with_backward_pass.add(kind)
 
 
-def new_gradients(inputs: Tensors, of_bias: bool) -> Tensors:
-    """Those of the bias and the sinks are empty if they are not wanted."""
+def new_gradients(inputs: Tensors, of_bias: bool, of_tables: Sequence[bool] = ()) -> Tensors:
+    """Those of the bias, the sinks and a score_mod's tables are empty if they are not wanted."""
     q, bias, sinks = inputs["q"], inputs.get("bias"), inputs.get("sinks")
     gradients = {f"d_{name}": q.new_empty(inputs[name].shape) for name in ("q", "k", "v")}
     gradients["d_bias"] = q.new_empty(bias.shape if of_bias and bias is not None else (0,), dtype=torch.float32)
     gradients["d_sinks"] = q.new_empty((0,) if sinks is None else sinks.shape, dtype=torch.float32)
+    for name, is_wanted in zip(_problem.SCORE_TABLES, of_tables, strict=False):
+        gradients[f"d_{name}"] = q.new_zeros(inputs[name].shape if is_wanted else (0,), dtype=torch.float32)
     return gradients
 
 
@@ -180,9 +186,9 @@ def _longest_rows(offsets: Tensor, total: int) -> int:
     return min(max(int(offsets.diff().max()), 0), total)
 
 
-def backward(inputs: Tensors, options: Options, of_bias: bool) -> Tensors:
+def backward(inputs: Tensors, options: Options, of_bias: bool, of_tables: Sequence[bool] = ()) -> Tensors:
     inputs = with_readable_scores(inputs)
-    gradients = new_gradients(inputs, of_bias)
+    gradients = new_gradients(inputs, of_bias, of_tables)
     results = {name: tensor for name, tensor in gradients.items() if name in _problem.ROWS or tensor.numel()}
     if torch.are_deterministic_algorithms_enabled():
         options = options._replace(deterministic=True)

@@ -3,12 +3,14 @@
 import ctypes
 import os
 from collections.abc import Sequence
-from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_float, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
+from typing import Any
 
 FP16, BF16, FP32, E4M3 = 1, 2, 3, 4
 FORWARD, BACKWARD, MERGE = 0, 1, 2
 MAX_PARTS, DESCALE_ROWS = 16, 128
+MOD_TABLES, MOD_AXES, MOD_INTEGERS, MOD_FLOATS = 6, 4, 24, 12
 CAUSAL_NONE, CAUSAL_BOTTOM_RIGHT, CAUSAL_TOP_LEFT = 0, 1, 2
 
 
@@ -29,6 +31,17 @@ _ERROR_BY_STATUS: dict[int, type[FlashTError]] = {1: InvalidError, 2: Unsupporte
 
 class Tensor(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("batch_stride", c_int64), ("row_stride", c_int64), ("head_stride", c_int64))
+
+
+class Table(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("sizes", c_int32 * MOD_AXES))
+
+
+def _mod_fields(kind: str) -> tuple[tuple[str, Any], ...]:
+    """Those of a flasht_mod, spread out so that each table has a name."""
+    tables = ((f"{kind}_t{number}", Table) for number in range(MOD_TABLES))
+    numbers = (f"{kind}_integers", c_int32 * MOD_INTEGERS), (f"{kind}_floats", c_float * MOD_FLOATS)
+    return (f"{kind}_mod", c_char_p), *tables, *numbers
 
 
 class Problem(ctypes.Structure):
@@ -116,6 +129,9 @@ class Problem(ctypes.Structure):
         ("draft_mask", c_int64),
         ("latent", c_int64),
         ("qv", Tensor),
+        *_mod_fields("mask"),
+        *_mod_fields("score"),
+        *((f"d_score_t{number}", c_void_p) for number in range(MOD_TABLES)),
     )
 
 

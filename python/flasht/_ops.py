@@ -10,11 +10,11 @@ from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 from torch.compiler import is_compiling
 
-from flasht import _derivatives, _flops, _launch, _replay, _transforms
+from flasht import _derivatives, _flops, _launch, _problem, _replay, _transforms
 from flasht._convert import PLAIN_TYPES
 from flasht._launch import FOR_GRADIENTS, OUT, WITH_LSE, Tensors
 from flasht._library import UnsupportedError
-from flasht._options import Options
+from flasht._options import Mods, Options
 
 # Exported graphs store the ops' arguments in this order, and then the options.
 _SHARED = ("bias", "sinks", "mask", "block_mask", "alibi_slopes", "cu_seqlens_q", "cu_seqlens_k", "seqused_q")
@@ -26,11 +26,15 @@ CACHED = (
     *("q", "k", "v", *_SHARED, "new_k", "new_v", "cache_seqlens", "cache_batch_idx", "cache_leftpad", "page_table"),
     *("rotary_cos", "rotary_sin", "rotary_seqlens", *_DESCALES),
 )
+# Calls with mods have ops of their own, so that no other call pays for their arguments. Mods come before the options.
+MOD_FORWARD, MOD_BACKWARD, MOD_CACHED = ((*names, *_problem.TABLES) for names in (FORWARD, BACKWARD, CACHED))
+_MODS = [f"{kind} {name}" for kind, name in zip(("str", "SymInt[]", "float[]") * 2, Mods._fields, strict=True)]
+_DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks", *_problem.SCORE_TABLES)  # as _launch.new_gradients orders them
 
 _TYPES = {int: "SymInt", float: "float", float | None: "float?", bool: "bool", str: "str"}
 _FIRST_OPTIONS = Options._fields.index("sm_margin")  # those from here on are newer than some graphs, so have defaults
-_OPTIONS = [f"{_TYPES[kind]} {name}" for name, kind in Options.__annotations__.items()]
-_DEFAULTED = [f"{option}={default}" for option, default in zip(_OPTIONS, Options(), strict=True)][_FIRST_OPTIONS:]
+_OPTIONS = [f"{_TYPES[kind]} {name}" for name, kind in Options.__annotations__.items() if name != "mods"]
+_DEFAULTED = [f"{option}={default}" for option, default in zip(_OPTIONS, Options(), strict=False)][_FIRST_OPTIONS:]
 _ANY_RELEASE = [*_OPTIONS[:_FIRST_OPTIONS], *_DEFAULTED]
 
 
@@ -49,16 +53,21 @@ def _define(
 def _unflatten(names: Sequence[str], arguments: Sequence[Any]) -> tuple[Tensors, Options]:
     """The dispatcher leaves out the last arguments if they have their defaults."""
     tensors = {name: tensor for name, tensor in zip(names, arguments, strict=False) if tensor is not None}
-    return tensors, Options(*arguments[len(names) :])
+    rest = arguments[len(names) :]
+    if names[-1] not in _problem.TABLES:
+        return tensors, Options(*rest)
+    mods = Mods._make(tuple(field) if isinstance(field, list) else field for field in rest[: len(_MODS)])
+    return tensors, Options(*rest[len(_MODS) :])._replace(mods=mods)
 
 
 def flatten(names: Sequence[str], tensors: Tensors, options: Options) -> list[Any]:
-    return [*(tensors.get(name) for name in names), *options]
+    mods = [] if options.mods is None else [x if isinstance(x, str) else list(x) for x in options.mods]
+    return [*(tensors.get(name) for name in names), *mods, *list(options)[:-1]]
 
 
 def flatten_backward(tensors: Tensors, options: Options, of_bias: bool) -> list[Any]:
     first = flatten(BACKWARD, tensors, options)[: len(BACKWARD) + _FIRST_OPTIONS]
-    return [*first, of_bias, tensors.get("out_residual"), *options[_FIRST_OPTIONS:]]
+    return [*first, of_bias, tensors.get("out_residual"), *options[_FIRST_OPTIONS:-1]]
 
 
 def _unflatten_backward(arguments: Sequence[Any]) -> tuple[Tensors, Options, bool]:
@@ -70,7 +79,7 @@ def _unflatten_backward(arguments: Sequence[Any]) -> tuple[Tensors, Options, boo
 
 def _define_forward(name: str, tensors: Sequence[str], count: int, mutated: Sequence[str] = ()) -> Any:
     options = _OPTIONS if count == FOR_GRADIENTS else _ANY_RELEASE
-    op = _define(name, tensors, options, count, mutated)(
+    op = _define(name, tensors, [*(_MODS if tensors[-1] in _problem.TABLES else ()), *options], count, mutated)(
         lambda *given: _replay.forward(*_unflatten(tensors, given), count)
     )
     op.register_fake(lambda *given: tuple(_launch.new_results(*_unflatten(tensors, given), count).values()))
@@ -95,6 +104,26 @@ _BACKWARD_REST = [*_OPTIONS[:_FIRST_OPTIONS], "bool of_bias", "Tensor? out_resid
 backward_op = _define("attention_backward", BACKWARD, _BACKWARD_REST, 5)(_backward)
 backward_op.register_fake(_fake_backward)
 _flops.register(backward_op, lambda given: _unflatten_backward(given)[0])
+
+mod_attention_op = _define_forward("attention_with_mods", MOD_FORWARD, WITH_LSE)
+mod_training_op = _define_forward("attention_with_mods_for_gradients", MOD_FORWARD, FOR_GRADIENTS)
+mod_cached_op = _define_forward("cached_attention_with_mods", MOD_CACHED, WITH_LSE)
+mod_appending_op = _define_forward("appending_attention_with_mods", MOD_CACHED, WITH_LSE, mutated=("k", "v"))
+_WITH_RESIDUAL = ("out_residual", *MOD_BACKWARD)
+
+
+@_define("attention_with_mods_backward", _WITH_RESIDUAL, [*_MODS, *_OPTIONS, "bool[] wanted"], len(_DIFFERENTIABLE))
+def mod_backward_op(*given: Any) -> tuple[Tensor, ...]:
+    """`wanted` is for the bias, and then for each table."""
+    return tuple(_launch.backward(*_unflatten(_WITH_RESIDUAL, given[:-1]), given[-1][0], given[-1][1:]).values())
+
+
+def _fake_mod_backward(*given: Any) -> tuple[Tensor, ...]:
+    return tuple(_launch.new_gradients(_unflatten(_WITH_RESIDUAL, given[:-1])[0], given[-1][0], given[-1][1:]).values())
+
+
+mod_backward_op.register_fake(_fake_mod_backward)
+_flops.register(mod_backward_op, lambda given: _unflatten(_WITH_RESIDUAL, given[:-1])[0])
 
 # Where a release lacks these private names, every call takes the dispatcher.
 _dispatch_modes: Callable[[], int] = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
@@ -149,40 +178,51 @@ def _differentiate(
     if d_lse is not None:
         tensors["d_lse"] = d_lse
     of_bias = wanted.get("bias", False)
+    of_tables = [wanted.get(name, False) for name in _problem.SCORE_TABLES] if options.mods else []
+
+    def through_op(given: Tensors) -> Any:
+        if options.mods:
+            return mod_backward_op(*flatten(_WITH_RESIDUAL, given, options), [of_bias, *of_tables])
+        return backward_op(*flatten_backward(given, options, of_bias))
+
     found: Iterable[Tensor]
     if is_plain(*tensors.values()) and not torch.is_grad_enabled():
-        found = _launch.backward(tensors, options, of_bias).values()
+        found = _launch.backward(tensors, options, of_bias, of_tables).values()
     elif _is_transformed():
-        call = _transforms.Pass(lambda given: backward_op(*flatten_backward(given, options, of_bias)), tuple(tensors))
+        call = _transforms.Pass(through_op, tuple(tensors), sees_batch=bool(options.mods))
         found = _transforms.apply(call, *tensors.values())
     else:
-        found = backward_op(*flatten_backward(tensors, options, of_bias))
-    return {name: x.to(saved[name].dtype) for name, x in zip(FORWARD, found, strict=False) if wanted.get(name)}
+        found = through_op(tensors)
+    return {name: x.to(saved[name].dtype) for name, x in zip(_DIFFERENTIABLE, found, strict=False) if wanted.get(name)}
 
 
-def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-    ctx.save_for_backward(*inputs[: len(FORWARD)], *output)
-    ctx.options = Options(*inputs[len(FORWARD) :])
+def _save(names: Sequence[str], ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    ctx.save_for_backward(*inputs[: len(names)], *output)
+    ctx.options = _unflatten(names, inputs)[1]
     ctx.set_materialize_grads(False)
 
 
-def _gradients(ctx: Any, d_out: Tensor | None, d_lse: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-    saved = {name: x for name, x in zip((*FORWARD, *_RESULTS), ctx.saved_tensors, strict=True) if x is not None}
-    found = _differentiate(saved, ctx.options, d_out, d_lse, dict(zip(FORWARD, ctx.needs_input_grad, strict=False)))
-    return tuple(found.get(name) for name in (*FORWARD, *Options._fields))
+def _gradients(
+    names: Sequence[str], ctx: Any, d_out: Tensor | None, d_lse: Tensor | None, _: None
+) -> tuple[Tensor | None, ...]:
+    saved = {name: x for name, x in zip((*names, *_RESULTS), ctx.saved_tensors, strict=True) if x is not None}
+    found = _differentiate(saved, ctx.options, d_out, d_lse, dict(zip(names, ctx.needs_input_grad, strict=False)))
+    return *(found.get(name) for name in names), *[None] * (len(ctx.needs_input_grad) - len(names))
 
 
-def _attend_under_autograd(*arguments: Any) -> Sequence[Tensor]:
+def _attend_under_autograd(names: Sequence[str], op: Any, *arguments: Any) -> Sequence[Tensor]:
     """A graph holds the plain op, so only those runs of it that need gradients pay for them."""
-    tensors, options = _unflatten(FORWARD, arguments)
+    tensors, options = _unflatten(names, arguments)
     require_gradients(tensors, options, False)  # an exported graph calls the op with no check before it
-    results: Sequence[Tensor] = training_op(*flatten(FORWARD, tensors, options))
+    results: Sequence[Tensor] = op(*flatten(names, tensors, options))
     return results[:WITH_LSE]
 
 
-training_op.register_autograd(_gradients, setup_context=_save)
-_derivatives.guard_against_tangents(attention_op, _attend_under_autograd)
-for _op in (training_op, backward_op, cached_op, appending_op):
+for _names, _op, _training in (FORWARD, attention_op, training_op), (MOD_FORWARD, mod_attention_op, mod_training_op):
+    _training.register_autograd(partial(_gradients, _names), setup_context=partial(_save, _names))
+    _derivatives.guard_against_tangents(_op, partial(_attend_under_autograd, _names, _training))
+    _derivatives.guard_against_tangents(_training)
+for _op in (backward_op, cached_op, appending_op, mod_backward_op, mod_cached_op, mod_appending_op):
     _derivatives.guard_against_tangents(_op)
 
 
@@ -248,13 +288,15 @@ def _run_by_name(names: Sequence[str], options: Options, inputs: Sequence[Tensor
 
 def _attend_under_transforms(tensors: Tensors, options: Options) -> Sequence[Tensor]:
     """Under vmap a tensor does not show whether it needs a gradient."""
-    op = (
-        training_op if torch.is_grad_enabled() and not _obstacle_to_gradients(tensors, options, False) else attention_op
+    names, plain, training = (
+        (MOD_FORWARD, mod_attention_op, mod_training_op) if options.mods else (FORWARD, attention_op, training_op)
     )
+    op = training if torch.is_grad_enabled() and not _obstacle_to_gradients(tensors, options, False) else plain
     call = _transforms.Pass(
-        lambda given: op(*flatten(FORWARD, given, options)),
+        lambda given: op(*flatten(names, given, options)),
         tuple(tensors),
         lambda saved, *rest: _differentiate(saved, options, *rest),
+        bool(options.mods),
     )
     return _transforms.apply(call, *tensors.values())[:WITH_LSE]
 
@@ -268,6 +310,9 @@ def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> 
         if "new_k" in tensors:
             mark_changed(tensors["k"], tensors["v"])
         return results
+    if cached and options.mods is not None:
+        op = mod_appending_op if "new_k" in tensors else mod_cached_op
+        return tuple(op(*flatten(MOD_CACHED, tensors, options)))
     if cached:
         return tuple((appending_op if "new_k" in tensors else cached_op)(*flatten(CACHED, tensors, options)))
     if plain:
@@ -275,4 +320,6 @@ def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> 
         return _apply_eagerly((partial(_run_by_name, names, options), names, options, with_lse), *tensors.values())
     if _is_transformed():
         return _attend_under_transforms(tensors, options)
+    if options.mods is not None:
+        return tuple(mod_attention_op(*flatten(MOD_FORWARD, tensors, options)))
     return tuple(attention_op(*flatten(FORWARD, tensors, options)))

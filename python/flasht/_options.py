@@ -29,8 +29,19 @@ ALIGNMENTS: dict[object, int] = {
 }
 
 
+class Mods(NamedTuple):
+    """Each mod's text and numbers. Its tables are among the call's arrays."""
+
+    mask_mod: str
+    mask_integers: tuple[int, ...]
+    mask_floats: tuple[float, ...]
+    score_mod: str
+    score_integers: tuple[int, ...]
+    score_floats: tuple[float, ...]
+
+
 class Options(NamedTuple):
-    """Exported graphs store these in order, so a new one goes last."""
+    """Exported graphs store these in order, so a new one goes just before `mods`, which only its own ops take."""
 
     causal: int = _library.CAUSAL_NONE
     scale: float | None = None
@@ -53,6 +64,7 @@ class Options(NamedTuple):
     sm_margin: int = 0
     invariant: bool = False
     draft_mask: bool = False  # the mask is one
+    mods: Mods | None = None
 
 
 def alignment(causal: Causal) -> int:

@@ -33,6 +33,8 @@ INTEGERS = frozenset(
 )
 DESCALES = frozenset(("q_descale", "k_descale", "v_descale"))
 CACHE = frozenset(("cache_seqlens", "cache_batch_idx", "cache_leftpad", "page_table"))
+SCORE_TABLES = tuple(f"score_t{number}" for number in range(_library.MOD_TABLES))
+TABLES = (*(f"mask_t{number}" for number in range(_library.MOD_TABLES)), *SCORE_TABLES)
 
 E4M3 = "float8_e4m3fn"
 _DTYPES = {"float16": _library.FP16, "bfloat16": _library.BF16, "float32": _library.FP32}
@@ -163,8 +165,17 @@ def _longest(arrays: Arrays, axis: int, hint: int, cell: int, total: int, batch:
     return hint if hint >= 0 else total // max(batch, 1)
 
 
+def _with_safe_lengths(options: Options, q: Array, k: Array) -> Options:
+    """Under a mask_mod they size the lists of tiles, so no guess will do."""
+    given = (options.longest_q, q.shape[0]), (options.longest_kv, k.shape[0])
+    longest_q, longest_kv = (total if hint < 0 else min(hint, total) for hint, total in given)
+    return options._replace(longest_q=longest_q, longest_kv=longest_kv)
+
+
 def _set_lengths(problem: Problem, arrays: Arrays, options: Options) -> None:
     q, k = arrays["q"], arrays["k"]
+    if options.mods and options.mods.mask_mod:
+        options = _with_safe_lengths(options, q, k)
     if "cu_seqlens_q" in arrays:
         batch = max(sum(arrays["cu_seqlens_q"].shape) - 1, 0)
         problem.batch, problem.total_q = batch, q.shape[0]
@@ -267,6 +278,11 @@ def _set_options(problem: Problem, options: Options) -> None:
     problem.rotary_interleaved, problem.deterministic = options.rotary_interleaved, options.deterministic
     problem.quantize, problem.sm_margin = options.quantize, _fitted(options.sm_margin, 2**20)
     problem.invariant, problem.draft_mask = options.invariant, options.draft_mask
+    for name, value in options.mods._asdict().items() if options.mods else ():
+        if isinstance(value, str):
+            setattr(problem, name, value.encode() or None)
+        else:
+            getattr(problem, name)[: len(value)] = value
     if options.scale is not None:
         problem.scale = options.scale
     schedule = options.backward_schedule if problem.pass_ == _library.BACKWARD else options.schedule
@@ -298,6 +314,8 @@ def describe(arrays: Arrays, options: Options) -> Problem:
             setattr(problem, name, _descale_view(name, array, problem))
         elif name in SCORES:
             setattr(problem, name, _scores_view(name, array, problem))
+        elif name in TABLES:
+            setattr(problem, name, _library.Table(array.data_ptr(), tuple(_fitted(x, 2**31 - 1) for x in array.shape)))
         else:
             _check_small_array(name, array, problem)
             setattr(problem, name, array.data_ptr())

@@ -20,6 +20,7 @@ class Pass:
     differentiate: Callable[..., dict[str, Tensor]] | None = (
         None  # takes what is saved, d_out, d_lse, and what is wanted
     )
+    sees_batch: bool = False  # a mod may read the number of the batch entry
 
 
 def _folded(call: Pass, size: int, axes: Sequence[int | None], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -62,7 +63,7 @@ class _Transformable(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, axes: Sequence[int | None], call: Pass, *inputs: Tensor) -> Any:
         """One call serves all the samples where only the rows are given."""
-        run = _folded if all(name in _BY_BATCH for name in call.names) else _one_by_one
+        run = _folded if not call.sees_batch and all(name in _BY_BATCH for name in call.names) else _one_by_one
         results = tuple(run(call, info.batch_size, axes[1:], inputs))
         return results, (0,) * len(results)
 

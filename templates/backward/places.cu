@@ -31,7 +31,9 @@ struct Places {
 
   // From the key to the row's position, as a base and a constant.
   static DEVICE constexpr int base_row(int) { return 0; }
-  DEVICE float base_distance(int r) const { return lane_query() + sequence().position - lane_key(r); }
+  DEVICE float base_distance(int r, int less = 0) const {
+    return lane_query() + sequence().position - lane_key(r) - less;
+  }
   static DEVICE constexpr int further_distance(int i) {
     return Layout::column_of(i) - Layout::row_gap(Layout::row_of(i));
   }

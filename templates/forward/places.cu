@@ -34,8 +34,9 @@ struct Places : Where {
 
   // From the key to the row's position, as a base and a constant. Rows of one head share their base.
   static DEVICE constexpr int base_row(int r) { return ${layout.packs_heads and "r" or 0}; }
-  DEVICE float base_distance(int r) const {
-    return query_at(params, rows, Scores::lane_row(r)).row + sequence.position - first_key - Scores::lane_column();
+  DEVICE float base_distance(int r, int less = 0) const {
+    const int row = query_at(params, rows, Scores::lane_row(r)).row;
+    return row + sequence.position - first_key - Scores::lane_column() - less;
   }
   static DEVICE constexpr int further_distance(int i) {
     return Scores::row_gap(Scores::row_of(i) - base_row(Scores::row_of(i))) - Scores::column_of(i);

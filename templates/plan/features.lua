@@ -16,11 +16,12 @@ local schedules = require("plan.schedule")
 ---@field first_row string? the first row that sees `key`; it saves the backward pass a search
 ---@field most_keys string? that a row sees, from `sequence`, where its range slides along with it
 ---@field triangular boolean? later rows see more keys, so the longest blocks should go first
----@field mask string? a Mask (work/byte_masks.cu)
----@field fine_mask boolean? that has a byte for each score
+---@field mask string? a Mask (work/byte_masks.cu), or a struct with the same `classify` and `hide`
+---@field mask_type string? a template that defines such a struct
+---@field fine_mask boolean? a whole warp should classify each tile
 ---@field first_hooked_key string? from `sequence`: its hook on_edge may hide the keys from there on
 ---@field score string? the new score, from `score`, `distance` (position - key), `gain` and those of `per_head`
----@field derivative string? of that, from the new `score`, and without the scale
+---@field derivative string|boolean? of that, from the new `score`, and without the scale; true if hooks apply it
 ---@field per_head Number[]? floats that depend on the batch and head of `query`
 ---@field adds boolean? it adds to a score, which it first multiplies by `gain`
 ---@field weight_gain string? it drops weights, and the rest are multiplied by this
@@ -43,12 +44,12 @@ local schedules = require("plan.schedule")
 local FIELDS = {}
 for name in ([[per_sequence first_key end_key first_row most_keys triangular mask fine_mask score derivative per_head
   adds weight_gain reads_gradients changes_results orders_sums caps_lengths uses_workspace helpers hooks kernels
-  launches schedule most_rows registers check first_hooked_key isolates_rows pins]]):gmatch("%S+") do
+  launches schedule most_rows registers check first_hooked_key isolates_rows pins mask_type]]):gmatch("%S+") do
   FIELDS[name] = true
 end
 
 -- The order in which features act on a score or a result. Those not named here follow, by name.
-local ORDER = { descales = 1, quantize = 2, softcap = 3, alibi = 4, bias = 5, block_mask = 6, mask = 7 }
+local ORDER = { descales = 1, quantize = 2, softcap = 3, score_mod = 4, alibi = 5, bias = 6, block_mask = 7, mask = 8 }
 
 ---@class Features
 ---@field on Feature[]

@@ -36,7 +36,8 @@ local OFF_UNLESS_GIVEN = {
 function keys.parse(text)
   local key = setmetatable({ pass = "forward", shape = "long", words = {} }, OFF_UNLESS_GIVEN)
   for _, pair in ipairs(schedules.split(text)) do
-    key[pair.name] = pair.value == "1" or math.tointeger(tonumber(pair.value)) or pair.value
+    local is_digest = #pair.value == 32
+    key[pair.name] = is_digest or pair.value == "1" or math.tointeger(tonumber(pair.value)) or pair.value
     key.words[#key.words + 1] = pair.value == "1" and pair.name or nil
   end
   key.value_dim = key.value_dim or key.head_dim

@@ -17,6 +17,8 @@ local TYPES = {
   long = { bytes = 8, align = 8, c = "int64_t", cuda = "i64" },
   int = { bytes = 4, align = 4, c = "int32_t", cuda = "int" },
   addresses = { bytes = 128, align = 8, c = "ft_addresses", cuda = "Addresses" },
+  mod = { bytes = 288, align = 8, c = "ft_mod_values", cuda = "ModValues" },
+  tables = { bytes = 48, align = 8, c = "ft_table_addresses", cuda = "TableAddresses" },
   float = { bytes = 4, align = 4, c = "float", cuda = "float" },
 }
 
@@ -135,6 +137,9 @@ local DECLARED = {
   { "plan_digest", "address", "of what the host knows that a plan depends on" },
   { "tracks", "int", "the most that a plan may use, or 0 for a call without one" },
   { "qv", "tensor", "a query's first columns; q then has the others" },
+  { "mask_mod", "mod" },
+  { "score_mod", "mod" },
+  { "d_tables", "tables", "float, or 0: added to, for score_mod's tables" },
 }
 
 -- What kernels report, numbered from 1. This list too is only appended to.

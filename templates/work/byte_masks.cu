@@ -13,6 +13,7 @@ struct Mask {
   }
 
   DEVICE bool hides(u64 row, u32 key) const { return global_load_byte(row + key / cell_keys) == 0; }
+  template <class At, class Tile> DEVICE void hide(At at, Tile &scores) const { at.hide(scores, *this); }
 
   static DEVICE void scan(u64 from, u32 count, TileKind &kind) {
     if (count >= 16 && from % 16 == 0) {
@@ -47,7 +48,11 @@ struct Mask {
 };
 
 @for _, feature in ipairs(features:with("mask")) do
-DEVICE Mask ${feature.name}_bytes(const Params &params) {
+@  if feature.mask_type then
+${include(feature.mask_type)}
+
+@  end
+DEVICE auto ${feature.name}_bytes(const Params &params) {
   return ${feature.mask};
 }
 

@@ -20,7 +20,7 @@ template <bool START, bool END, class Tile> DEVICE void hide_out_of_range(Places
 
 template <class Tile> DEVICE void hide_masked(Places at, Tile &scores) {
 @for _, feature in ipairs(features:with("mask")) do
-  if (at.is_partly_masked()) at.hide(scores, ${feature.name}_bytes(at.params));
+  if (at.is_partly_masked()) ${feature.name}_bytes(at.params).hide(at, scores);
 @end
 }
 

@@ -19,6 +19,20 @@ inline T max(T a, T b) {
 inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline float truncf(float a) { return __builtin_truncf(a); }
 inline float fabsf(float a) { return __builtin_fabsf(a); }
+inline float powf(float a, float b) { return __builtin_powf(a, b); }
+#define FROM_LIBM(name) \
+  inline float name(float a) { return __builtin_##name(a); }
+FROM_LIBM(floorf)
+FROM_LIBM(ceilf)
+FROM_LIBM(rintf)
+FROM_LIBM(expf)
+FROM_LIBM(exp2f)
+FROM_LIBM(logf)
+FROM_LIBM(log2f)
+FROM_LIBM(log1pf)
+FROM_LIBM(sqrtf)
+FROM_LIBM(sinf)
+FROM_LIBM(cosf)
 inline float fminf(float a, float b) { return a < b || b != b ? a : b; }
 inline float fmaxf(float a, float b) { return a > b || b != b ? a : b; }
 

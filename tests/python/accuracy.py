@@ -26,6 +26,8 @@ def unfused(
     mask=None,
     block_mask=None,
     block_mask_size=(128, 128),
+    mask_mod=None,
+    score_mod=None,
 ):
     k, v = (x.repeat_interleave(q.shape[2] // k.shape[2], dim=2) for x in (k, v))
     scores = torch.einsum("bqhd,bkhd->bhqk", q, k) * (q.shape[3] ** -0.5 if scale is None else scale)
@@ -33,6 +35,10 @@ def unfused(
     position = torch.arange(q.shape[1], device=q.device)[:, None] + (causal != "top_left") * (k.shape[1] - q.shape[1])
     if softcap:
         scores = softcap * torch.tanh(scores / softcap)
+    sizes = scores.shape if mask_mod or score_mod else ()
+    places = [torch.arange(size, device=q.device).view(-1, *[1] * (3 - axis)) for axis, size in enumerate(sizes)]
+    if score_mod:
+        scores = score_mod(scores, *places).to(q.dtype)
     if alibi_slopes is not None:
         scores = (scores - alibi_slopes[..., None, None].double() * (position - key).abs()).to(q.dtype)
     if bias is not None:
@@ -41,6 +47,8 @@ def unfused(
     hidden = (left >= 0) & (key < position - left) | (right >= 0) & (key > position + right)
     if chunk:
         hidden |= key // chunk != position // chunk
+    if mask_mod:
+        hidden = hidden | ~mask_mod(*places)
     if mask is not None:
         hidden = hidden | ~mask
     if block_mask is not None:
@@ -67,8 +75,8 @@ def assert_accurate(out, lse, q, k, v, **options):
         torch.testing.assert_close(lse.double(), exact_lse, atol=2**-7, rtol=2**-21)
 
 
-def assert_gradients_accurate(attend, leaves, **options):
-    """`attend` and `unfused` take the leaves by name, and return the output and the LSE."""
+def assert_gradients_accurate(attend, leaves, reference=unfused, **options):
+    """`attend` and `reference` take the leaves by name, and return the output and the LSE."""
     weights = None
 
     def gradients(function, dtype=None):
@@ -79,7 +87,7 @@ def assert_gradients_accurate(attend, leaves, **options):
         loss = (out.double() * weights[0]).sum() + (lse.nan_to_num(neginf=0).double() * weights[1]).sum()
         return torch.autograd.grad(loss, list(inputs.values()))
 
-    results = zip(leaves, gradients(attend), gradients(unfused, torch.float64), gradients(unfused), strict=True)
+    results = zip(leaves, gradients(attend), gradients(reference, torch.float64), gradients(reference), strict=True)
     for name, found, exact, baseline in results:
         assert found.dtype == leaves[name].dtype
         rounding = exact.abs() * torch.finfo(leaves["q"].dtype).eps / 2

@@ -23,6 +23,14 @@ def test_training():
         assert (found.grad[100:120] - expected.grad[0]).norm() < 0.01 * expected.grad.norm()
 
 
+def test_mods():
+    example = run_first_example("docs/mods.md")
+    assert_accurate(
+        example.out.detach(), None, example.q, example.k, example.v, causal=True, mask_mod=example.same_document
+    )
+    assert example.table.grad.ne(0).all()
+
+
 def test_serving():
     example = run_first_example("docs/serving.md")
     assert example.lengths.tolist() == [41, 20]

@@ -37,6 +37,8 @@ def test_the_main_loop_does_not_spill(program, arch, family, head_dim, dtype, ca
     [
         "--ragged --window 1000 --sinks",
         "--page-size 16",
+        "--mask-mod abs(q_idx//i0-kv_idx//i0)<i1",
+        "--score-mod f0*tanh(score/f0)+f1*(kv_idx-q_idx)",
         "--page-size 16 --shape decode",
         "--page-size 16 --ragged --shape mixed",
         "--block-mask",

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import flasht
-from accuracy import DEVICE, integers, normal
+from accuracy import DEVICE, assert_accurate, integers, normal
 
 transformers = pytest.importorskip("transformers", "5")
 
@@ -109,6 +109,25 @@ def test_any_other_use_of_a_described_mask_gets_the_real_one():
     q, k, v = normal(3, 2, 2, LENGTH, 16)
     found = attention_forward(torch.nn.Module(), q, k, v, mask)[0]
     assert torch.equal(found, flasht.attention(*(x.transpose(1, 2) for x in (q, k, v)), mask=expected | (PLACES == 0)))
+
+
+def test_image_tokens_that_see_each_other_become_a_mod():
+    _, ours = models("llama")
+    images = torch.where(integers([10], [30]) < PLACES % 50, PLACES // 50, -1)
+    arguments = ours.config, normal(2, LENGTH, 8), LAYOUTS["left"]["attention_mask"], None
+    q, k, v = normal(3, 2, 2, LENGTH, 16)
+
+    def attend(**overlay):
+        mask = transformers.masking_utils.create_causal_mask(*arguments, **overlay)
+        return attention_forward(torch.nn.Module(), q, k, v, mask)[0], mask
+
+    with NoSquares():
+        found, mask = attend(block_sequence_ids=images)
+    assert mask[0, 0, 11, 49] and not mask[0, 0, 10, 49]
+    assert_accurate(found, None, *(x.transpose(1, 2) for x in (q, k, v)), mask=mask.clone())
+    found, mask = attend(or_mask_function=lambda b, h, i, j: j.erf() < 0.9)
+    assert type(mask) is torch.Tensor
+    assert_accurate(found, None, *(x.transpose(1, 2) for x in (q, k, v)), mask=mask)
 
 
 def test_a_vision_tower_makes_one_ragged_call_in_a_layer():

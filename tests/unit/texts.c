@@ -23,10 +23,17 @@ TEST(spellings_that_people_type) {
 
 // Packs store these texts.
 TEST(keys_leave_out_defaults) {
-  const ft_key
-      plain = {.arch = 90, .dtype = FT_BF16, .head_dim = 128, .value_dim = 128},
-      full = {
-          90, FT_FORWARD, FT_FP16, 192, 128, 1, FT_SHAPE_DECODE, FT_UNTIMED, {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1}};
+  const ft_key plain = {.arch = 90, .dtype = FT_BF16, .head_dim = 128, .value_dim = 128},
+               full = {90,
+                       FT_FORWARD,
+                       FT_FP16,
+                       192,
+                       128,
+                       1,
+                       FT_SHAPE_DECODE,
+                       FT_UNTIMED,
+                       {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1},
+                       {{{0}}}};
   assert_string_equal(ft_format_key(&plain).text, "arch=sm_90 dtype=bf16 head_dim=128");
   assert_string_equal(
       ft_format_key(&full).text,
@@ -84,7 +91,7 @@ TEST(records_from_later_releases_are_refused) {
 #define THRICE(text) text text text
 #define LAUNCH "launch entry=a grid=persistent block_m=64 threads=32"
   static const char *const UNKNOWN[] = {LAUNCH " cluster=2",
-                                        LAUNCH "\nparams bytes=4000",
+                                        LAUNCH "\nparams bytes=5000",
                                         LAUNCH "\nworkspace rule=per_row bytes=4",
                                         LAUNCH "\nteleport",
                                         THRICE(THRICE(LAUNCH "\n")),

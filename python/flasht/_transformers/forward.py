@@ -78,6 +78,8 @@ def _usable_pattern(mask: Tensor | None, q: Tensor, k: Tensor, has_offsets: bool
         return None
     if mask.shape != (q.shape[0], 1, q.shape[1], k.shape[1]) or (by_score and (has_offsets or pattern.offsets)):
         return None
+    if pattern.mask_mod is not None and (has_offsets or any([x.device != q.device for x in pattern.mask_mod.tables])):
+        return None
     return None if has_offsets and (pattern.key_mask is not None or q.shape[1] != k.shape[1]) else pattern
 
 
@@ -145,7 +147,7 @@ def attention_forward(
     )
     offsets = None if pattern is None else pattern.offsets_within(sequences) if sequences else pattern.offsets
     if pattern and indices is None and (offsets or not sequences):
-        options |= {"causal": pattern.causal, "window": pattern.window}
+        options |= {"causal": pattern.causal, "window": pattern.window, "mask_mod": pattern.mask_mod}
         options["mask"] = None if pattern.key_mask is None else pattern.key_mask.to(q.device)
         options["bias"] = None if position_bias is None else position_bias[..., : pattern.keys]
         options["max_seqlen"] = (max_length_q, max_length_k) if sequences else None

@@ -11,6 +11,7 @@ from torch import Tensor
 from transformers.masking_utils import causal_mask_function, prepare_padding_mask, sdpa_mask
 
 from flasht import UnsupportedError
+from flasht._mods import Mod
 from flasht._transformers import sequences
 from flasht._transformers.names import NAMES
 from flasht._transformers.patterns import DescribedMask, Pattern
@@ -100,8 +101,32 @@ def _pattern_of_call(rule: Rule, sizes: dict[str, Any]) -> Pattern | None:
     return _pattern(rule, queries, keys, first_key, prepare_padding_mask(sizes.get("attention_mask"), slots, first_key))
 
 
+def _pattern_as_mod(function: Callable[..., Any], sizes: dict[str, Any]) -> Pattern | None:
+    """There is none if the function does something that a mod cannot."""
+    if torch.compiler.is_compiling():
+        return None
+    slots, first_query, first_key = sizes["kv_length"], sizes.get("q_offset", 0), sizes.get("kv_offset", 0)
+    padding = prepare_padding_mask(sizes.get("attention_mask"), slots, first_key)
+    if any(isinstance(x, Tensor) and sequences.is_tracing(x) for x in (first_query, first_key, padding)):
+        return None
+    pattern = _pattern({}, sizes["q_length"], slots, int(first_key), padding)
+    try:
+        # transformers asks the function of head 0 alone.
+        pattern.mask_mod = Mod(
+            lambda b, _, i, j: function(b, b.new_zeros(()), i + int(first_query), j + int(first_key)).bool(), "mask"
+        )
+    except (UnsupportedError, TypeError, AttributeError):
+        return None
+    return pattern
+
+
 def _layers_know_it_all(pattern: Pattern, keywords: dict[str, Any]) -> bool:
-    if pattern.key_mask is not None or pattern.offsets or 0 <= pattern.window[0] < pattern.keys:
+    if (
+        pattern.key_mask is not None
+        or pattern.offsets
+        or pattern.mask_mod is not None
+        or 0 <= pattern.window[0] < pattern.keys
+    ):
         return False
     if not pattern.causal:
         return keywords.get("allow_is_bidirectional_skip", False)
@@ -111,10 +136,14 @@ def _layers_know_it_all(pattern: Pattern, keywords: dict[str, Any]) -> bool:
 
 def boolean_mask(*arguments: Any, **keywords: Any) -> Tensor | None:
     """A single query's mask is as small as any description of it."""
-    rule = None if arguments else rule_of(keywords.get("mask_function", causal_mask_function))
-    if rule is None or keywords["q_length"] == 1 or ("positions" in rule and "documents" not in rule):
+    if arguments or keywords["q_length"] == 1:
         return _built_mask(*arguments, **keywords)
-    pattern = _pattern_of_call(rule, keywords)
+    function = keywords.get("mask_function", causal_mask_function)
+    rule = rule_of(function)
+    if rule is None or ("positions" in rule and "documents" not in rule):
+        pattern = _pattern_as_mod(function, keywords)
+    else:
+        pattern = _pattern_of_call(rule, keywords)
     if pattern is None:
         return _built_mask(**keywords)
     if _layers_know_it_all(pattern, keywords):

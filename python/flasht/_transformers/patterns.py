@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from flasht._mods import Mod
 from flasht._transformers.sequences import Sequences, is_tracing
 
 Offsets = tuple[Tensor, Tensor]  # of queries and keys, with the batch's rows laid end to end
@@ -19,6 +20,7 @@ class Pattern:
         self.keys, self.causal, self.window = keys, causal, window
         self.key_mask = None if padding is None else padding[:, None, None, :]
         self.offsets: Offsets | None = None
+        self.mask_mod: Mod | None = None
         self._narrowed: tuple[Sequences, Offsets | None] | None = None
 
     def cut(self, groups: Tensor, queries: int, longest: int) -> None:
