@@ -17,6 +17,7 @@ from e4m3 import compare_e4m3
 from features import compare_features, compare_ragged
 from model import compare_host_time, compare_model
 from mods import compare_mods
+from ranks import compare_ranks, project_ranks
 from serving import compare_serving
 from sharing import compare_sharing
 from timing import (
@@ -117,6 +118,8 @@ def main() -> None:
         "wide": compare_wide_heads,
         "memory": compare_memory,
         "sharing": compare_sharing,
+        "ranks": lambda _: compare_ranks(),
+        "projection": lambda _: project_ranks(),
         "e4m3": compare_e4m3,
         "host": lambda _: compare_host_time(),
         "model": lambda _: compare_model(),

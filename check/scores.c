@@ -2,7 +2,13 @@
 
 #include <math.h>
 
+static int64_t first_row(const flasht_problem *problem) {
+  return problem->origin.row == FLASHT_AUTO ? 0 : problem->origin.row;
+}
+
+// Counted from the call's first key.
 static int64_t place_of(const flasht_problem *problem, int64_t row) {
+  if (problem->origin.row != FLASHT_AUTO) return problem->origin.row + row - problem->origin.key;
   return problem->causal == FLASHT_CAUSAL_TOP_LEFT ? row : row + problem->kv_length - problem->q_length;
 }
 
@@ -17,7 +23,8 @@ key_range keys_seen(const flasht_problem *problem, int64_t row) {
   if (problem->causal != FLASHT_CAUSAL_NONE) narrow(&range, 0, place + 1);
   if (problem->window_left >= 0) narrow(&range, place - (double)problem->window_left, INFINITY);
   if (problem->window_right >= 0) narrow(&range, 0, place + (double)problem->window_right + 1);
-  if (chunk > 0) narrow(&range, floor(place / chunk) * chunk, (floor(place / chunk) + 1) * chunk);
+  const double start = floor((place + (double)problem->origin.key) / chunk) * chunk - (double)problem->origin.key;
+  if (chunk > 0) narrow(&range, start, start + chunk);
   return range;
 }
 
@@ -27,8 +34,15 @@ static const void *cell_of(const query *at, ft_tensor_id id, int64_t row, int64_
 
 dual apply_mod(const ft_mod *mod, const flasht_mod *values, const flasht_problem *sequence, score_place at,
                double score) {
-  const int64_t place[FT_VARIABLE_COUNT] = {
-      0, at.batch, at.head, at.row, at.key, place_of(sequence, at.row), sequence->q_length, sequence->kv_length};
+  const flasht_origin *origin = &sequence->origin;
+  const int64_t place[FT_VARIABLE_COUNT] = {0,
+                                            origin->batch + at.batch,
+                                            origin->head + at.head,
+                                            first_row(sequence) + at.row,
+                                            origin->key + at.key,
+                                            origin->key + place_of(sequence, at.row),
+                                            sequence->q_length,
+                                            sequence->kv_length};
   return evaluate_mod(mod, values, place, score);
 }
 
@@ -77,9 +91,13 @@ double dropout_factor(const query *at, int64_t key) {
   if (problem->dropout == 0) return 1;
   const uint64_t seed = work->dropout_seed ? *work->dropout_seed : problem->dropout_seed;
   const uint64_t offset = problem->dropout_offset + (work->dropout_offset ? *work->dropout_offset : 0);
-  uint32_t words[4] = {(uint32_t)(key / 16 * 4 + key % 8 / 2), (uint32_t)(at->row / 16 * 8 + at->row % 8),
-                       (uint32_t)(at->sequence.number * problem->heads + at->head), ~(uint32_t)offset};
+  const flasht_origin *origin = &problem->origin;
+  const int64_t row = first_row(problem) + at->row, heads = origin->heads ? origin->heads : problem->heads;
+  key += origin->key;
+  uint32_t words[4] = {(uint32_t)(key / 16 * 4 + key % 8 / 2), (uint32_t)(row / 16 * 8 + row % 8),
+                       (uint32_t)((origin->batch + at->sequence.number) * heads + origin->head + at->head),
+                       ~(uint32_t)offset};
   philox(words, (uint32_t)seed, (uint32_t)((seed ^ offset) >> 32));
-  const uint16_t bits = (uint16_t)(words[key / 8 % 2 * 2 + at->row / 8 % 2] >> key % 2 * 16);
+  const uint16_t bits = (uint16_t)(words[key / 8 % 2 * 2 + row / 8 % 2] >> key % 2 * 16);
   return bits < lround(problem->dropout * 0x10000) ? 0 : 1 / (1 - problem->dropout);
 }

@@ -101,7 +101,7 @@ static bool adopt_arrays(workload *work, ft_error *error) {
   const struct {
     void *host_slot, *problem_slot;
     int64_t bytes;
-  } arrays[FT_ARRAY_COUNT] = {
+  } arrays[] = {
       {&work->lse, &problem->lse, 4 * (int64_t)work->rows},
       {&work->alibi_slopes, &problem->alibi_slopes, 4 * (last * problem->alibi_batch_stride + problem->heads)},
       {&work->sinks, &problem->sinks, 4 * problem->heads},

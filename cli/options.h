@@ -16,7 +16,7 @@ typedef struct {
   option_set named;
   int_list archs, dtypes, head_dims, value_dims, masks, shapes, passes;  // masks are 0 and 1, for causal
   bool top_left, alibi, sinks, ragged, mask, block_mask, bias, float_bias, cache, append, rotary;
-  bool e4m3, e4m3_kv, block_descales, quantize, invariant, draft_mask, latent, qv;
+  bool e4m3, e4m3_kv, block_descales, quantize, invariant, draft_mask, latent, qv, share;
   bool bias_gradient, table_gradients, deterministic, plan, cubin, params_header, no_plain, compile_only, help;
   ft_overrides overrides;
   const char *output, *file, *tuning, *work, *lists[MAX_LISTS];

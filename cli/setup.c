@@ -107,6 +107,7 @@ static flasht_problem plain_problem(const options *given) {
   asked.mask = shared_scores(given->mask || given->draft_mask);
   asked.draft_mask = given->draft_mask;
   asked.invariant = given->invariant;
+  asked.origin.batch = given->share;
   asked.latent = given->latent;
   asked.qv.data = given->qv ? ANY_VALUES : NULL;
   asked.block_mask = shared_scores(given->block_mask);

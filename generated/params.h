@@ -153,9 +153,16 @@ typedef struct {
   ft_mod_values mask_mod;
   ft_mod_values score_mod;
   ft_table_addresses d_tables;  // float, or 0: added to, for score_mod's tables
+  int32_t origin_row;  // where a share lies in the whole attention
+  int32_t origin_key;
+  int32_t origin_batch;
+  int32_t origin_head;
+  int32_t origin_heads;
+  ft_tensor_view running_out;  // float
+  uint64_t running_lse;
 } ft_params;
 
-enum { FT_PARAMS_BYTES = 4008 };
+enum { FT_PARAMS_BYTES = 4072 };
 
 // Expands X(name, number) for each mistake that kernels report.
 #define FT_MISTAKES(X) \
@@ -288,5 +295,12 @@ _Static_assert(offsetof(ft_params, qv) == 3352, "kernels read qv here");
 _Static_assert(offsetof(ft_params, mask_mod) == 3384, "kernels read mask_mod here");
 _Static_assert(offsetof(ft_params, score_mod) == 3672, "kernels read score_mod here");
 _Static_assert(offsetof(ft_params, d_tables) == 3960, "kernels read d_tables here");
+_Static_assert(offsetof(ft_params, origin_row) == 4008, "kernels read origin_row here");
+_Static_assert(offsetof(ft_params, origin_key) == 4012, "kernels read origin_key here");
+_Static_assert(offsetof(ft_params, origin_batch) == 4016, "kernels read origin_batch here");
+_Static_assert(offsetof(ft_params, origin_head) == 4020, "kernels read origin_head here");
+_Static_assert(offsetof(ft_params, origin_heads) == 4024, "kernels read origin_heads here");
+_Static_assert(offsetof(ft_params, running_out) == 4032, "kernels read running_out here");
+_Static_assert(offsetof(ft_params, running_lse) == 4064, "kernels read running_lse here");
 
 #endif

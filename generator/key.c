@@ -54,9 +54,17 @@ ft_key ft_essential_key(ft_key key) {
   if (key.shape == FT_SHAPE_MIXED && !has[FT_CACHE]) key.shape = FT_SHAPE_LONG;
   if (key.pass == FT_FORWARD) has[FT_BIAS_GRADIENT] = has[FT_DETERMINISTIC] = has[FT_TABLE_GRADIENTS] = 0;
   if (key.pass == FT_BACKWARD) has[FT_SINKS] = has[FT_INVARIANT] = 0, key.shape = FT_SHAPE_LONG;
+  // Other kernels need only a share's diagonal.
+  has[FT_SHARE] &=
+      has[FT_CHUNK] || has[FT_DROPOUT] || ft_is_set(key.mods[FT_MASK_MOD]) || ft_is_set(key.mods[FT_SCORE_MOD]);
+  has[FT_RUNNING] &= key.pass == FT_MERGE;
   if (key.pass != FT_MERGE) return key;
-  return (ft_key){
-      .arch = key.arch, .pass = FT_MERGE, .dtype = key.dtype, .head_dim = key.value_dim, .value_dim = key.value_dim};
+  return (ft_key){.arch = key.arch,
+                  .pass = FT_MERGE,
+                  .dtype = key.dtype,
+                  .head_dim = key.value_dim,
+                  .value_dim = key.value_dim,
+                  .features = {[FT_RUNNING] = has[FT_RUNNING]}};
 }
 
 static bool check_dimension(const char *name, int size, int most, ft_error *error) {

@@ -16,31 +16,33 @@ typedef enum { FT_UNTIMED, FT_TIMED, FT_TIMED_BARE } ft_instrument;
 typedef enum { FT_FORWARD, FT_BACKWARD, FT_MERGE, FT_PASS_COUNT } ft_pass;
 
 // Each feature and its word, in the order of a key's text. A new one goes last.
-#define FT_FEATURES(X)                   \
-  X(FT_WINDOW, "window")                 \
-  X(FT_CHUNK, "chunk")                   \
-  X(FT_SOFTCAP, "softcap")               \
-  X(FT_ALIBI, "alibi")                   \
-  X(FT_SINKS, "sinks")                   \
-  X(FT_RAGGED, "ragged")                 \
-  X(FT_CACHE, "cache")                   \
-  X(FT_PAGED, "paged")                   \
-  X(FT_DROPOUT, "dropout")               \
-  X(FT_MASKED, "mask")                   \
-  X(FT_BLOCK_MASKED, "block_mask")       \
-  X(FT_BIASED, "bias")                   \
-  X(FT_FLOAT_BIAS, "float_bias")         \
-  X(FT_BIAS_GRADIENT, "bias_gradient")   \
-  X(FT_DETERMINISTIC, "deterministic")   \
-  X(FT_ALL_E4M3, "e4m3")                 \
-  X(FT_KV_E4M3, "e4m3_kv")               \
-  X(FT_BLOCK_DESCALES, "block_descales") \
-  X(FT_QUANTIZE, "quantize")             \
-  X(FT_INVARIANT, "invariant")           \
-  X(FT_DRAFT_MASK, "draft_mask")         \
-  X(FT_LATENT, "latent")                 \
-  X(FT_TWO_PART_Q, "qv")                 \
-  X(FT_TABLE_GRADIENTS, "table_gradients")
+#define FT_FEATURES(X)                     \
+  X(FT_WINDOW, "window")                   \
+  X(FT_CHUNK, "chunk")                     \
+  X(FT_SOFTCAP, "softcap")                 \
+  X(FT_ALIBI, "alibi")                     \
+  X(FT_SINKS, "sinks")                     \
+  X(FT_RAGGED, "ragged")                   \
+  X(FT_CACHE, "cache")                     \
+  X(FT_PAGED, "paged")                     \
+  X(FT_DROPOUT, "dropout")                 \
+  X(FT_MASKED, "mask")                     \
+  X(FT_BLOCK_MASKED, "block_mask")         \
+  X(FT_BIASED, "bias")                     \
+  X(FT_FLOAT_BIAS, "float_bias")           \
+  X(FT_BIAS_GRADIENT, "bias_gradient")     \
+  X(FT_DETERMINISTIC, "deterministic")     \
+  X(FT_ALL_E4M3, "e4m3")                   \
+  X(FT_KV_E4M3, "e4m3_kv")                 \
+  X(FT_BLOCK_DESCALES, "block_descales")   \
+  X(FT_QUANTIZE, "quantize")               \
+  X(FT_INVARIANT, "invariant")             \
+  X(FT_DRAFT_MASK, "draft_mask")           \
+  X(FT_LATENT, "latent")                   \
+  X(FT_TWO_PART_Q, "qv")                   \
+  X(FT_TABLE_GRADIENTS, "table_gradients") \
+  X(FT_SHARE, "share")                     \
+  X(FT_RUNNING, "running")
 
 #define FT_FEATURE_ID(id, word) id,
 typedef enum { FT_FEATURES(FT_FEATURE_ID) FT_FEATURE_COUNT } ft_feature;

@@ -241,6 +241,7 @@ flasht_status flasht_merge(const flasht_problem *problem, const void *const *out
   ft_params params;
   _Static_assert(FT_COUNT(params.merged_outs.at) == FLASHT_MAX_PARTS, "the parameters hold every part");
   if (!ft_resolve_for_pass(problem, FLASHT_MERGE, &current.problem, &error)) return finish(false, &error);
+  current.problem.running_out.data = NULL;
   if (!outs || !lses || count < 1 || count > FLASHT_MAX_PARTS)
     return finish(FT_FAIL(&error, FT_INVALID, "there are %zu parts to merge: give from 1 to %d at a time",
                           outs && lses ? count : 0, FLASHT_MAX_PARTS),
@@ -255,6 +256,19 @@ flasht_status flasht_merge(const flasht_problem *problem, const void *const *out
   }
   params.splits = (int32_t)count;
   return end_call(&current, ready, &params, stream, &error);
+}
+
+flasht_status flasht_accumulate(const flasht_problem *problem, void *stream) {
+  ft_error error;
+  call current = {0};
+  ft_params params;
+  const flasht_problem *own = &current.problem;
+  if (!ft_resolve_for_pass(problem, FLASHT_MERGE, &current.problem, &error)) return finish(false, &error);
+  if (ft_is_empty(own, FT_OUT)) return FLASHT_OK;
+  if (!own->running_out.data || !own->running_lse || !own->lse || own->lse == own->running_lse)
+    return finish(FT_FAIL(&error, FT_INVALID, "running_out, running_lse and lse must each have memory of its own"),
+                  &error);
+  return end_call(&current, begin_call(&current, NULL, 0, stream, &params, &error), &params, stream, &error);
 }
 
 flasht_status flasht_check(flasht_mistake *mistake) {

@@ -108,6 +108,14 @@ typedef struct flasht_mod {
   float floats[FLASHT_MOD_FLOATS];        /* f0, f1 and so on */
 } flasht_mod;
 
+/* Where a call's tensors lie in a larger attention, of which it computes a share. This struct never grows. */
+typedef struct flasht_origin {
+  int64_t row;         /* the position of q's first row, in place of either alignment; default FLASHT_AUTO: none */
+  int64_t key;         /* that of the first key. These two go with no ragged batch and no cache */
+  int64_t batch, head; /* the numbers of the first batch entry and query head, for dropout and mods */
+  int64_t heads;       /* all the query heads, for dropout; default 0: the call's own */
+} flasht_origin;
+
 /* out = softmax(scale q k^T, masked) v. A row that sees no key gives 0, and an LSE of minus infinity
  * (or its sink). */
 typedef struct flasht_problem {
@@ -235,6 +243,14 @@ typedef struct flasht_problem {
    */
   flasht_mod mask_mod, score_mod;
   float *d_tables[FLASHT_MOD_TABLES]; /* optional, for flasht_backward: added to, in the shapes of score_mod's tables */
+
+  /* Masks by position, ALiBi, dropout and mods then act as in the larger attention. Tensors, a mask and a bias among
+   * them, hold only the share. For flasht_backward, out, out_residual and lse are those over all the keys. */
+  flasht_origin origin;
+
+  /* For flasht_accumulate: floats in the shapes of out and lse. Start running_lse at minus infinity. */
+  flasht_tensor running_out;
+  float *running_lse;
 } flasht_problem;
 
 /* Its strings last as long as the process. */
@@ -286,6 +302,11 @@ FLASHT_API flasht_status flasht_backward(const flasht_problem *problem, void *wo
  * device pointers to the parts, which are laid out as out and lse are, and overlap neither. It needs no workspace. */
 FLASHT_API flasht_status flasht_merge(const flasht_problem *problem, const void *const *outs, const float *const *lses,
                                       size_t count, void *stream);
+
+/* Joins the problem's out and lse, and its out_residual if that is set, with its running result. Both then hold the
+ * join, the running one in float32, so that rounding errors do not add up over many calls. It needs no workspace. To
+ * prepare it, set pass = FLASHT_MERGE and running_out. */
+FLASHT_API flasht_status flasht_accumulate(const flasht_problem *problem, void *stream);
 
 /* A sequence with a mistake in its offsets, lengths, indices or pages gets NaN for its results, and its cache is left
  * as it was. This returns FLASHT_ERROR_INVALID if a kernel has found such a mistake since the last check, and then

@@ -23,14 +23,28 @@ static ft_tensor_view dense_view(const flasht_problem *problem, ft_tensor_id id,
   return (ft_tensor_view){address, row * extent.rows, row, head};
 }
 
-// A bound that lies past every key is pulled in, to fit an int.
+// A diagonal that lies past every key is pulled in, to fit an int.
+static int32_t within_the_keys(const flasht_problem *problem, int64_t diagonal) {
+  return (int32_t)(diagonal < -problem->q_length ? -problem->q_length : ft_at_most(diagonal, problem->kv_length));
+}
+
+static void set_origin(const flasht_problem *problem, ft_params *params) {
+  const flasht_origin *origin = &problem->origin;
+  params->origin_row = origin->row == FLASHT_AUTO ? 0 : (int32_t)origin->row;
+  params->origin_key = (int32_t)origin->key;
+  params->origin_batch = (int32_t)origin->batch;
+  params->origin_head = (int32_t)origin->head;
+  params->origin_heads = (int32_t)(origin->heads ? origin->heads : problem->heads);
+}
+
 static void set_mask(const flasht_problem *problem, ft_params *params) {
-  const int64_t position = problem->causal == FLASHT_CAUSAL_TOP_LEFT ? 0 : problem->kv_length - problem->q_length;
+  const int64_t aligned = problem->causal == FLASHT_CAUSAL_TOP_LEFT ? 0 : problem->kv_length - problem->q_length;
+  const int64_t position = problem->origin.row == FLASHT_AUTO ? aligned : problem->origin.row - problem->origin.key;
   const int64_t right = problem->causal || problem->window_right < 0 ? 0 : problem->window_right;
   const int64_t left = problem->window_left < 0 ? 0 : problem->window_left;
   params->position = (int32_t)position;
-  params->diagonal = (int32_t)(position + ft_at_most(right, problem->kv_length - position));
-  params->lower_diagonal = (int32_t)(position - ft_at_most(left, problem->q_length + position));
+  params->diagonal = within_the_keys(problem, position + ft_at_most(right, INT32_MAX));
+  params->lower_diagonal = within_the_keys(problem, position - ft_at_most(left, INT32_MAX));
   params->bottom_right = problem->causal != FLASHT_CAUSAL_TOP_LEFT;
   params->window_left = (int32_t)ft_at_most(left, INT32_MAX);
   params->window_right = (int32_t)ft_at_most(right, INT32_MAX);
@@ -157,6 +171,8 @@ void ft_fill_params(const flasht_problem *problem, const ft_work *work, void *wo
                         .v = view_of(problem, FT_V),
                         .out = view_of(problem, FT_OUT),
                         .lse = (uintptr_t)problem->lse,
+                        .running_out = view_of(problem, FT_RUNNING_OUT),
+                        .running_lse = (uintptr_t)problem->running_lse,
                         .out_residual = (uintptr_t)problem->out_residual,
                         .workspace = (uintptr_t)workspace,
                         .plan = (uintptr_t)(work->shares_plan ? problem->plan : workspace),
@@ -182,6 +198,7 @@ void ft_fill_params(const flasht_problem *problem, const ft_work *work, void *wo
                         .partial_out = (uintptr_t)workspace + work->offsets[FT_PARTIAL_OUT],
                         .partial_lse = (uintptr_t)workspace + work->offsets[FT_PARTIAL_LSE]};
   set_mask(problem, params);
+  set_origin(problem, params);
   set_scales(problem, params);
   if (ft_has_masks(problem) || problem->mask.data || problem->bias.data) set_explicit_masks(problem, work, params);
   if (problem->mask_mod.text || problem->score_mod.text) set_mods(problem, params);

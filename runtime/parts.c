@@ -23,7 +23,9 @@ static lengths measure(const ft_tiling *tiling, const flasht_problem *problem, d
   const double period = slides ? fmin(rows, (double)problem->window_left + (double)right + tiling->keys) : rows;
   const double longest = problem->chunk > 0 ? fmin(period, (double)problem->chunk) : period;
   double mean = longest;
-  if (problem->causal) {
+  const bool is_below_the_diagonal =
+      problem->origin.row != FLASHT_AUTO && problem->origin.row >= problem->origin.key + problem->kv_length;
+  if (problem->causal && !is_below_the_diagonal) {
     const double side = fmin(rows, keys);
     const double beside = problem->causal == FLASHT_CAUSAL_TOP_LEFT ? (rows - side) * keys : (keys - side) * rows;
     mean = fmin(problem->chunk > 0 ? longest / 2 : longest,

@@ -47,6 +47,8 @@ void flasht_problem_init_sized(flasht_problem *problem, size_t size) {
                                    .new_k = dense,
                                    .new_v = dense,
                                    .qv = dense,
+                                   .running_out = dense,
+                                   .origin = {.row = FLASHT_AUTO},
                                    .d_out = dense,
                                    .d_q = dense,
                                    .d_k = dense,
@@ -230,6 +232,21 @@ static bool resolve_serving(flasht_problem *problem, ft_error *error) {
          FT_FAIL(error, FT_UNSUPPORTED, "latent and qv go with no rotary: turn the queries and new keys first");
 }
 
+static bool check_origin(const flasht_problem *problem, ft_error *error) {
+  const flasht_origin *origin = &problem->origin;
+  if (origin->row == FLASHT_AUTO && origin->key != 0) return FT_FAIL(error, FT_INVALID, "origin.key needs origin.row");
+  if (origin->row != FLASHT_AUTO && (ft_is_ragged(problem) || ft_has_cache(problem)))
+    return FT_FAIL(error, FT_UNSUPPORTED,
+                   "origin.row goes with no ragged batch and no cache: make a call for each sequence");
+  if (!check_size("origin.batch", origin->batch, error) || !check_size("origin.head", origin->head, error))
+    return false;
+  return (origin->heads == 0 ||
+          check_range("origin.heads", origin->heads, origin->head + problem->heads, FT_MAX_SIZE, error)) &&
+         (origin->row == FLASHT_AUTO ||
+          (check_range("origin.row", origin->row, 0, FT_MAX_SIZE - problem->q_length, error) &&
+           check_range("origin.key", origin->key, 0, FT_MAX_SIZE - problem->kv_length, error)));
+}
+
 static bool check_backward(const flasht_problem *problem, ft_error *error) {
   if (problem->out_residual && (ft_has_cache(problem) || problem->kv_dtype == FLASHT_E4M3 || problem->quantize))
     return FT_FAIL(error, FT_INVALID, "out_residual is for the backward pass, which takes no cache and no e4m3");
@@ -279,6 +296,10 @@ static void keep_only_the_output(flasht_problem *problem) {
   problem->out = whole.out;
   problem->lse = whole.lse;
   problem->device = whole.device;
+  if (!whole.running_out.data) return;
+  problem->running_out = whole.running_out;
+  problem->running_lse = whole.running_lse;
+  problem->out_residual = whole.out_residual;
 }
 
 static bool resolve_copy(flasht_problem *problem, ft_error *error) {
@@ -287,8 +308,8 @@ static bool resolve_copy(flasht_problem *problem, ft_error *error) {
   if (problem->pass == FLASHT_MERGE) keep_only_the_output(problem);
   return ft_check_mods(problem, error) && check_raggedness(problem, error) && resolve_sizes(problem, error) &&
          resolve_options(problem, error) && check_modifiers(problem, error) && resolve_cache(problem, error) &&
-         resolve_serving(problem, error) && check_backward(problem, error) && check_e4m3(problem, error) &&
-         ft_resolve_tensors(problem, error);
+         resolve_serving(problem, error) && check_origin(problem, error) && check_backward(problem, error) &&
+         check_e4m3(problem, error) && ft_resolve_tensors(problem, error);
 }
 
 bool ft_resolve_problem(const flasht_problem *given, flasht_problem *problem, ft_error *error) {
@@ -369,7 +390,10 @@ ft_key ft_whole_key_of(const flasht_problem *problem, int arch) {
                                [FT_DRAFT_MASK] = problem->draft_mask != 0,
                                [FT_LATENT] = problem->latent != 0,
                                [FT_TWO_PART_Q] = problem->qv.data != NULL,
-                               [FT_TABLE_GRADIENTS] = ft_has_table_gradients(problem)},
+                               [FT_TABLE_GRADIENTS] = ft_has_table_gradients(problem),
+                               [FT_SHARE] = problem->origin.row != FLASHT_AUTO || problem->origin.batch ||
+                                            problem->origin.head || problem->origin.heads,
+                               [FT_RUNNING] = problem->running_out.data != NULL},
                   .mods = {digest_of(problem, FT_MASK_MOD), digest_of(problem, FT_SCORE_MOD)},
                   .shape = (int)ft_shape_of(problem)};
 }

@@ -18,7 +18,7 @@ static const struct {
     [FT_D_BIAS] = {FIELD(d_bias), true}, [FT_NEW_K] = {FIELD(new_k), false},
     [FT_NEW_V] = {FIELD(new_v), false},  [FT_QV] = {FIELD(qv), false},
     [FT_MASK] = {FIELD(mask), false},    [FT_BLOCK_MASK] = {FIELD(block_mask), false},
-    [FT_BIAS] = {FIELD(bias), false},
+    [FT_BIAS] = {FIELD(bias), false},    [FT_RUNNING_OUT] = {FIELD(running_out), true},
 };
 
 bool ft_is_ragged(const flasht_problem *problem) { return problem->cu_seqlens_q != NULL; }
@@ -57,7 +57,9 @@ int64_t ft_element_bytes(const flasht_problem *problem, ft_tensor_id id) {
   if (id == FT_MASK || id == FT_BLOCK_MASK) return 1;
   if (problem->q_dtype == FLASHT_E4M3 && (id == FT_Q || id == FT_NEW_K || id == FT_NEW_V)) return 1;
   if (problem->kv_dtype == FLASHT_E4M3 && (id == FT_K || id == FT_V)) return 1;
-  return id == FT_D_BIAS || (id == FT_BIAS && problem->bias_dtype == FLASHT_FP32) ? 4 : FT_ELEMENT_BYTES;
+  return id == FT_D_BIAS || id == FT_RUNNING_OUT || (id == FT_BIAS && problem->bias_dtype == FLASHT_FP32)
+             ? 4
+             : FT_ELEMENT_BYTES;
 }
 
 // What a gradient belongs to, or else the tensor itself.
@@ -91,7 +93,8 @@ static ft_extent extent_over_keys(const flasht_problem *problem, ft_tensor_id id
 ft_extent ft_extent_of(const flasht_problem *problem, ft_tensor_id id) {
   if (problem->pass != FLASHT_BACKWARD && (primal_of(id) != id || id == FT_D_BIAS)) return (ft_extent){0};
   if ((int)id >= FT_HEAD_TENSOR_COUNT) return extent_over_keys(problem, id);
-  id = primal_of(id);
+  if (id == FT_RUNNING_OUT && !(problem->pass == FLASHT_MERGE && problem->running_out.data)) return (ft_extent){0};
+  id = id == FT_RUNNING_OUT ? FT_OUT : primal_of(id);
   if (problem->pass == FLASHT_MERGE && id != FT_OUT) return (ft_extent){0};
   if (id == FT_QV && !problem->qv.data) return (ft_extent){0};
   const bool of_queries = id == FT_Q || id == FT_OUT || id == FT_QV;
@@ -153,6 +156,7 @@ ft_arrays ft_arrays_of(const flasht_problem *problem) {
                       ARRAY(rotary_sin, rotary_bytes),
                       ARRAY(rotary_seqlens, 4),
                       ARRAY(d_lse, 4),
+                      ARRAY(running_lse, 4),
                       ARRAY(d_sinks, 4),
                       ARRAY(out_residual, 8),
                       ARRAY(q_descale.data, 4),

@@ -18,6 +18,7 @@ typedef enum {
   FT_NEW_K,
   FT_NEW_V,
   FT_QV,
+  FT_RUNNING_OUT,
   FT_MASK,
   FT_BLOCK_MASK,
   FT_BIAS,
@@ -69,7 +70,7 @@ bool ft_resolve_tensors(flasht_problem *problem, ft_error *error);
 bool ft_require_pointers(const flasht_problem *problem, ft_error *error);
 
 // The optional dense arrays. `data` is NULL where one is not given.
-enum { FT_ARRAY_COUNT = 22 };
+enum { FT_ARRAY_COUNT = 23 };
 typedef struct {
   struct {
     const char *name;

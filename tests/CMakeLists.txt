@@ -51,6 +51,7 @@ flasht_kernel_test(features 1)
 flasht_kernel_test(ragged 1)
 flasht_kernel_test(masks 1)
 flasht_kernel_test(mods 1)
+flasht_kernel_test(shares 1)
 flasht_kernel_test(cache 1)
 flasht_kernel_test(plans 1)
 flasht_kernel_test(serving 1)
@@ -120,8 +121,8 @@ foreach(name program options files lookup kernel_list tune tuning_table mods_pro
 endforeach()
 set_tests_properties(python.machine_code PROPERTIES COST 100)  # the longest starts first
 set(package_tests attention tensors cache serving mistakes e4m3 training autograd compile interfaces stand_in transforms
-  mods examples extending transformers transformers_inputs transformers_memory model_sweep)
-foreach(name ${package_tests})
+  mods shares examples extending transformers transformers_inputs transformers_memory model_sweep)
+foreach(name ${package_tests} distributed)
   flasht_test(emulated.python.${name} COMMAND ${pytest} tests/python/test_${name}.py
     LABELS python emulated ENVIRONMENT ${python_environment} ${emulated_environment} FLASHT_HOST_TENSORS=1)
 endforeach()

@@ -16,4 +16,5 @@ if [[ ! -f $venv/installed ]]; then
   touch "$venv/installed"
 fi
 exec "$venv/bin/python" -m pytest -q -p no:cacheprovider \
-  tests/python/test_{attention,autograd,cache,compile,e4m3,interfaces,mistakes,mods,serving,tensors,training,transforms}.py
+  tests/python/test_{attention,autograd,cache,compile,e4m3,interfaces,mistakes,mods,serving,shares,tensors}.py \
+  tests/python/test_{training,transforms}.py

@@ -26,6 +26,7 @@ static void turn_features_on(const ft_key *key, options *result) {
   result->bias_gradient = has[FT_BIAS_GRADIENT], result->deterministic = has[FT_DETERMINISTIC];
   result->invariant = has[FT_INVARIANT], result->draft_mask = has[FT_DRAFT_MASK];
   result->latent = has[FT_LATENT], result->qv = has[FT_TWO_PART_Q];
+  result->share = has[FT_SHARE];
   result->table_gradients = has[FT_TABLE_GRADIENTS];
   for (ft_mod_kind kind = 0; kind < FT_MOD_KINDS; kind++) {
     const ft_mod *mod = ft_find_mod(key->mods[kind], kind);

@@ -11,19 +11,24 @@ if TYPE_CHECKING:
     from flasht._attention import attention, cached_attention, prepare
     from flasht._merge import merge
     from flasht._mods import mod
+    from flasht._options import Origin
     from flasht._plan import Plan
     from flasht._sdpa import scaled_dot_product_attention
+    from flasht._shares import accumulate, attention_backward
     from flasht._transformers import register_with_transformers
 
 __version__ = version()
 __all__ = [
     "FlashTError",
     "InvalidError",
+    "Origin",
     "Plan",
     "UnsupportedError",
     "__version__",
+    "accumulate",
     "add_pack",
     "attention",
+    "attention_backward",
     "cached_attention",
     "check",
     "install_as_flash_attn",
@@ -37,8 +42,11 @@ __all__ = [
 
 # Loaded at first use, so that the `flasht` command does not wait for PyTorch.
 _MODULES = {
+    "Origin": "_options",
     "Plan": "_plan",
+    "accumulate": "_shares",
     "attention": "_attention",
+    "attention_backward": "_shares",
     "cached_attention": "_attention",
     "install_as_flash_attn": "_aliases",
     "merge": "_merge",
@@ -52,7 +60,7 @@ _MODULES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        if name in ("flash_attn", "flash_attn_3"):
+        if name in ("distributed", "flash_attn", "flash_attn_3"):
             return importlib.import_module(f"flasht.{name}")
         if name not in _MODULES:
             raise AttributeError(f"module 'flasht' has no attribute {name!r}")

@@ -11,10 +11,12 @@ from flasht._options import (
     Causal,
     Mods,
     Options,
+    Origin,
     Schedule,
     alignment,
     given_results,
     length_hint,
+    origin_fields,
     out_dtype_code,
     pair,
     real,
@@ -136,6 +138,7 @@ def attention(
     quantize: bool = False,
     schedule: Schedule = None,
     backward_schedule: Schedule = None,
+    origin: Origin | None = None,
     invariant: bool = False,
     out: Array | tuple[Array, Array] | None = None,
     workspace: Array | None = None,
@@ -174,6 +177,7 @@ def attention(
         quantize: turn q, k and v into float8_e4m3fn first. It is about 5% off, and faster on long rows of wide heads.
         schedule: overrides, such as {"block_size": "128x64", "max": "lazy"}, or the same as name=value text.
         backward_schedule: likewise, for the backward pass.
+        origin: where these tensors lie in a larger attention, for masks by position, ALiBi, dropout and mods.
         invariant: make a row's bits depend neither on its batch nor on where its prompt was cut.
         out: where to write the output, or a pair for it and the log-sum-exp. There is then no gradient.
         workspace: scratch memory to use instead of allocating any; `prepare` gives its size.
@@ -196,6 +200,7 @@ def attention(
     if (
         max_seqlen is None
         and schedule is backward_schedule is out_dtype is None
+        and origin is None
         and mask_mod is None
         and score_mod is None
         and type(window) is tuple
@@ -222,6 +227,8 @@ def attention(
         out_dtype_code(out_dtype),
         whole("sm_margin", sm_margin),
         bool(invariant),
+        False,
+        origin_fields(origin),
         mods=_add_mods(arrays, mask_mod, score_mod),
     )
     return _attend(arrays, options, False, return_lse, out, workspace)

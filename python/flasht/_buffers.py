@@ -24,9 +24,16 @@ class Sizing:
     workspace_bytes = 0
 
 
+class Noting:
+    """Stands in for a workspace too. A call that gets one only leaves its arguments here."""
+
+    tensors: Tensors
+    options: Options
+
+
 class Buffers(NamedTuple):
     results: Tensors  # out and lse, where given
-    workspace: Tensor | Sizing | None
+    workspace: Tensor | Sizing | Noting | None
     plan: Plan | None
 
 
@@ -176,6 +183,9 @@ def _prepare(tensors: Tensors, options: Options) -> int:
 def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool, buffers: Buffers) -> Sequence[Any]:
     if not (buffers.plan is None or isinstance(buffers.plan, Plan)):
         raise TypeError(f"plan is a {type(buffers.plan).__name__}, not a flasht.Plan")
+    if isinstance(buffers.workspace, Noting):
+        buffers.workspace.tensors, buffers.workspace.options = tensors, options
+        return None, None
     if isinstance(buffers.workspace, Sizing):
         buffers.workspace.workspace_bytes = _prepare(tensors, options)
         return None, None

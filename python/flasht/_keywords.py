@@ -2,7 +2,7 @@
 
 from typing import Any, TypedDict
 
-from flasht._options import Causal, Schedule
+from flasht._options import Causal, Origin, Schedule
 
 
 class _Shared(TypedDict, total=False):
@@ -34,6 +34,7 @@ class AttentionKeywords(_Shared, total=False):
     max_seqlen: int | tuple[int, int] | None
     deterministic: bool
     quantize: bool
+    origin: Origin | None
     backward_schedule: Schedule
 
 

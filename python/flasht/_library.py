@@ -132,6 +132,9 @@ class Problem(ctypes.Structure):
         *_mod_fields("mask"),
         *_mod_fields("score"),
         *((f"d_score_t{number}", c_void_p) for number in range(MOD_TABLES)),
+        *((f"origin_{name}", c_int64) for name in ("row", "key", "batch", "head", "heads")),
+        ("running_out", Tensor),
+        ("running_lse", c_void_p),
     )
 
 
@@ -163,6 +166,7 @@ def _load() -> ctypes.CDLL:
     library.flasht_forward.argtypes = (c_void_p, c_void_p, c_size_t, c_void_p)
     library.flasht_backward.argtypes = library.flasht_forward.argtypes
     library.flasht_merge.argtypes = (POINTER(Problem), POINTER(c_void_p), POINTER(c_void_p), c_size_t, c_void_p)
+    library.flasht_accumulate.argtypes = (POINTER(Problem), c_void_p)
     library.flasht_check.argtypes = (c_void_p,)
     library.flasht_add_pack.argtypes = (c_char_p,)
     library.flasht_last_error.restype = c_char_p
@@ -222,6 +226,10 @@ def forward(problem: "ctypes.Array[c_uint64]", workspace: int, size: int, stream
 def merge(problem: Problem, outs: Sequence[int], lses: Sequence[int], stream: int) -> None:
     addresses = c_void_p * len(outs)
     _check(_library.flasht_merge(problem, addresses(*outs), addresses(*lses), len(outs), stream))
+
+
+def accumulate(problem: Problem, stream: int) -> None:
+    _check(_library.flasht_accumulate(problem, stream))
 
 
 def check() -> None:

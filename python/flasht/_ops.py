@@ -27,14 +27,16 @@ CACHED = (
     *("rotary_cos", "rotary_sin", "rotary_seqlens", *_DESCALES),
 )
 # Calls with mods have ops of their own, so that no other call pays for their arguments. Mods come before the options.
+# A schema has at most 64 arguments.
 MOD_FORWARD, MOD_BACKWARD, MOD_CACHED = ((*names, *_problem.TABLES) for names in (FORWARD, BACKWARD, CACHED))
 _MODS = [f"{kind} {name}" for kind, name in zip(("str", "SymInt[]", "float[]") * 2, Mods._fields, strict=True)]
 _DIFFERENTIABLE = ("q", "k", "v", "bias", "sinks", *_problem.SCORE_TABLES)  # as _launch.new_gradients orders them
 
-_TYPES = {int: "SymInt", float: "float", float | None: "float?", bool: "bool", str: "str"}
+_TYPES = {int: "SymInt", float: "float", float | None: "float?", bool: "bool", str: "str", tuple[int, ...]: "SymInt[]"}
 _FIRST_OPTIONS = Options._fields.index("sm_margin")  # those from here on are newer than some graphs, so have defaults
 _OPTIONS = [f"{_TYPES[kind]} {name}" for name, kind in Options.__annotations__.items() if name != "mods"]
-_DEFAULTED = [f"{option}={default}" for option, default in zip(_OPTIONS, Options(), strict=False)][_FIRST_OPTIONS:]
+_DEFAULTS: list[object] = [[] if default == () else default for default in Options()]
+_DEFAULTED = [f"{option}={default}" for option, default in zip(_OPTIONS, _DEFAULTS, strict=False)][_FIRST_OPTIONS:]
 _ANY_RELEASE = [*_OPTIONS[:_FIRST_OPTIONS], *_DEFAULTED]
 
 
@@ -53,15 +55,14 @@ def _define(
 def _unflatten(names: Sequence[str], arguments: Sequence[Any]) -> tuple[Tensors, Options]:
     """The dispatcher leaves out the last arguments if they have their defaults."""
     tensors = {name: tensor for name, tensor in zip(names, arguments, strict=False) if tensor is not None}
-    rest = arguments[len(names) :]
+    rest: list[Any] = [tuple(value) if isinstance(value, list) else value for value in arguments[len(names) :]]
     if names[-1] not in _problem.TABLES:
         return tensors, Options(*rest)
-    mods = Mods._make(tuple(field) if isinstance(field, list) else field for field in rest[: len(_MODS)])
-    return tensors, Options(*rest[len(_MODS) :])._replace(mods=mods)
+    return tensors, Options(*rest[len(_MODS) :])._replace(mods=Mods(*rest[: len(_MODS)]))
 
 
 def flatten(names: Sequence[str], tensors: Tensors, options: Options) -> list[Any]:
-    mods = [] if options.mods is None else [x if isinstance(x, str) else list(x) for x in options.mods]
+    mods = [] if options.mods is None else list(options.mods)
     return [*(tensors.get(name) for name in names), *mods, *list(options)[:-1]]
 
 

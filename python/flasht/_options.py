@@ -29,6 +29,16 @@ ALIGNMENTS: dict[object, int] = {
 }
 
 
+class Origin(NamedTuple):
+    """Where a call's tensors lie in a larger attention, of which it computes a share."""
+
+    row: int | None = None  # the position of the first query
+    key: int = 0
+    batch: int = 0
+    head: int = 0
+    heads: int = 0  # all the query heads, for dropout; 0 stands for the call's own
+
+
 class Mods(NamedTuple):
     """Each mod's text and numbers. Its tables are among the call's arrays."""
 
@@ -64,6 +74,7 @@ class Options(NamedTuple):
     sm_margin: int = 0
     invariant: bool = False
     draft_mask: bool = False  # the mask is one
+    origin: tuple[int, ...] = ()  # an Origin's fields, with -1 for no row
     mods: Mods | None = None
 
 
@@ -125,6 +136,16 @@ def given_results(out: Any, with_lse: bool) -> dict[str, Any]:
     if len(out) != 2 or not with_lse:
         raise TypeError("out must be one array, or with return_lse a pair for the output and the LSE")
     return {name: array for name, array in (("out", out[0]), ("lse", out[1])) if array is not None}
+
+
+def origin_fields(origin: Origin | None) -> tuple[int, ...]:
+    if origin is None:
+        return ()
+    row, key, batch, head, heads = origin
+    if row is not None and row < 0:
+        raise InvalidError(f"origin.row is {row}: it must be 0 or more, or None")
+    first_row = -1 if row is None else whole("origin", row)
+    return first_row, whole("origin", key), whole("origin", batch), whole("origin", head), whole("origin", heads)
 
 
 def length_hint(length: object) -> int:

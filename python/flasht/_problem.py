@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from flasht import _library
 from flasht._library import InvalidError, Problem, UnsupportedError
-from flasht._options import Options
+from flasht._options import Options, Origin
 
 
 class Array(Protocol):
@@ -278,6 +278,9 @@ def _set_options(problem: Problem, options: Options) -> None:
     problem.rotary_interleaved, problem.deterministic = options.rotary_interleaved, options.deterministic
     problem.quantize, problem.sm_margin = options.quantize, _fitted(options.sm_margin, 2**20)
     problem.invariant, problem.draft_mask = options.invariant, options.draft_mask
+    for name, value in zip(Origin._fields, options.origin, strict=False):
+        if value >= 0 or name != "row":
+            setattr(problem, f"origin_{name}", _fitted(value))
     for name, value in options.mods._asdict().items() if options.mods else ():
         if isinstance(value, str):
             setattr(problem, name, value.encode() or None)

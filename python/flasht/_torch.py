@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.compiler import is_compiling
 from torch.nn.functional import pad
 
-from flasht import _derivatives, _dropout, _ops, _problem
-from flasht._convert import converted, require_tensors
+from flasht import _derivatives, _dropout, _ops, _problem, _sharded
+from flasht._convert import PLAIN_TYPES, converted, require_tensors
 from flasht._launch import Tensors
 from flasht._library import InvalidError
 from flasht._options import Options
@@ -74,7 +74,7 @@ def _attend_padded(tensors: Tensors, options: Options, cached: bool, with_lse: b
     return out[..., : tensors["v"].shape[-1]].contiguous(), *lse
 
 
-def _autocast(tensors: Tensors, cached: bool) -> Tensors:
+def autocast(tensors: Tensors, cached: bool) -> Tensors:
     require_tensors(tensors)
     dtype = tensors["k"].dtype
     if "new_k" in tensors and tensors["v"].dtype != dtype:  # the new values would go into a converted copy
@@ -89,10 +89,12 @@ def _autocast(tensors: Tensors, cached: bool) -> Tensors:
 
 def attend(tensors: Tensors, options: Options, cached: bool, with_lse: bool) -> Sequence[Tensor]:
     if torch.is_autocast_enabled("cuda" if tensors["q"].is_cuda else "cpu"):
-        tensors = _autocast(tensors, cached)
+        tensors = autocast(tensors, cached)
     if results := _ops.repeat(tensors, options, cached, with_lse):
         return results
     require_tensors(tensors)
+    if type(tensors["q"]) not in PLAIN_TYPES and hasattr(tensors["q"], "device_mesh"):
+        return _sharded.attend(tensors, options, lambda own, local: attend(own, local, cached, with_lse))
     _problem.check_rows(tensors)
     if _ops.is_tracked(*tensors.values()):  # before any padding, which takes e4m3 out of autograd's sight
         _ops.require_gradients(tensors, options, cached)

@@ -8,6 +8,11 @@ return {
   helpers = [[
 // A row that lies before key 0 is in no chunk.
 DEVICE int chunk_start(const Params &params, int position) {
+@if key.share then
+  const int whole = position + params.origin_key;
+  return whole < 0 ? -params.chunk : position - (u32)whole % params.chunk;
+@else
   return position < 0 ? -params.chunk : position - (u32)position % params.chunk;
+@end
 }]],
 }

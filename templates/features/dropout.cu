@@ -16,24 +16,53 @@ DEVICE u64 load_wide(u64 address) { return global_load_word(address) | u64(globa
 struct Draws {
   u64 seed, offset;
   u32 head, threshold;
+@local head = key.share
+@  and "u32(rows.batch + params.origin_batch) * params.origin_heads + params.origin_head + rows.head"
+@local down, across = key.share and " + at.params.origin_row" or "", key.share and " + at.params.origin_key" or ""
 
   DEVICE Draws(const Params &params, Block rows)
       : seed(params.dropout_seed_address ? load_wide(params.dropout_seed_address) : params.dropout_seed),
         offset(params.dropout_offset + (params.dropout_offset_address ? load_wide(params.dropout_offset_address) : 0)),
-        head(rows.batch * params.heads + rows.head), threshold(params.dropout_threshold) {}
+        head(${head or "rows.batch * params.heads + rows.head"}),
+        threshold(params.dropout_threshold) {}
 
   DEVICE Words draw(u32 top_row, u32 first_key, u32 lane) const {
     const Words counter = {{first_key / 4 + lane % 4, top_row / 2 + lane / 4, head, ~u32(offset)}};
     return philox(counter, u32(seed), u32((seed ^ offset) >> 32));
   }
   DEVICE bool keeps(u32 word, u32 which) const { return (word >> 16 * which & 0xffff) >= threshold; }
+@if key.share then
+
+  // A share may start within a square. Each of a lane's eight scores then takes a draw of its own, and gets a bit.
+  static DEVICE bool is_aligned(const Params &params) { return (params.origin_row | params.origin_key) % 16 == 0; }
+  DEVICE u32 kept_one_by_one(u32 top_row, u32 first_key) const {
+    u32 kept = 0;
+    ROLLED for (int i = 0; i < 8; i++) {
+      const u32 down = Mma::lane_row(Mma::row_of(i)), across = Mma::lane_column() + Mma::column_of(i);
+      const u32 row = top_row + (Places::KEYS_ARE_COLUMNS ? down : across);
+      const u32 key = first_key + (Places::KEYS_ARE_COLUMNS ? across : down);
+      const Words bits = draw(row / 16 * 16, key / 16 * 16, row % 8 * 4 + key % 8 / 2);
+      const u32 word = key & 8 ? (row & 8 ? bits.at[3] : bits.at[2]) : (row & 8 ? bits.at[1] : bits.at[0]);
+      kept |= keeps(word, key % 2) << i;
+    }
+    return kept;
+  }
+@end
 };
 
 struct Dropout : Feature {
   template <class Rounded> DEVICE void on_weights(Places at, Rounded &weights) const {
     const Draws draws(at.params, at.rows);
     UNROLL for (int first = 0; first < Rounded::SIZE; first += 4) {
-      const Words bits = draws.draw(at.rows.row, at.first_key + 4 * first, lane_index());
+@if key.share then
+      if (!Draws::is_aligned(at.params)) {
+        const u32 kept = draws.kept_one_by_one(at.rows.row${down}, at.first_key + 4 * first${across});
+        UNROLL for (int j = 0; j < 4; j++)
+          weights.at[first + j] &= (kept >> 2 * j & 1) * 0xffff | (kept >> (2 * j + 1) & 1) * 0xffff0000;
+        continue;
+      }
+@end
+      const Words bits = draws.draw(at.rows.row${down}, at.first_key + 4 * first${across}, lane_index());
       UNROLL for (int j = 0; j < 4; j++)
         weights.at[first + j] &=
             (draws.keeps(bits.at[j], 0) ? 0xffff : 0) | (draws.keeps(bits.at[j], 1) ? 0xffff0000 : 0);
@@ -43,8 +72,16 @@ struct Dropout : Feature {
   // A lane repeats the draws of the two that held its scores in the forward pass.
   template <class... Tiles> DEVICE void zero_dropped(Places at, int step, Tiles &...tiles) const {
     const Draws draws(at.params, at.rows);
+@if key.share then
+    if (!Draws::is_aligned(at.params)) {
+      const u32 kept = draws.kept_one_by_one(at.rows.row + 16 * step${down}, at.first_key${across});
+      UNROLL for (int i = 0; i < 8; i++) ((tiles.at[8 * step + i] = kept >> i & 1 ? tiles.at[8 * step + i] : 0.f), ...);
+      return;
+    }
+@end
     const auto draw = [&](int j) {
-      return draws.draw(at.rows.row + 16 * step, at.first_key, 4 * Mma::lane_column() + lane_index() / 8 + 4 * j);
+      return draws.draw(at.rows.row + 16 * step${down}, at.first_key${across},
+                        4 * Mma::lane_column() + lane_index() / 8 + 4 * j);
     };
     const Words bits[2] = {draw(0), draw(1)};
     UNROLL for (int i = 8 * step; i < 8 * step + 8; i++) {

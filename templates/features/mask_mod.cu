@@ -1,5 +1,5 @@
 @local bounds, graph = require("mods.bounds"), require("mods.graph").read("mask_mod")
-@local options = { values = "params.mask_mod", head_by_row = layout.packs_heads, unfused = true }
+@local options = { values = "params.mask_mod", head_by_row = layout.packs_heads, share = key.share, unfused = true }
 @local code = require("mods.printer").new(graph, { graph.result }, options)
 ${include("mods/bounds.cu")}
 

@@ -1,5 +1,6 @@
 @local Printer, graph = require("mods.printer"), require("mods.graph").read("score_mod")
 @local options = { values = "params.score_mod", head_by_row = layout.packs_heads, unfused = key.invariant }
+@options.share = key.share
 @local nodes = graph:needed_by({ graph.result })
 @local slopes = key.pass == "backward" and require("mods.derivative").of(graph) or {}
 @local slope = feature.derivative and key.pass == "backward" and graph:number(0)
@@ -31,7 +32,8 @@ struct ScoreMod : Feature, ScoreParts {
 @end
   template <class Tile> static DEVICE mod::Gaps gaps_of(Places at, int i) {
     const int r = at.base_row(Tile::row_of(i)), position = sequence_of(at.params, at.rows).position;
-    return {at.base_distance(r, position) + at.further_distance(i), at.base_distance(r) + at.further_distance(i)};
+    const int ahead = position${key.share and " - (at.params.origin_row - at.params.origin_key)" or ""};  // of q_idx
+    return {at.base_distance(r, ahead) + at.further_distance(i), at.base_distance(r) + at.further_distance(i)};
   }
 
   template <class Tile> DEVICE void on_scores(Places at, Tile &scores, Tile &derivatives) {

@@ -5,6 +5,7 @@
 ---@field values string the parameter with the mod's tables and numbers
 ---@field nodes Node[]
 ---@field head_by_row boolean? a block's rows differ in their head
+---@field share boolean? places count from an origin
 ---@field unfused boolean? every kernel must round alike, so no product may fuse with a sum
 local Printer = {}
 Printer.__index = Printer
@@ -17,14 +18,15 @@ local VARIABLES = {
   q_length = "sequence_of(params, query).q_length", kv_length = "sequence_of(params, query).kv_length",
   index_gap = "gaps.of_index", position_gap = "gaps.of_position",
 }
+local ORIGINS = { b = "batch", h = "head", q_idx = "row", kv_idx = "key", position = "key" }
 
 ---@param graph Graph
 ---@param roots Node[]
----@param options {values: string, head_by_row: boolean?, unfused: boolean?}
+---@param options {values: string, head_by_row: boolean?, share: boolean?, unfused: boolean?}
 ---@return Printer
 function Printer.new(graph, roots, options)
   local printer = { values = options.values, head_by_row = options.head_by_row, unfused = options.unfused }
-  printer.nodes = graph:needed_by(roots)
+  printer.nodes, printer.share = graph:needed_by(roots), options.share
   return setmetatable(printer, Printer)
 end
 
@@ -74,7 +76,7 @@ function Printer:expression(node, name)
   end
   local list = table.concat(operands, ", ")
   if operation == "variable" then
-    return VARIABLES[value]
+    return VARIABLES[value] .. (self.share and ORIGINS[value] and " + params.origin_" .. ORIGINS[value] or "")
   elseif operation == "scalar" then
     return ("%s.%s[%d]"):format(self.values, node.type == "float" and "floats" or "integers", value)
   elseif operation == "size" then

@@ -19,6 +19,8 @@ local keys = {}
 ---@field paged boolean
 ---@field latent boolean V is the first columns of a cache's K
 ---@field qv boolean Q is in two tensors
+---@field share boolean the tensors are a part of a larger attention, at the origin in the parameters
+---@field running boolean a merge is into a result in float32
 ---@field e4m3 boolean q, k and v are; `dtype` is then the output's
 ---@field e4m3_kv boolean k and v alone are
 ---@field has_own_lengths boolean each sequence's are read on the device

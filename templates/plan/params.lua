@@ -140,6 +140,13 @@ local DECLARED = {
   { "mask_mod", "mod" },
   { "score_mod", "mod" },
   { "d_tables", "tables", "float, or 0: added to, for score_mod's tables" },
+  { "origin_row", "int", "where a share lies in the whole attention" },
+  { "origin_key", "int" },
+  { "origin_batch", "int" },
+  { "origin_head", "int" },
+  { "origin_heads", "int" },
+  { "running_out", "tensor", "float" },
+  { "running_lse", "address" },
 }
 
 -- What kernels report, numbered from 1. This list too is only appended to.

@@ -313,8 +313,8 @@ def test_the_binding_mirrors_the_header():
     assert all(getattr(problem, name).row_stride == (0 if "descale" in name else -(2**63)) for name in tensors)
     header = re.sub(r"(?s)/\*.*?\*/", "", (ROOT / "runtime/flasht.h").read_text())
     fields = re.findall(r"(\w+)[,;]", re.search(r"(?s)struct flasht_problem \{(.*?)\}", header)[1])
-    names = [name.removesuffix("_") for name, _ in problem._fields_]
-    assert [name for name in names if not re.search(r"_(t\d|integers|floats)$", name)] == fields
+    names = [name.removesuffix("_").replace("origin_row", "origin") for name, _ in problem._fields_]
+    assert [name for name in names if not re.search(r"_(t\d|integers|floats)$|^origin_", name)] == fields
 
 
 @pytest.mark.parametrize(
