@@ -61,7 +61,7 @@ enum flasht_mistake_kind {
   FLASHT_NO_MISTAKE = 0,
   FLASHT_BAD_OFFSETS = 1,         /* cu_seqlens_q or cu_seqlens_k fall, or lie outside the tensor */
   FLASHT_BAD_SEQUSED = 2,         /* negative, or more than the rows between the offsets */
-  FLASHT_LONGER_THAN_MASK = 3,    /* a ragged sequence is longer than a mask, the bias or block descales */
+  FLASHT_LONGER_THAN_MASK = 3,    /* a ragged sequence is longer than a mask or mask_mod, the bias or block descales */
   FLASHT_BAD_CACHE_LENGTH = 4,    /* cache_seqlens is negative, or past kv_length */
   FLASHT_CACHE_FULL = 5,          /* the new keys would end past kv_length */
   FLASHT_BAD_LEFTPAD = 6,         /* negative, or past the last key */

@@ -11,7 +11,7 @@ bool ft_is_version_1(const ft_record *record) { return record->params_bytes <= V
 bool ft_is_faulty_in_version_1(const ft_key *key) {
   return key->features[FT_RAGGED] || key->features[FT_CACHE] || key->features[FT_ALL_E4M3] ||
          (key->features[FT_BIASED] && key->shape == FT_SHAPE_DECODE) ||
-         (key->pass == FT_BACKWARD && key->dtype == FT_FP16);
+         (key->pass != FT_MERGE && key->dtype == FT_FP16);
 }
 
 // Entry e is the rows that end e steps into the tensor: a box of a cache's, or as many as a ragged tensor has.

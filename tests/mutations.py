@@ -129,6 +129,7 @@ SUITES = {
     },
     "softmax": {
         "output-overflow-unchecked": ("tile/store.cu", "probe = fmaf(low, high, probe);", ""),
+        "fp16-thaw-flushes-to-zero": ("softmax/range_fp16.cu", "growth < 0x1p120f ? growth : infinity()", "growth"),
         "fp16-thaw-skips-output": ("forward/weights.cu", "{true, softmax.thaw", "{false, softmax.thaw"),
         "stale-maximum-sums-unrounded": ("softmax/softmax.cu", 'or "rounded"', 'or "unrounded"'),
         "surrogate-underflow-unchecked": ("softmax/max_surrogate.cu", "row_sum >= LEAST_SUM", "true"),

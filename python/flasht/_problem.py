@@ -153,8 +153,11 @@ def covered(arrays: Arrays, axis: int, cell: int) -> tuple[str, int] | None:
     return None
 
 
-def _longest(arrays: Arrays, axis: int, hint: int, cell: int, total: int, batch: int) -> int:
+def _longest(arrays: Arrays, options: Options, axis: int, total: int, batch: int) -> int:
     """A ragged batch's q_length or kv_length. It is the size of masks or block descales, or else picks a kernel."""
+    hint, cell = (
+        (options.longest_q, options.block_mask_rows) if axis == 2 else (options.longest_kv, options.block_mask_keys)
+    )
     if bound := covered(arrays, axis, cell):
         name, size = bound
         if min(hint, total) > size:
@@ -162,31 +165,24 @@ def _longest(arrays: Arrays, axis: int, hint: int, cell: int, total: int, batch:
         return size
     if axis == 3 and not SCORES.isdisjoint(arrays):
         return total  # they were spread over every key
+    if options.mods and options.mods.mask_mod:  # it then sizes the lists of tiles, so no guess will do
+        return min(hint, total) if hint >= 0 else total
     return hint if hint >= 0 else total // max(batch, 1)
-
-
-def _with_safe_lengths(options: Options, q: Array, k: Array) -> Options:
-    """Under a mask_mod they size the lists of tiles, so no guess will do."""
-    given = (options.longest_q, q.shape[0]), (options.longest_kv, k.shape[0])
-    longest_q, longest_kv = (total if hint < 0 else min(hint, total) for hint, total in given)
-    return options._replace(longest_q=longest_q, longest_kv=longest_kv)
 
 
 def _set_lengths(problem: Problem, arrays: Arrays, options: Options) -> None:
     q, k = arrays["q"], arrays["k"]
-    if options.mods and options.mods.mask_mod:
-        options = _with_safe_lengths(options, q, k)
     if "cu_seqlens_q" in arrays:
         batch = max(sum(arrays["cu_seqlens_q"].shape) - 1, 0)
         problem.batch, problem.total_q = batch, q.shape[0]
-        problem.q_length = _longest(arrays, 2, options.longest_q, options.block_mask_rows, q.shape[0], batch)
+        problem.q_length = _longest(arrays, options, 2, q.shape[0], batch)
         if options.draft_mask:
             problem.q_length = arrays["mask"].shape[-1]
     else:
         problem.batch, problem.q_length = q.shape[0], q.shape[1]
     if len(k.shape) == 3:
         problem.total_k = k.shape[0]
-        problem.kv_length = _longest(arrays, 3, options.longest_kv, options.block_mask_keys, k.shape[0], problem.batch)
+        problem.kv_length = _longest(arrays, options, 3, k.shape[0], problem.batch)
     else:
         problem.kv_length, problem.cache_entries = k.shape[1], k.shape[0]
 

@@ -18,8 +18,9 @@ def describe_call(q: Tensor, k: Tensor, v: Tensor, **keywords: Any) -> tuple[Ten
     noted = keywords["workspace"] = _buffers.Noting()
     _attention.attention(q, k, v, **keywords)
     require_tensors(noted.tensors)
-    _problem.check_rows(noted.tensors)
-    return _torch.with_small_arrays_converted(noted.tensors, noted.options), noted.options
+    tensors = _torch.autocast(noted.tensors, False) if torch.is_autocast_enabled(q.device.type) else noted.tensors
+    _problem.check_rows(tensors)
+    return _torch.with_small_arrays_converted(tensors, noted.options), noted.options
 
 
 def accumulate(

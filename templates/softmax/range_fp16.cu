@@ -10,9 +10,13 @@ struct Range {
     return ((fma_fp16_pairs(sums[0], FP16_ONES, sums[1]) & EXPONENTS) + EXPONENT_STEPS) & CARRIES;
   }
 
-  // What each row's weights must be divided by.
+  // What each row's weights must be divided by. Near the end of float32 its reciprocal would be flushed to 0, so it
+  // counts as infinite, and the block is done again.
   static DEVICE PerRow growth_of(const Scores &weights) {
     const PerRow maxima = weights.lane_maxima();
-    return per_row([&](int r) { return fmaxf(Scores::row_max(maxima.at[r]), 1.f); });
+    return per_row([&](int r) {
+      const float growth = fmaxf(Scores::row_max(maxima.at[r]), 1.f);
+      return growth < 0x1p120f ? growth : infinity();
+    });
   }
 };

@@ -25,6 +25,12 @@ static void one_hot_within_the_lazy_margin(workload *work) {
   set_values(work, FT_K, KEYS - ROWS, 0, 30);
 }
 
+// In every row, since one that went past the end would have the whole block done again.
+static void jump_to_the_end_of_float32(workload *work) {
+  scale_values(work, FT_Q, 0.01);
+  boost_key(work, MIDDLE_KEY, 88);
+}
+
 static void maximum_that_keeps_growing(workload *work) {
   boost_key(work, 0, 0);
   for (int key = 0; key < KEYS; key++) set_values(work, FT_K, key, 0, (KEYS - key) * 0.04);
@@ -64,6 +70,7 @@ static const struct {
     INPUT(one_hot_under_a_stale_maximum),
     INPUT(one_hot_within_the_lazy_margin),
     INPUT(jump_past_the_range_of_fp16),
+    INPUT(jump_to_the_end_of_float32),
     INPUT(maximum_that_keeps_growing),
     INPUT(one_row_far_below_its_neighbours),
     INPUT(huge_logits),

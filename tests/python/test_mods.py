@@ -140,14 +140,23 @@ def test_a_traced_mod_follows_its_tensors():
         assert_accurate(flasht.attention(**inputs, mask_mod=traced), None, **inputs, **options)
 
 
-@pytest.mark.parametrize("longest", [None, 200])
-def test_a_ragged_batch_counts_within_each_sequence(longest):
+@pytest.mark.parametrize("limit", [{}, dict(max_seqlen=200), dict(mask=PLACES[:200].expand(200, -1) >= 0)])
+def test_a_ragged_batch_counts_within_each_sequence(limit):
     (q, k, v), ends = normal(3, LENGTH, 2, 64), (0, 200, 200, 280)
     prefixes = integers(140, 0, 9)
-    out = flasht.attention(q, k, v, cu_seqlens=integers(*ends), max_seqlen=longest, **gallery.prefix_lm(prefixes))
+    out = flasht.attention(q, k, v, cu_seqlens=integers(*ends), **limit, **gallery.prefix_lm(prefixes))
     for b in 0, 2:
         part = [x[None, ends[b] : ends[b + 1]] for x in (out, q, k, v)]
         assert_accurate(part[0], None, *part[1:], **gallery.prefix_lm(prefixes[b:]))
+
+
+def test_a_sequence_longer_than_max_seqlen_is_a_mistake():
+    (q, k, v), mods = normal(3, LENGTH, 2, 64), gallery.prefix_lm(integers(1, 1))
+    out = flasht.attention(q, k, v, cu_seqlens=integers(0, 200, LENGTH), max_seqlen=100, **mods)
+    assert out[:200].isnan().all()
+    assert out[200:].isfinite().all()
+    with pytest.raises(flasht.InvalidError, match="sequence 0"):
+        flasht.check()
 
 
 def test_decoding_from_pages_with_grouped_heads():

@@ -35,10 +35,10 @@ def test_a_list_with_a_missing_or_changed_definition_is_refused(program):
 
 @pytest.mark.parametrize("save", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
 def test_lua_gives_the_same_kernel_as_text(program, save):
-    (program.directory / "mask.lua").write_bytes(save(LUA))
+    (program.directory / "mask.LUA").write_bytes(save(LUA))
     text = "int32 t0; (t0[q_idx] == t0[kv_idx]) & (kv_idx <= q_idx) & (q_idx - kv_idx < 256)"
-    assert program("emit", "--mask-mod", "mask.lua") == program("emit", "--mask-mod", text)
-    assert "an input" in program("emit", "--mask-mod", "mask.lua", "-o", "mask.lua", status=1)
+    assert program("emit", "--mask-mod", "mask.LUA") == program("emit", "--mask-mod", text)
+    assert "an input" in program("emit", "--mask-mod", "mask.LUA", "-o", "mask.LUA", status=1)
 
 
 @pytest.mark.parametrize(

@@ -102,8 +102,6 @@ def _checked(
     if cuts is not None and q.dim() != 3:
         raise InvalidError(f"q has shape {tuple(q.shape)}: with cu_seqlens it must be [length, heads, dim]")
     tensors, options = describe_call(*(x if cuts is None else x[None] for x in (q, k, v)), **keywords)
-    if torch.is_autocast_enabled(q.device.type):
-        tensors = _torch.autocast(tensors, False)
     if tensors["q"].shape[1] != tensors["k"].shape[1] or tensors["k"].dtype.itemsize != 2:
         raise UnsupportedError("flasht.distributed takes 16-bit q, k and v of the same tokens")
     if step := _torch.padding_step(tensors, options):
