@@ -141,6 +141,8 @@ def test_ring_attention_over_two_processes(tmp_path):
 @pytest.mark.parametrize("version", [2, 3, 4])
 def test_transformers_own_flash_paths(version, launches, monkeypatch):
     monkeypatch.setattr(transformers.utils.import_utils, "is_torch_cuda_available", lambda: True)
+    for each in 2, 3, 4:  # earlier tests asked, and saw no GPU
+        getattr(transformers.utils, f"is_flash_attn_{each}_available").cache_clear()
     assert getattr(transformers.utils, f"is_flash_attn_{version}_available")()
     eager = random_model(transformers.AutoModelForCausalLM, tiny_config("mistral"))
     ours = loaded(eager, "eager")
