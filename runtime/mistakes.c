@@ -25,8 +25,7 @@ static const char *const CAUSES[MAX_KINDS] = {
     [FLASHT_BAD_OFFSETS] = "its cu_seqlens fall, or lie outside the tensor",
     [FLASHT_BAD_SEQUSED] = "its seqused is negative, or more than the rows between its offsets",
     [FLASHT_LONGER_THAN_MASK] =
-        "it is longer than the mask, the bias or the block descales, or under a mask_mod than the stated longest "
-        "length (max_seqlen)",
+        "it is longer than the mask, the bias or the block descales, or than a mask_mod's max_seqlen",
     [FLASHT_BAD_CACHE_LENGTH] = "its cache_seqlens is negative, or past the cache's capacity",
     [FLASHT_CACHE_FULL] = "its new keys do not fit the cache's capacity",
     [FLASHT_BAD_LEFTPAD] = "its cache_leftpad is negative, or past its last key",
