@@ -31,6 +31,11 @@ static void a_row_may_see_no_key(void **state) {
   check(problem, NULL, "score + log(float(kv_idx < 100)) + (q_idx - kv_idx)");  // against a frozen maximum
 }
 
+static void bounds_allow_for_integers_that_wrap_round(void **state) {
+  (void)state;
+  check(usual_problem(150, 300), "(q_idx + kv_idx + 1) * 9999999 < 0", NULL);
+}
+
 static const char *pick(uint64_t *state, const char *const *choices, size_t count) {
   return choices[next_random(state) % count];
 }
@@ -103,7 +108,8 @@ int main(int count, char **arguments) {
   start_kernel_tests(count, arguments);
   require_architecture(FIRST_WITH_BF16, ANY_LATER);
   const struct CMUnitTest tests[] = {cmocka_unit_test(both_passes_of_a_ragged_batch),
-                                     cmocka_unit_test(a_row_may_see_no_key), cmocka_unit_test(bounds_lose_no_tile),
-                                     cmocka_unit_test(mistakes_are_refused)};
+                                     cmocka_unit_test(a_row_may_see_no_key),
+                                     cmocka_unit_test(bounds_allow_for_integers_that_wrap_round),
+                                     cmocka_unit_test(bounds_lose_no_tile), cmocka_unit_test(mistakes_are_refused)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
