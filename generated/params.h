@@ -160,9 +160,10 @@ typedef struct {
   int32_t origin_heads;
   ft_tensor_view running_out;  // float
   uint64_t running_lse;
+  int32_t tiles_with_bits;  // that each list has room for
 } ft_params;
 
-enum { FT_PARAMS_BYTES = 4072 };
+enum { FT_PARAMS_BYTES = 4076 };
 
 // Expands X(name, number) for each mistake that kernels report.
 #define FT_MISTAKES(X) \
@@ -302,5 +303,6 @@ _Static_assert(offsetof(ft_params, origin_head) == 4020, "kernels read origin_he
 _Static_assert(offsetof(ft_params, origin_heads) == 4024, "kernels read origin_heads here");
 _Static_assert(offsetof(ft_params, running_out) == 4032, "kernels read running_out here");
 _Static_assert(offsetof(ft_params, running_lse) == 4064, "kernels read running_lse here");
+_Static_assert(offsetof(ft_params, tiles_with_bits) == 4072, "kernels read tiles_with_bits here");
 
 #endif

@@ -797,10 +797,9 @@ struct Where {
 struct Places : Where {
   static constexpr bool KEYS_ARE_COLUMNS = true;
   const Sequence sequence;
-  const int first_key;
+  const int first_key = first_key_of(params, rows, tile);
 
-  DEVICE Places(Where at)
-      : Where(at), sequence(sequence_of(params, rows)), first_key(first_key_of(params, rows, tile)) {}
+  DEVICE Places(Where at) : Where(at), sequence(sequence_of(params, rows)) {}
 
   // Rows and keys past the end stand for the last one, so that something can be read for them.
   DEVICE Block query(int i) const { return nearest_query(params, rows, Scores::lane_row(Scores::row_of(i))); }

@@ -272,6 +272,15 @@ DEVICE void global_count_up(u64 address) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(address) : "memory");
 }
 
+// Returns whether the count got that far within some milliseconds. It serves as run_beside_previous_kernel too.
+DEVICE bool global_poll_count(u64 address, u32 least) {
+  ROLLED for (u32 polls = 0, word; polls < 1 << 14; polls++) {
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+    if (word >= least) return true;
+  }
+  return false;
+}
+
 // It gives up once the word at `guard` is no longer `expected`, and wipes that word itself after about a minute.
 DEVICE void global_await_count(u64 address, u32 least, u64 guard, u32 expected) {
   ROLLED for (u32 polls = 1, word;; polls++) {
@@ -923,17 +932,17 @@ DEVICE void fill_key(const Params &params, Place place, bool spoiled) {
   fill_row<HEAD_DIM>(params.d_k, place, spoiled), fill_row<VALUE_DIM>(params.d_v, place, spoiled);
 }
 
-// This thread's share of the places of a tensor, when `threads` of each CTA take part.
+// One thread's share of the places of a tensor.
 template <class Visit>
-DEVICE void each_place(const Params &params, u32 heads, u32 rows, u32 thread, u32 threads, Visit visit) {
+DEVICE void each_place(const Params &params, u32 heads, u32 rows, u64 thread, u64 threads, Visit visit) {
   ROLLED for (int batch = 0; batch < params.batch; batch++)
     ROLLED for (int head = 0; head < heads; head++)
-      ROLLED for (u64 row = u64(cta_index()) * threads + thread; row < rows; row += u64(cta_count()) * threads)
-        visit(Place{batch, head, int(row)});
+      ROLLED for (u64 row = thread; row < rows; row += threads) visit(Place{batch, head, int(row)});
 }
 
-// For a call that has lost its workspace.
-DEVICE void spoil_results(const Params &params, u32 thread, u32 threads) {
+// For a call that has lost its workspace. As many threads of each CTA take part.
+DEVICE void spoil_results(const Params &params, u64 thread, u64 threads, u32 cta = cta_index(), u32 ctas = cta_count()) {
+  thread += cta * threads, threads *= ctas;
   each_place(params, params.heads, params.q_length, thread, threads, [&](Place at) { fill_query(params, at, true); });
   each_place(params, params.kv_heads, params.kv_length, thread, threads, [&](Place at) { fill_key(params, at, true); });
 }
@@ -1020,7 +1029,7 @@ struct Part {
   int row, head, visits;  // the head is the one before its first
 };
 
-// Parts shrink steadily, so that the last ones level the finish.
+// Parts shrink steadily, so that the last ones level the finish. Those that wait for each other are all as long.
 DEVICE int first_number(u32 period, u32 part, u32 parts) {
   const u32 whole = parts * parts, left = (parts - part) * (parts - part);
   return period - period / whole * left - period % whole * left / whole;
@@ -1187,25 +1196,31 @@ struct Work {
     return tiles + params.split_heads * tiles_holding(params.kv_length) * (params.splits - 1);
   }
 
-  // A group of heads whose rows fit in L2 goes tile by tile. So a triangle's longest tiles come first, and tiles that
-  // add to the same dQ start some time apart.
-  static DEVICE HeadAndStart in_groups(const Params &params, u32 index, u32 heads, u32 tiles, int q_length,
-                                       bool levels) {
+  // KV heads whose rows fit in L2 together.
+  struct Group { u32 first, size, run; };  // a run is a head's tiles that start one after another
+
+  static DEVICE Group group_of(const Params &params, u32 head, u32 heads, u32 tiles, int q_length, bool levels) {
     constexpr u32 ROWS_IN_L2 = (16 << 20) / (6 * HEAD_DIM + 2 * VALUE_DIM);
-    u32 group = min(max(ROWS_IN_L2 / max(q_length, BLOCK_M) / max(params.group_size, 1), 1u), heads);
-    u32 heads_before = index / (group * tiles) * group;
-    u32 run = 1;  // a head's tiles that start one after another
+    const u32 size = min(max(ROWS_IN_L2 / max(q_length, BLOCK_M) / max(params.group_size, 1), 1u), heads);
+    const u32 first = head / size * size;
     // The last group needs enough short tiles to level the finish, whether or not it fits. With grouped heads it is far
     // from fitting, so a run of tiles shares what the first of them brings into L2.
     constexpr u32 LAST_TILES = 256;
     constexpr int LONGEST_RUN = 8;
-    const u32 last_group = (heads - min(max(LAST_TILES / tiles, 1u), heads)) / group * group;
-    if (levels && heads_before >= last_group)
-      heads_before = last_group, group = heads, run = min(max(params.group_size, 1), LONGEST_RUN);
-    group = min(group, heads - heads_before), index -= heads_before * tiles;
-    const u32 first = index / (group * run) * run;
-    run = min(run, tiles - first), index -= first * group;
-    return {heads_before + index / run, first + index % run};
+    const u32 last = (heads - min(max(LAST_TILES / max(tiles, 1u), 1u), heads)) / size * size;
+    if (levels && first >= last) return {last, heads - last, (u32)min(max(params.group_size, 1), LONGEST_RUN)};
+    return {first, min(size, heads - first), 1};
+  }
+
+  // A group goes tile by tile. So a triangle's longest tiles come first, and tiles that add to the same dQ start some
+  // time apart.
+  static DEVICE HeadAndStart in_groups(const Params &params, u32 index, u32 heads, u32 tiles, int q_length,
+                                       bool levels) {
+    const Group group = group_of(params, index / tiles, heads, tiles, q_length, levels);
+    index -= group.first * tiles;
+    const u32 first = index / (group.size * group.run) * group.run, run = min(group.run, tiles - first);
+    index -= first * group.size;
+    return {group.first + index / run, first + index % run};
   }
 
   // The start is the item's number within its head.
@@ -1330,7 +1345,7 @@ struct Visits {
     return false;
   }
 
-  DEVICE bool is_partly_masked() const { return false; }
+  DEVICE u32 list_entry() const { return 0; }
 
   // How many earlier tiles visit the same rows.
   DEVICE u32 rank(const Params &params) const {
@@ -1358,7 +1373,7 @@ struct Places {
   const Params &params;
   const Block rows;  // from the fragment's first column on
   const WarpKeys keys;
-  const bool partly_masked;
+  const u32 entry;  // of the tile, in the block's list
   const int first_key = keys.first;
 
   DEVICE Sequence sequence() const { return sequence_of(params, rows); }
@@ -1384,7 +1399,7 @@ struct Places {
     return HAS_RANGE ? keys.seen_by[r].end - lane_query() : lane_key(r) < sequence().kv_length ? BLOCK_M : 0;
   }
 
-  DEVICE bool is_partly_masked() const { return partly_masked; }
+  DEVICE bool is_partly_masked() const { return false; }
 
   template <class Tile, class Table> DEVICE void hide(Tile &scores, Table table) const {
     UNROLL for (int i = 0; i < Tile::SIZE; i++)
@@ -1431,14 +1446,14 @@ struct Feature {
   template <class Tile> DEVICE void on_scores(Where, Tile &scores, Tile &derivatives) const {}
   // For the 16 rows of one step.
   template <class... Tiles> DEVICE void zero_dropped(Where, int step, Tiles &...tiles) const {}
-  // dS for score i, times `gain`.
-  DEVICE void on_gradient(Where, int i, float gradient, float gain) const {}
+  // dS, times `gain`, likewise.
+  template <class Tile> DEVICE void on_gradients(Where, int step, const Tile &gradients, float gain) const {}
 
   // In the kernel before. A row's shares of a head's gradient are added up for each warp, and kept in its slot.
   template <class Join> DEVICE void extra_logits(const Params &, int head, Join join) const {}
   DEVICE void on_delta(const Params &, int head, float lse, float delta, float &share) const {}
-  // In the kernel after.
-  DEVICE void finish(const Params &) const {}
+  // In some CTAs of the kernel after, once the main one has ended.
+  DEVICE void finish(const Params &, u32 cta, u32 ctas) const {}
 };
 
 struct Sinks : Feature {
@@ -1451,10 +1466,10 @@ struct Sinks : Feature {
   }
 
   // A warp adds up one head's shares, in an order that never changes.
-  DEVICE void finish(const Params &params) const {
+  DEVICE void finish(const Params &params, u32 cta, u32 ctas) const {
     constexpr u32 SHARES = BLOCK_M / 16;
     if (!params.d_sinks || thread_index() >= 32) return;
-    ROLLED for (u32 head = cta_index(); head < params.heads; head += cta_count()) {
+    ROLLED for (u32 head = cta; head < params.heads; head += ctas) {
       float sum = 0.f;
       for (u32 i = lane_index(); i < slots_per_head(params) * SHARES; i += 32)
         sum += load_float(slot_address(params, head * slots_per_head(params) + i / SHARES) + ROW_SHARES, i % SHARES);
@@ -1468,7 +1483,7 @@ struct Features {
   Sinks sinks;
   template <class... All> DEVICE void on_scores(All &&...all) { sinks.on_scores(all...); }
   template <class... All> DEVICE void zero_dropped(All &&...all) { sinks.zero_dropped(all...); }
-  template <class... All> DEVICE void on_gradient(All &&...all) { sinks.on_gradient(all...); }
+  template <class... All> DEVICE void on_gradients(All &&...all) { sinks.on_gradients(all...); }
   template <class... All> DEVICE void extra_logits(All &&...all) { sinks.extra_logits(all...); }
   template <class... All> DEVICE void on_delta(All &&...all) { sinks.on_delta(all...); }
   template <class... All> DEVICE void finish(All &&...all) { sinks.finish(all...); }
@@ -1572,9 +1587,9 @@ DEVICE void differentiate(Places at, Features &features, const Deltas &deltas, f
     features.zero_dropped(at, step, gradients, kept);
     each_score(deltas, step, [&](int i, float delta) {
       gradients.at[i] = weights.at[i] * fmaf(gradients.at[i], weight_gain(at.params) * gain, -delta);
-      features.on_gradient(at, i, gradients.at[i], gain);
-      gradients.at[i] *= derivatives.at[i];
     });
+    features.on_gradients(at, step, gradients, gain);
+    UNROLL for (int i = 8 * step; i < 8 * step + 8; i++) gradients.at[i] *= derivatives.at[i];
     kept.round(for_d_v, 4 * step, 4 * step + 4), gradients.round(for_d_k, 4 * step, 4 * step + 4);
   }
 }
@@ -1731,7 +1746,7 @@ DEVICE void renormalize(const Params &params, Block rows, u64 slot) {
     Dots scores = dot_rows<HEAD_DIM>(rows_from(params.k, keys, sequence.kv_length - key), queries);
     WarpKeys warp_keys;
     warp_keys.take(params, rows, key);
-    const Places at = {params, rows, warp_keys, true};
+    const Places at = {params, rows, warp_keys, 0};
     features.modify(at, scores), make_scale_positive(params, scores), mask(at, scores);
     UNROLL for (int i = 0; i < Dots::SIZE; i++) join(Dots::rank_in_row(i), scores.at[i], 1.f);
   }
@@ -1757,7 +1772,7 @@ DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
     });
   };
   const PerRow lses = of_rows(params.lse, infinity()), d_lses = of_rows(params.d_lse, 0.f);
-  const PerRow dots = dot_outputs(params, place, rows_left);
+  const PerRow dots = rows_left > 0 ? dot_outputs(params, place, rows_left) : PerRow{};
   float share = 0.f, deltas[2] = {};
   bool huge = false;
   UNROLL for (int half = 0; half < 2; half++) {
@@ -1785,8 +1800,10 @@ KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
   Deal::open(params);
   Block tile;
   if (cta_index() < slot_count(params)) {
-    const u64 slot = slot_address(params, cta_index());
-    const Block block = block_in_slot(params, cta_index());
+    // A row's heads are neighbours in memory, and the first rows end up in L2.
+    const u32 index = (cta_index() % params.heads + 1) * slots_per_head(params) - 1 - cta_index() / params.heads;
+    const u64 slot = slot_address(params, index);
+    const Block block = block_in_slot(params, index);
     write_statistics(params, block.down(thread_index() / 32 * 16), slot);
     for (u32 at = RANKS + 16 * thread_index(); at < SLOT_BYTES; at += 16 * SLOT_THREADS)
       global_store_if(true, slot + at, {});
@@ -1871,18 +1888,29 @@ DEVICE void round_sums(Sums<COLUMNS, PIECE> sums, int row, bool were_written, Gr
 
 DEVICE u32 warp_staging() { return shared_base() + thread_index() / 32 * 16 * 128; }
 
-DEVICE void round_query_gradients(const Params &params, u32 index, bool spoiled) {
+DEVICE bool is_spoiled(const Params &params) { return global_load_latest(stamp_address(params)) != (u32)params.call; }
+
+DEVICE u32 tiles_visiting(const Params &params, Block block) {
+  const Sequence sequence = sequence_of(params, block);
+  const int end = tiles_holding(key_limit(params, sequence, min(block.row + BLOCK_M, sequence.q_length) - 1));
+  return max(end - key_start(params, sequence, block.row) / BLOCK_N, 0);
+}
+
+DEVICE void round_query_gradients(const Params &params, u32 index) {
   const Block block = block_in_slot(params, index), rows = block.down(thread_index() / 32 * 16);
   if (!row_exists(params, rows, 0)) return;
   const u64 slot = slot_address(params, index);
-  const bool were_written = global_load_word(slot + RANKS) > 0;
+  const u32 tiles = tiles_visiting(params, block);
+  if (!global_poll_count(slot + RANKS, tiles)) await_previous_kernel();
+  warp_sync();
+  const bool were_written = tiles > 0;
   round_sums(query_sums(params, block), rows.row - block.row, were_written, query_rows(params, rows, 0, warp_staging()),
-             spoiled ? not_a_number() : params.gradient_scale / gain_in(slot));
+             is_spoiled(params) ? not_a_number() : params.gradient_scale / gain_in(slot));
 }
 
-DEVICE void round_key_gradients(const Params &params, Block tile, bool spoiled) {
+DEVICE void round_key_gradients(const Params &params, Block tile) {
   const KeySums sums(params, tile, tile.row);
-  const float factor = spoiled ? not_a_number() : 1.f;
+  const float factor = is_spoiled(params) ? not_a_number() : 1.f;
   ROLLED for (int key = thread_index() / 32 * 16; key < BLOCK_N; key += SLOT_THREADS / 2) {
     const auto rows_of = [&](const Tensor &tensor) {
       return key_rows(params, tensor, tile, tile.row + key, 0, 0, warp_staging());
@@ -1892,15 +1920,32 @@ DEVICE void round_key_gradients(const Params &params, Block tile, bool spoiled) 
   }
 }
 
+// Blocks are rounded in about the order in which they become whole.
+DEVICE u32 slot_to_round(const Params &params, u32 index) {
+  const u32 blocks = blocks_in(params, params.q_length), per_kv_head = blocks * params.group_size;
+  const u32 whole = params.batch * params.kv_heads - params.split_heads, kv_head = index / per_kv_head;
+  Work::Group group = {whole, (u32)params.split_heads, 1};
+  if (kv_head < whole)
+    group = Work::group_of(params, kv_head, whole, tiles_holding(params.kv_length), params.q_length, !params.split_heads);
+  index -= group.first * per_kv_head;
+  const u32 heads = group.size * params.group_size, head = group.first * params.group_size + index % heads;
+  return head % params.heads * slots_per_head(params) + head / params.heads * blocks + (blocks - 1 - index / heads);
+}
+
+// It starts on the SMs that the main kernel leaves. The last CTAs wait for that kernel's end, and so does the call.
 KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
+  const u32 closers = min(cta_count(), 64u), from_last = cta_count() - 1 - cta_index();
+  let_next_kernel_start();
+  if (cta_index() < slot_count(params)) round_query_gradients(params, slot_to_round(params, cta_index()));
+  if (cta_index() < slot_count(params) && from_last >= closers) return;
+
   await_predecessor(params);
-  const bool spoiled = global_load_latest(stamp_address(params)) != (u32)params.call;
-  Features().finish(params);
   Block tile;
-  const u32 index = cta_count() - 1 - cta_index();  // the last sums are still in L2
-  if (index < slot_count(params)) round_query_gradients(params, index, spoiled);
-  else if (find_split_tile(params, index - slot_count(params), tile)) round_key_gradients(params, tile, spoiled);
-  if (spoiled) give_up_workspace(params), spoil_results(params, thread_index(), SLOT_THREADS);
+  if (cta_index() >= slot_count(params) && find_split_tile(params, from_last, tile)) round_key_gradients(params, tile);
+  if (from_last >= closers) return;
+  Features().finish(params, from_last, closers);
+  if (is_spoiled(params))
+    give_up_workspace(params), spoil_results(params, thread_index(), SLOT_THREADS, from_last, closers);
 }
 
 constexpr int CONSUMER_WARPS = BLOCK_N / 16;
@@ -2206,7 +2251,7 @@ struct KeyOwner {
 
   // One block of rows.
   DEVICE void visit(const Visits &visits) {
-    const Places at = {params, visits.rows, keys, visits.is_partly_masked()};
+    const Places at = {params, visits.rows, keys, visits.list_entry()};
     Scores weights, d_p;
     Scores derivatives = compute_weights(at, weights);
     if constexpr (!HAS_D_K) return add_d_v_alone(at, weights);
@@ -2363,7 +2408,8 @@ DEVICE void send_pieces(PieceRing pieces, QuerySums sums, bool is_first) {
   }
 }
 
-// The first tile that visits a block stores its share, so no sum needs zeroing, and the others wait for that.
+// The first tile that visits a block stores its share, so no sum needs zeroing, and the others wait for that. Each
+// tile counts itself, which tells the kernel after when the block is whole.
 // Waiting for the tile before and admitting the next are both slow, so several warps send. A baton goes round them.
 DEVICE void send_query_gradients(const Params &params, int sender) {
   BatonRing baton;
@@ -2382,7 +2428,7 @@ DEVICE void send_query_gradients(const Params &params, int sender) {
         baton.await_full();
         send_pieces(pieces, sums, rank == 0);
         mbarrier_arrive_if(true, next.full());
-        if (IN_ORDER || rank == 0) tma_await_stores(), global_count_up(slot + RANKS);
+        tma_await_stores(), global_count_up(slot + RANKS);
       }
       warp_sync();
       baton = next;

@@ -58,6 +58,9 @@ static bool check_sizes(const flasht_problem *problem, ft_mod_kind kind, ft_erro
 }
 
 bool ft_check_mods(const flasht_problem *problem, ft_error *error) {
+  if (problem->mask_mod.text && problem->kv_length > 1 << 24)
+    return FT_FAIL(error, FT_UNSUPPORTED, "mask_mod takes sequences of at most 2^24 keys, and kv_length is %lld",
+                   (long long)problem->kv_length);
   for (ft_mod_kind kind = 0; kind < FT_MOD_KINDS; kind++)
     if (ft_given_mod(problem, kind)->text && !check_sizes(problem, kind, error)) return false;
   const ft_mod *mod = ft_has_table_gradients(problem) ? ft_mod_of(problem, FT_SCORE_MOD) : NULL;

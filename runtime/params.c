@@ -76,6 +76,7 @@ static void set_explicit_masks(const flasht_problem *problem, const ft_work *wor
   params->tile_lists = params->workspace + work->offsets[FT_TILE_LISTS];
   params->list_batch = (int32_t)work->list_batch;
   params->list_heads = (int32_t)work->list_heads;
+  params->tiles_with_bits = (int32_t)work->tiles_with_bits;
 }
 
 static void set_mods(const flasht_problem *problem, ft_params *params) {

@@ -1,9 +1,13 @@
 #include "runtime/parts.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 // Work is counted in visits: one tile of keys with one block of rows of one query head.
 static const double ITEM_COST = 3.9, SUMS_COST = 5.2, SHORTEST_FIRST_PART = 8;
+
+// An SM rounds an element of dQ in the time of this many multiplications.
+static const double ROUNDING_COST = 200, LATE_WAVES = 3;
 
 int64_t ft_key_tile_count(const ft_tiling *tiling, const flasht_problem *problem) {
   const int64_t per_head = ft_is_ragged(problem) ? problem->total_k / tiling->keys + problem->batch
@@ -53,9 +57,9 @@ static ft_parts for_dense_batch(const ft_tiling *tiling, const flasht_problem *p
   const int64_t per_head = ft_divide_up(problem->kv_length, tiling->keys);
   const int64_t heads = (int64_t)ceil(fmin(wanted, count) / (double)per_head);
   const double waves = (double)(heads * per_head) / workers;
-  const int64_t parts = parts_with_first(tiles, fmax(waves * tiles.mean / 2, SHORTEST_FIRST_PART));
+  const int64_t parts = parts_with_first(tiles, fmax(waves * tiles.mean / (getenv("FT_P") ? atof(getenv("FT_P")) : 2), SHORTEST_FIRST_PART));
   const double cost = waves * (ITEM_COST * (double)parts * tiles.mean / tiles.period + SUMS_COST);
-  if (tiles.longest <= SHORTEST_FIRST_PART || idle <= cost) return (ft_parts){.count = 1};
+  if (tiles.longest <= SHORTEST_FIRST_PART || idle <= cost * (getenv("FT_C") ? atof(getenv("FT_C")) : 1)) return (ft_parts){.count = 1};
   return (ft_parts){.count = parts, .heads = heads, .tiles = heads * per_head};
 }
 
@@ -76,12 +80,30 @@ static ft_parts for_ragged_batch(const ft_tiling *tiling, const flasht_problem *
       .count = parts_with_first(tiles, first), .visits = (int64_t)first, .tiles = ft_key_tile_count(tiling, problem)};
 }
 
+int ft_sms_to_leave(const ft_launch *launch, const ft_tiling *tiling, const flasht_problem *problem, int sm_count) {
+  if (!launch->columns || ft_is_empty(problem, FT_Q) || ft_is_empty(problem, FT_K) || ft_has_masks(problem)) return 0;
+  const double sequences = ft_is_ragged(problem) ? (double)problem->batch : 1;
+  const double rows = (double)ft_extent_of(problem, FT_Q).rows / sequences;
+  const double keys = (double)ft_extent_of(problem, FT_K).rows / sequences;
+  const double group = (double)problem->heads / (double)problem->kv_heads;
+  const double visits = ceil(keys / tiling->keys) * (measure(tiling, problem, rows, keys).mean + ITEM_COST / 2);
+  const double products = visits * tiling->rows * tiling->keys * launch->columns;
+  const double rounding = ROUNDING_COST * rows * group * (double)problem->head_dim;
+  // The blocks of the last waves become whole too late.
+  const double early = 1 - LATE_WAVES * sm_count / (double)ft_key_tile_count(tiling, problem);
+  double gain = getenv("FT_H") ? atof(getenv("FT_H")) : 1;
+  return (int)fmax(fmin(gain * early * rounding / (rounding + products), 0.25) * sm_count, 0);
+}
+
 ft_parts ft_choose_parts(const ft_record *record, const flasht_problem *problem, int sm_count) {
   const ft_tiling *tiling = &record->tiling;
   if (!record->key_sums_bytes || record->parts == 1 || ft_is_empty(problem, FT_Q) || ft_is_empty(problem, FT_K))
     return (ft_parts){.count = 1};
   if (record->parts > 1)
     return (ft_parts){record->parts, problem->batch * problem->kv_heads, 1, ft_key_tile_count(tiling, problem)};
+  for (int i = 1; i < record->launch_count; i++)
+    if (record->launches[i - 1].grid != FT_GRID_PERSISTENT_ON_KEYS)
+      sm_count -= ft_sms_to_leave(&record->launches[i], tiling, problem, sm_count);
   const double workers = (double)sm_count * tiling->resident;
   return (ft_is_ragged(problem) ? for_ragged_batch : for_dense_batch)(tiling, problem, workers);
 }

@@ -79,6 +79,7 @@ static void read_launch(line *from, ft_launch *launch) {
   launch->block_m = take_number(from, "block_m", counts_rows ? 16 : 0, 1024);
   launch->threads = take_number(from, "threads", 1, 1024);
   launch->shared_bytes = take_number(from, "shared", 0, 1 << 20);
+  launch->columns = take_number(from, "columns", 0, 4096);
   launch->overlap = take_number(from, "overlap", 0, 1);
 }
 
@@ -113,6 +114,8 @@ static bool read_line(line *from, ft_record *record) {
     read_tiling(from, &record->tiling);
   } else if (strcmp(from->kind, "slots") == 0) {
     record->slot_bytes = take_number(from, "bytes", 1, INT32_MAX);
+  } else if (strcmp(from->kind, "bits") == 0) {
+    record->bits_bytes = take_number(from, "bytes", 1, 1 << 20);
   } else if (strcmp(from->kind, "sums") == 0) {
     record->query_sums_bytes = take_number(from, "row", 1, INT32_MAX);
     record->key_sums_bytes = take_number(from, "tile", 1, INT32_MAX);

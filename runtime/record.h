@@ -39,6 +39,7 @@ typedef struct {
   ft_grid_rule grid;
   ft_condition when;
   uint32_t block_m, threads, shared_bytes;
+  uint32_t columns;  // of a visit's products, if the next launch can use SMs that this one leaves
   uint32_t overlap;  // the kernel waits for its predecessor by itself, so it may start early
 } ft_launch;
 
@@ -60,6 +61,7 @@ typedef struct {
   ft_tiling tiling;
   uint32_t workspace_bytes, workspace_per_sequence;
   bool workspace_if_queued;    // those bytes are needed only if there are more blocks than SMs
+  uint32_t bits_bytes;         // for a tile whose mask is saved after its list; 0 if none is
   uint32_t slot_bytes;         // of the workspace, for each block
   uint32_t query_sums_bytes;   // for each row of each head
   uint32_t key_sums_bytes;     // for each split tile; 0 if the kernel cannot split them

@@ -6,6 +6,7 @@
 #include "runtime/splits.h"
 
 enum { STAMPED_BYTES = 16, REGION_ALIGNMENT = 256, TRANSPOSED_SQUARE = 128 };
+enum { MOST_TILES_WITH_BITS = 255, MOST_BYTES_OF_BITS = 48 << 20 };
 
 static double key_items(const ft_tiling *tiling, const flasht_problem *problem, const ft_parts *parts) {
   return (double)ft_key_tile_count(tiling, problem) + (double)parts->tiles * (double)(parts->count - 1);
@@ -34,6 +35,16 @@ static double share_lists(const ft_tiling *tiling, const flasht_problem *problem
   work->list_heads = by_head ? ft_block_heads(tiling, problem) : 1;
   return (double)(work->list_batch * work->list_heads) *
          (double)ft_divide_up(ft_longest_allowed(problem, FT_Q) * ft_rows_per_token(tiling, problem), tiling->rows);
+}
+
+static double tiles_in_list(const ft_record *record, const flasht_problem *problem) {
+  return (double)ft_divide_up(problem->kv_length, record->tiling.keys);
+}
+
+// A mask's saved bits take no more room than the output does.
+static double room_for_bits(const ft_record *record, const flasht_problem *problem, double lists) {
+  const double all = lists * fmin(tiles_in_list(record, problem), MOST_TILES_WITH_BITS) * record->bits_bytes;
+  return fmin(fmin(all, MOST_BYTES_OF_BITS), (double)output_rows(problem) * (double)problem->value_dim * FT_ELEMENT_BYTES);
 }
 
 static double descale_count(const flasht_problem *problem, ft_tensor_id id) {
@@ -71,7 +82,7 @@ static double lay_out_workspace(const ft_record *record, const flasht_problem *p
       [FT_ROTATED_Q] = problem->rotary_cos ? rows * (double)problem->head_dim * FT_ELEMENT_BYTES : 0,
       [FT_PARTIAL_OUT] = 4 * partials * (double)problem->value_dim,
       [FT_PARTIAL_LSE] = 8 * partials,
-      [FT_TILE_LISTS] = lists > 0 ? 4 * lists * (double)(2 + ft_divide_up(problem->kv_length, record->tiling.keys)) : 0,
+      [FT_TILE_LISTS] = 4 * lists * (2 + tiles_in_list(record, problem)) + room_for_bits(record, problem, lists),
       [FT_QUERY_SLOTS] = record->slot_bytes ? (double)ft_block_count(&record->tiling, problem, record->tiling.rows) *
                                                   record->slot_bytes
                                             : 0,
@@ -127,7 +138,9 @@ static double grid_size(const ft_launch *launch, const ft_tiling *tiling, const 
                             : 0;
   switch (launch->grid) {
     case FT_GRID_PERSISTENT: return persistent(blocks, sm_count);
-    case FT_GRID_PERSISTENT_ON_KEYS: return persistent(key_items(tiling, problem, &work->parts), sm_count);
+    case FT_GRID_PERSISTENT_ON_KEYS:
+      return persistent(key_items(tiling, problem, &work->parts),
+                        sm_count - ft_sms_to_leave(launch, tiling, problem, sm_count));
     case FT_GRID_ONE_IF_QUEUED: return blocks > sm_count;
     case FT_GRID_PER_SM: return sm_count;
     case FT_GRID_PER_BLOCK: return blocks;
@@ -159,6 +172,7 @@ bool ft_divide_work(const ft_record *record, const flasht_problem *problem, int 
                     .transposes_v = transposes_v(record, problem)};
   const double lists = share_lists(tiling, problem, work),
                bytes = lay_out_workspace(record, problem, sm_count, lists, partial_rows(record, problem, work), work);
+  work->tiles_with_bits = (int64_t)(room_for_bits(record, problem, lists) / fmax(lists * record->bits_bytes, 1));
   const int64_t rows = ft_extent_of(problem, FT_OUT).rows,
                 longest = rows > problem->q_length ? rows : problem->q_length;
   bool fits = bytes < 0x1p50 && longest * ft_rows_per_token(tiling, problem) <= FT_MAX_SIZE;

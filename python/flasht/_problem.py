@@ -95,8 +95,9 @@ def _check_qv(arrays: Arrays) -> None:
 def _begin_alike(first: Array | None, second: Array | None) -> bool:
     if first is None or second is None:
         return first is second
-    same_rows = first.shape[:-1] == second.shape[:-1] and first.stride() == second.stride()
-    return same_rows and first.data_ptr() == second.data_ptr()
+    if first.shape[:-1] != second.shape[:-1] or first.data_ptr() != second.data_ptr():
+        return False
+    return all(size == 1 or a == b for size, a, b in zip(first.shape, first.stride(), second.stride(), strict=True))
 
 
 def is_latent(arrays: Arrays) -> bool:

@@ -86,9 +86,9 @@ DEVICE void differentiate(Places at, Features &features, const Deltas &deltas, f
     features.zero_dropped(at, step, gradients, kept);
     each_score(deltas, step, [&](int i, float delta) {
       gradients.at[i] = weights.at[i] * fmaf(gradients.at[i], weight_gain(at.params) * gain, -delta);
-      features.on_gradient(at, i, gradients.at[i], gain);
-      gradients.at[i] *= derivatives.at[i];
     });
+    features.on_gradients(at, step, gradients, gain);
+    UNROLL for (int i = 8 * step; i < 8 * step + 8; i++) gradients.at[i] *= derivatives.at[i];
     kept.round(for_d_v, 4 * step, 4 * step + 4), gradients.round(for_d_k, 4 * step, 4 * step + 4);
   }
 }

@@ -14,6 +14,7 @@ local backward = {}
 ---@field piece_columns integer of dQ, for a warp or a warpgroup at a time
 ---@field pieces_across integer
 ---@field first_stores boolean the first tile to visit a block stores its dQ, and the others wait for that
+---@field finishes_early boolean? every tile counts itself in a block's slot, so that its dQ can be rounded at once
 ---@field slot table<string, integer> offsets in a slot of the workspace, and its bytes
 ---@field key_sums_bytes integer for a split tile
 ---@field part_fields string[] Part's
@@ -64,7 +65,7 @@ end
 ---@param piece_columns integer
 ---@return BackwardLayout
 function backward.begin(key, schedule, piece_columns)
-  local layout = common.add_features(key, {
+  local layout = common.add_features(key, schedule, {
     head_chunks = divide_up(key.head_dim, CHUNK_COLUMNS),
     value_chunks = divide_up(key.value_dim, CHUNK_COLUMNS),
     slices = schedule.slices or 1,
@@ -94,9 +95,7 @@ function backward.launch_record(layout, key, schedule, add_main)
     record:helper("flasht_check_sequences", "per_sm")
   end
   record:launch("entry=flasht_prepare %s", per_slot)
-  if layout.has_tile_lists then
-    record:helper("flasht_list_tiles", "per_list")
-  end
+  record:lists(layout)
   add_main(record)
   return record:launch("entry=flasht_finish %s", per_slot).lines
 end

@@ -17,9 +17,9 @@ struct Part {
 @end
 };
 
-// Parts shrink steadily, so that the last ones level the finish.
+// Parts shrink steadily, so that the last ones level the finish. Those that wait for each other are all as long.
 DEVICE int first_number(u32 period, u32 part, u32 parts) {
-  const u32 whole = parts * parts, left = (parts - part) * (parts - part);
+  const u32 whole = parts * parts, left = (parts - part) * ${features.have.orders_sums and "parts" or "(parts - part)"};
   return period - period / whole * left - period % whole * left / whole;
 }
 

@@ -18,7 +18,7 @@ struct Places {
   const Params &params;
   const Block rows;  // from the fragment's first column on
   const WarpKeys keys;
-  const bool partly_masked;
+  const u32 entry;  // of the tile, in the block's list
   const int first_key = keys.first;
 
   DEVICE Sequence sequence() const { return sequence_of(params, rows); }
@@ -44,7 +44,7 @@ struct Places {
     return HAS_RANGE ? keys.seen_by[r].end - lane_query() : lane_key(r) < sequence().kv_length ? BLOCK_M : 0;
   }
 
-  DEVICE bool is_partly_masked() const { return partly_masked; }
+  DEVICE bool is_partly_masked() const { return ${layout.has_tile_lists and "entry & PARTLY_MASKED" or "false"}; }
 
   template <class Tile, class Table> DEVICE void hide(Tile &scores, Table table) const {
     UNROLL for (int i = 0; i < Tile::SIZE; i++)

@@ -25,7 +25,7 @@ DEVICE void renormalize(const Params &params, Block rows, u64 slot) {
     Dots scores = dot_rows<HEAD_DIM>(rows_from(params.k, keys, sequence.kv_length - key), queries);
     WarpKeys warp_keys;
     warp_keys.take(params, rows, key);
-    const Places at = {params, rows, warp_keys, true};
+    const Places at = {params, rows, warp_keys, ${layout.has_tile_lists and "PARTLY_MASKED" or 0}};
     features.modify(at, scores), make_scale_positive(params, scores), mask(at, scores);
     UNROLL for (int i = 0; i < Dots::SIZE; i++) join(Dots::rank_in_row(i), scores.at[i], 1.f);
   }
@@ -68,7 +68,7 @@ DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
     });
   };
   const PerRow lses = of_rows(params.lse, infinity()), d_lses = of_rows(params.d_lse, 0.f);
-  const PerRow dots = dot_outputs(params, place, rows_left);
+  const PerRow dots = rows_left > 0 ? dot_outputs(params, place, rows_left) : PerRow{};
   float share = 0.f, deltas[2] = {};
   bool huge = false;
   UNROLL for (int half = 0; half < 2; half++) {
@@ -103,8 +103,10 @@ KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
 @end
   Block tile;
   if (cta_index() < slot_count(params)) {
-    const u64 slot = slot_address(params, cta_index());
-    const Block block = block_in_slot(params, cta_index());
+    // A row's heads are neighbours in memory, and the first rows end up in L2.
+    const u32 index = (cta_index() % params.heads + 1) * slots_per_head(params) - 1 - cta_index() / params.heads;
+    const u64 slot = slot_address(params, index);
+    const Block block = block_in_slot(params, index);
     write_statistics(params, block.down(thread_index() / 32 * 16), slot);
     for (u32 at = RANKS + 16 * thread_index(); at < SLOT_BYTES; at += 16 * SLOT_THREADS)
       global_store_if(true, slot + at, {});

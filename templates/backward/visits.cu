@@ -8,7 +8,7 @@ struct Visits {
   Part part;  // with the visits that are left
   int first_key, end_head;
 @if layout.has_tile_lists then
-  u32 entry;
+  u32 entry, entries, next_lane = 32;  // the lanes hold the entries of 32 visits in a row
 @end
 
   DEVICE Visits(const Params &params, KeyTile tile) : rows(tile.sequence), part(tile.part), first_key(tile.first_key) {
@@ -33,18 +33,19 @@ struct Visits {
     descend(params, u32(rows.head + params.group_size - end_head) / params.group_size);
   }
 
-  // Each lane looks at one of the next 32 blocks. Returns whether any is left to visit.
+  // Returns whether any block is left to visit.
   DEVICE bool skip_hidden_blocks(const Params &params) {
     ROLLED while (part.visits >= 0) {
-      Visits mine = *this;
-      mine.skip(params, lane_index());
-      const bool visited = mine.part.visits >= 0 && entry_of(params, mine.rows) & VISITED;
-      float nearest = visited ? -float(lane_index()) : -32.f;
-      UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) nearest = fmaxf(nearest, shuffle_xor(nearest, lanes));
-      const int skipped = warp_uniform(-nearest);
-      if (skipped > 0) skip(params, skipped);
-      if (skipped == 32) continue;
-      entry = warp_uniform(entry_of(params, rows));
+      if (next_lane == 32) {
+        Visits mine = *this;
+        mine.skip(params, lane_index());
+        entries = mine.part.visits >= 0 ? entry_of(params, mine.rows) : 0, next_lane = 0;
+      }
+      const u32 lane = warp_uniform(first_lane_with(lane_index() >= next_lane && entries & VISITED));
+      if (lane > next_lane) skip(params, lane - next_lane);
+      next_lane = min(lane + 1, 32u);
+      if (lane == 32) continue;
+      entry = warp_uniform(from_lane(entries, lane));
       return true;
     }
     return false;
@@ -64,12 +65,12 @@ struct Visits {
 @end
   }
 
-  DEVICE bool is_partly_masked() const { return ${layout.has_tile_lists and "entry & PARTLY_MASKED" or "false"}; }
+  DEVICE u32 list_entry() const { return ${layout.has_tile_lists and "entry" or 0}; }
 
   // How many earlier tiles visit the same rows.
   DEVICE u32 rank(const Params &params) const {
 @if layout.has_tile_lists then
-    return entry / EARLIER_VISIT;
+    return without_number(entry) / EARLIER_VISIT;
 @else
     return (u32)first_key / BLOCK_N - (u32)key_start(params, sequence_of(params, rows), rows.row) / BLOCK_N;
 @end

@@ -32,28 +32,46 @@ struct Work {
   }
 @end
 
-  // A group of heads whose rows fit in L2 goes tile by tile. So a triangle's longest tiles come first, and tiles that
-  // add to the same dQ start some time apart.
-  static DEVICE HeadAndStart in_groups(const Params &params, u32 index, u32 heads, u32 tiles, int q_length,
-                                       bool levels) {
+  // KV heads whose rows fit in L2 together.
+  struct Group { u32 first, size, run; };  // a run is a head's tiles that start one after another
+
+  static DEVICE Group group_of(const Params &params, u32 head, u32 heads, u32 tiles, int q_length, bool levels) {
     constexpr u32 ROWS_IN_L2 = (${schedule.l2_mib} << 20) / (6 * HEAD_DIM + 2 * VALUE_DIM);
-    u32 group = min(max(ROWS_IN_L2 / max(q_length, BLOCK_M) / max(params.group_size, 1), 1u), heads);
-    u32 heads_before = index / (group * tiles) * group;
-    u32 run = 1;  // a head's tiles that start one after another
+    const u32 size = min(max(ROWS_IN_L2 / max(q_length, BLOCK_M) / max(params.group_size, 1), 1u), heads);
+    const u32 first = head / size * size;
 @if features.have.triangular then
     // The last group needs enough short tiles to level the finish, whether or not it fits. With grouped heads it is far
     // from fitting, so a run of tiles shares what the first of them brings into L2.
     constexpr u32 LAST_TILES = 256;
     constexpr int LONGEST_RUN = 8;
-    const u32 last_group = (heads - min(max(LAST_TILES / tiles, 1u), heads)) / group * group;
-    if (levels && heads_before >= last_group)
-      heads_before = last_group, group = heads, run = min(max(params.group_size, 1), LONGEST_RUN);
+    const u32 last = (heads - min(max(LAST_TILES / max(tiles, 1u), 1u), heads)) / size * size;
+    if (levels && first >= last) return {last, heads - last, (u32)min(max(params.group_size, 1), LONGEST_RUN)};
 @end
-    group = min(group, heads - heads_before), index -= heads_before * tiles;
-    const u32 first = index / (group * run) * run;
-    run = min(run, tiles - first), index -= first * group;
-    return {heads_before + index / run, first + index % run};
+    return {first, min(size, heads - first), 1};
   }
+
+  // A group goes tile by tile. So a triangle's longest tiles come first, and tiles that add to the same dQ start some
+  // time apart.
+  static DEVICE HeadAndStart in_groups(const Params &params, u32 index, u32 heads, u32 tiles, int q_length,
+                                       bool levels) {
+    const Group group = group_of(params, index / tiles, heads, tiles, q_length, levels);
+    index -= group.first * tiles;
+    const u32 first = index / (group.size * group.run) * group.run, run = min(group.run, tiles - first);
+    index -= first * group.size;
+    return {group.first + index / run, first + index % run};
+  }
+@if features.have.orders_sums then
+
+  // An item waits for the same part of the tile before, and for the part before of its own tile. Both lie on the
+  // diagonal before its own, and so have a start.
+  static DEVICE u32 along_diagonals(u32 index, u32 tiles, u32 parts) {
+    ROLLED for (u32 diagonal = 0;; diagonal++) {
+      const u32 first = max(diagonal + 1, tiles) - tiles, count = min(diagonal + 1, parts) - first;
+      if (index < count || count == 0) return (first + index) * (tiles - 1) + diagonal;
+      index -= count;
+    }
+  }
+@end
 
   // The start is the item's number within its head.
   static DEVICE HeadAndStart order(const Params &params, u32 index, u32 heads, int q_length, int kv_length) {
@@ -62,7 +80,12 @@ struct Work {
     heads -= split;
     if (index >= heads * tiles) {
       index -= heads * tiles, first_head = heads, heads = split;
+@if features.have.orders_sums then
+      const u32 parts = ${key.ragged and "parts_of_sequence(params, q_length)" or "params.splits"};
+      return {first_head + index % heads, along_diagonals(index / heads, tiles, parts)};
+@else
       part = index / (heads * tiles), index %= heads * tiles;
+@end
     }
     const HeadAndStart at = in_groups(params, index, heads, tiles, q_length, split == 0);
     return {first_head + at.head, part * tiles + at.start};

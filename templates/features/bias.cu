@@ -36,9 +36,10 @@ struct Bias : Feature {
   }
 @if key.bias_gradient then
 
-  DEVICE void on_gradient(Places at, int i, float gradient, float gain) const {
-    if (gradient != 0.f)
-      global_add_float(row_of(at.params.d_bias, at.query(i)) + 4ull * at.key(i), gradient * (1 / gain));
+  template <class Tile> DEVICE void on_gradients(Places at, int step, const Tile &gradients, float gain) const {
+    UNROLL for (int i = 8 * step; i < 8 * step + 8; i++)
+      if (gradients.at[i] != 0.f)
+        global_add_float(row_of(at.params.d_bias, at.query(i)) + 4ull * at.key(i), gradients.at[i] * (1 / gain));
   }
 @end
 };

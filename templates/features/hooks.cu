@@ -32,14 +32,14 @@ struct Feature {
 @else
   // For the 16 rows of one step.
   template <class... Tiles> DEVICE void zero_dropped(Where, int step, Tiles &...tiles) const {}
-  // dS for score i, times `gain`.
-  DEVICE void on_gradient(Where, int i, float gradient, float gain) const {}
+  // dS, times `gain`, likewise.
+  template <class Tile> DEVICE void on_gradients(Where, int step, const Tile &gradients, float gain) const {}
 
   // In the kernel before. A row's shares of a head's gradient are added up for each warp, and kept in its slot.
   template <class Join> DEVICE void extra_logits(const Params &, int head, Join join) const {}
   DEVICE void on_delta(const Params &, int head, float lse, float delta, float &share) const {}
-  // In the kernel after.
-  DEVICE void finish(const Params &) const {}
+  // In some CTAs of the kernel after, once the main one has ended.
+  DEVICE void finish(const Params &, u32 cta, u32 ctas) const {}
 @end
 };
 @local members, gain = {}, "params.bias_gain"
@@ -59,7 +59,7 @@ struct Features {
 @end
 @local own_hooks = forward
 @  and { "begin_block", "begin_tile", "on_edge", "on_gain", "on_output", "on_weights", "on_result" }
-@  or { "zero_dropped", "on_gradient", "extra_logits", "on_delta", "finish" }
+@  or { "zero_dropped", "on_gradients", "extra_logits", "on_delta", "finish" }
 @for _, hook in ipairs({ "on_scores", table.unpack(own_hooks) }) do
 @  local calls = ""
 @  for _, member in ipairs(members) do

@@ -1,32 +1,85 @@
 @local bounds, graph = require("mods.bounds"), require("mods.graph").read("mask_mod")
 @local options = { values = "params.mask_mod", head_by_row = layout.packs_heads, share = key.share, unfused = true }
-@local code = require("mods.printer").new(graph, { graph.result }, options)
-${include("mods/bounds.cu")}
+@local code, results = require("mods.printer").new(graph, { graph.result }, options), { graph.result }
+@local forward = key.pass == "forward"
+${include("mods/parts.cu", { name = "MaskParts", code = code, bounded = results })}
 
-${include("mods/parts.cu", { name = "MaskParts", code = code })}
-
+// The kernel that lists tiles computes a bit for each score of those that are partly hidden, once for all the heads that
+// share the list. The main kernel computes only the bits that there was no room for.
 struct MaskMod : MaskParts {
+  static constexpr int FRAGMENTS = ${forward and "BLOCK_M" or "BLOCK_N"} / 16;  // in a tile
+  static constexpr int COLUMNS = ${forward and "BLOCK_N" or "BLOCK_M"}, WORDS = (COLUMNS + 63) / 64;
+
   static DEVICE bool keeps(const Params &params, const OfBlock &block, const OfRow &row, const OfKey &key) {
     [[maybe_unused]] const OfCell cell = of_cell(params, block, row, key);
     return ${code:name(graph.result)};
   }
 
+  // Sets a bit for each of a thread's scores in a fragment that is hidden.
+  template <int WIDTH> static DEVICE void compute_bits(const Params &params, Block rows, int first_key, u32 *words) {
+    const OfBlock block = of_block(params, rows);
+    const int last_key = sequence_of(params, rows).kv_length - 1;
+    const auto row = [&](int down) { return of_row(params, block, nearest_query(params, rows, down)); };
+    const auto key = [&](int across) { return of_key(params, block, min(first_key + across, last_key)); };
+@local held, passing = table.unpack(forward and { "row", "key" } or { "key", "row" })
+    decltype(${held}(0)) held[Layout::ROWS];
+    UNROLL for (int r = 0; r < Layout::ROWS; r++) held[r] = ${held}(Layout::lane_row(r));
+    UNROLL for (int first = 0; first < WIDTH; first += 64) {
+      u32 &word = words[first / 64] = 0;
+      ROLLED for (int column = 0; column < min(WIDTH - first, 64); column += 8) {
+        u32 bits = 0;
+        UNROLL for (int j = 0; j < 2; j++) {
+          const auto passing = ${passing}(first + column + Layout::lane_column() + j);
+          UNROLL for (int r = 0; r < Layout::ROWS; r++)
+            bits |= !keeps(params, block, ${forward and "held[r], passing" or "passing, held[r]"}) << Layout::index_of(r, j);
+        }
+        word |= bits << column / 2;
+      }
+    }
+  }
+
+  static DEVICE u64 bits_address(const Params &params, Block rows, u32 number, u32 fragment, u32 word) {
+    return list_of(params, rows) + 4 * list_words(params) +
+           (number * BITS_BYTES + 4 * (32 * (fragment * WORDS + word) + lane_index()));
+  }
+
+  DEVICE TileKind save_bits(const Params &params, Block rows, int first_key, u32 fragment, u32 number) const {
+    u32 words[WORDS];
+    compute_bits<COLUMNS>(params, ${forward and "rows.down(16 * fragment), first_key" or "rows, first_key + 16 * fragment"}, words);
+    TileKind kind = {};
+    UNROLL for (int i = 0; i < WORDS; i++) {
+      if (number < params.tiles_with_bits) global_store_word(bits_address(params, rows, number, fragment, i), words[i]);
+      kind.keeps_some |= words[i] != ~0u >> max(32 * (i + 1) - COLUMNS / 2, 0), kind.hides_some |= words[i] != 0;
+    }
+    return {warp_any(kind.keeps_some), warp_any(kind.hides_some)};
+  }
+
   template <class At, class Tile> DEVICE void hide(At at, Tile &scores) const {
-    mod::each_place<MaskParts, Tile>(at, [&](int i, const OfBlock &block, const OfRow &row, const OfKey &key) {
-      if (!keeps(at.params, block, row, key)) scores.at[i] = -infinity();
-    });
+    u32 words[(Tile::SIZE + 31) / 32];
+    const u32 number = (at.entry >> NUMBER_SHIFT) - 1, row = (u32)at.rows.row % BLOCK_M;
+    if (number < at.params.tiles_with_bits) {
+      const u32 fragment = ${forward and "row" or "(u32)at.first_key % BLOCK_N"} / 16, skipped = ${forward and 0 or "row / 2"};
+      const auto word = [&](u32 i) { return global_load_word(bits_address(at.params, at.rows, number, fragment, i)); };
+      constexpr bool STRADDLES = 2 * Tile::SIZE < COLUMNS && 32 % Tile::SIZE != 0;
+      UNROLL for (int i = 0; i < (Tile::SIZE + 31) / 32; i++)
+        words[i] = (word(skipped / 32 + i) | (STRADDLES ? u64(word(WORDS - 1)) << 32 : 0)) >> skipped % 32;
+    } else {
+      compute_bits<2 * Tile::SIZE>(at.params, at.rows, at.first_key, words);
+    }
+    UNROLL for (int i = 0; i < Tile::SIZE; i++)
+      if (words[i / 32] >> i % 32 & 1) scores.at[i] = -infinity();
   }
 
   // What depends on the row or on the key alone has exact bounds, and the rest follows from those.
   static DEVICE Bounds bounds_on(const Params &params, const OfBlock &block, Block rows, int first_key, int last_key) {
-@for _, node in ipairs(bounds.inputs(code, graph.result, "block")) do
-    const Bounds x${node.id} = bounds::of_${node.type}(bounds::point(${code:name(node)}));
+@for _, node in ipairs(bounds.inputs(code, results, "block", "cell")) do
+    const Bounds x${node.id} = ${bounds.on_rectangle(code, node)};
 @end
 @for _, loop in ipairs({
 @  { "row", "BLOCK_M", "OfRow row = of_row(params, block, nearest_query(params, rows, place))" },
 @  { "key", "BLOCK_N", "OfKey key = of_key(params, block, min(first_key + place, last_key))" },
 @}) do
-@  local inputs = bounds.inputs(code, graph.result, loop[1])
+@  local inputs = bounds.inputs(code, results, loop[1], "cell")
 @  for _, node in ipairs(inputs) do
     Bounds x${node.id};
 @  end
@@ -46,22 +99,12 @@ struct MaskMod : MaskParts {
     return x${graph.result.id};
   }
 
-  // Where the bounds leave it open, the warp tests scores until it has met both kinds.
   template <u32 TEAM> DEVICE TileKind classify(const Params &params, Block rows, int first_key, int last_key) const {
-    static_assert(TEAM == 32);
     const OfBlock block = of_block(params, rows);
-    const Bounds kept = bounds_on(params, block, rows, first_key, last_key);
-    if (kept.is_point()) return {kept.low == 1, kept.low == 0};
-    TileKind kind = {};
-    ROLLED for (int down = 0; down < BLOCK_M && row_exists(params, rows, down); down++) {
-      const OfRow row = of_row(params, block, query_at(params, rows, down));
-      ROLLED for (int key = first_key + lane_index(); key <= last_key; key += 32) {
-        const bool is_kept = keeps(params, block, row, of_key(params, block, key));
-        kind.keeps_some |= is_kept, kind.hides_some |= !is_kept;
-      }
-      kind = {warp_any(kind.keeps_some), warp_any(kind.hides_some)};
-      if (kind.keeps_some && kind.hides_some) break;
-    }
-    return kind;
+    Block first = query_at(params, rows, 0), last = nearest_query(params, rows, BLOCK_M - 1);
+    first.head = rows.head * rows_per_token(params), last.head = first.head + rows_per_token(params) - 1;
+    const Bounds kept = TEAM == 1 ? of_rectangle(params, block, {first, last, first_key, last_key}).at[0]
+                                  : bounds_on(params, block, rows, first_key, last_key);
+    return {kept.high != 0, kept.low == 0};
   }
 };

@@ -2,12 +2,12 @@
 
 ---@type Feature
 return {
-  helpers = '${include("mods/operations.cu")}',
+  helpers = '${include_all({ "mods/operations.cu", "mods/bounds.cu" })}',
   mask = "MaskMod{}",
   mask_type = "features/mask_mod.cu",
   fine_mask = true,
+  computes_mask = true,
   caps_lengths = true,
   schedule = { deal = "dynamic", v_ahead = 0 },
   most_rows = 128, -- larger blocks can skip fewer tiles
-  registers = 0.25,
 }

@@ -13,48 +13,89 @@
 @    keeps_inputs = keeps_inputs or node.reads.score or slopes[node].reads.score
 @  end
 @end
-@local code = Printer.new(graph, { graph.result, slope or nil }, options)
-${include("mods/parts.cu", { name = "ScoreParts", code = code })}
-@local of_tables = Printer.new(graph, learning, options)
+@local roots = { graph.result, slope or nil }
+@local code, of_tables = Printer.new(graph, roots, options), Printer.new(graph, learning, options)
+@-- Far from the diagonal, a table by distance gives a whole fragment one element. Bounds on these nodes tell where.
+@local bounded = false
+@local all = Printer.new(graph, { graph.result, slope or graph.result, table.unpack(learning) }, options)
+@for _, node in ipairs(layout.packs_heads and {} or all:nodes_in("cell")) do
+@  bounded = bounded or node.operation == "load"
+@    and require("mods.bounds").inputs(all, { graph.result, slope or graph.result, table.unpack(learning) }, "cell", "score")
+@end
+${include("mods/parts.cu", { name = "ScoreParts", code = code, bounded = false })}
+@if bounded then
+
+${include("mods/parts.cu", { name = "CellBounds", code = all, bounded = bounded })}
+@end
 @if learned[1] then
 
-${include("mods/parts.cu", { name = "TableParts", code = of_tables })}
+${include("mods/parts.cu", { name = "TableParts", code = of_tables, bounded = false })}
 @end
 
 struct ScoreMod : Feature, ScoreParts {
+  bool is_even = false;  // all of the fragment's cells are alike
 @if learned[1] then
   using Visit = Fragment<BLOCK_M / ${layout.score_slices}>;
 @  if keeps_inputs then
   Visit inputs;
 @  end
   float sums[${#learned}][Visit::ROWS];
-
 @end
+
   template <class Tile> static DEVICE mod::Gaps gaps_of(Places at, int i) {
     const int r = at.base_row(Tile::row_of(i)), position = sequence_of(at.params, at.rows).position;
     const int ahead = position${key.share and " - (at.params.origin_row - at.params.origin_key)" or ""};  // of q_idx
     return {at.base_distance(r, ahead) + at.further_distance(i), at.base_distance(r) + at.further_distance(i)};
   }
 
-  template <class Tile> DEVICE void on_scores(Places at, Tile &scores, Tile &derivatives) {
+  template <class Parts, class Tile> static DEVICE auto cell_at(Places at, int i) {
+    const auto block = Parts::of_block(at.params, at.rows);
+    return Parts::of_cell(at.params, block, Parts::of_row(at.params, block, mod::query_of<Tile>(at, i)),
+                          Parts::of_key(at.params, block, mod::key_of<Tile>(at, i)), gaps_of<Tile>(at, i));
+  }
+@if bounded then
+
+  template <class Tile> static DEVICE bool has_even_cells(Places at) {
+    constexpr int COLUMNS = 2 * Tile::SIZE, ROWS = Places::KEYS_ARE_COLUMNS ? 16 : COLUMNS;
+    if (!row_exists(at.params, at.rows, ROWS - 1)) return false;
+    const bounds::Rectangle rectangle = {at.rows, at.rows.down(ROWS - 1), at.first_key, at.first_key + COLUMNS + 15 - ROWS};
+    const auto found = CellBounds::of_rectangle(at.params, CellBounds::of_block(at.params, at.rows), rectangle);
+    bool varies = false;
+    UNROLL for (Bounds one : found.at) varies |= !one.is_point();
+    return !warp_any(varies);
+  }
+@end
+
+  template <bool IS_EVEN, class Tile> DEVICE void modify(Places at, Tile &scores, Tile &derivatives) {
     const Params &params = at.params;
+    OfCell cell;
+    if (IS_EVEN) cell = cell_at<ScoreParts, Tile>(at, 0);
     mod::each_place<ScoreParts, Tile>(at, [&](int i, const OfBlock &block, const OfRow &row, const OfKey &key) {
-      const float input = ${key.invariant and "mod::multiply_unfused" or "mod::multiply"}(scores.at[i], ${gain});
-      [[maybe_unused]] const OfCell cell = of_cell(params, block, row, key, input, gaps_of<Tile>(at, i));
+      const mod::Input input = {scores.at[i], ${gain}};
+      if (!IS_EVEN) cell = of_cell(params, block, row, key, gaps_of<Tile>(at, i));
+      [[maybe_unused]] const OfScore score = of_score(params, block, row, key, cell, input);
       scores.at[i] = ${code:name(graph.result)};
 @if slope then
       // A hidden score's may be NaN, and must still give 0 with its weight.
       derivatives.at[i] *= fminf(fmaxf(${code:name(slope)}, -0x1p100f), 0x1p100f);
 @end
 @if keeps_inputs then
-      inputs.at[i] = input;
+      inputs.at[i] = input.raw;
 @end
     });
+  }
+
+  template <class Tile> DEVICE void on_scores(Places at, Tile &scores, Tile &derivatives) {
+@if bounded then
+    is_even = has_even_cells<Tile>(at);
+    if (is_even) return modify<true>(at, scores, derivatives);
+@end
+    modify<false>(at, scores, derivatives);
 @if key.pass == "backward" then
     // No mask hides the rows past the end.
-    if (!row_exists(params, at.rows, Tile::SIZE * Tile::LANES / Tile::ROWS - 1))
+    if (!row_exists(at.params, at.rows, Tile::SIZE * Tile::LANES / Tile::ROWS - 1))
       UNROLL for (int i = 0; i < Tile::SIZE; i++)
-        if (!row_exists(params, mod::query_of<Tile>(at, i), 0)) scores.at[i] = 0.f;
+        if (!row_exists(at.params, mod::query_of<Tile>(at, i), 0)) scores.at[i] = 0.f;
 @end
   }
 @if learned[1] then
@@ -63,26 +104,44 @@ struct ScoreMod : Feature, ScoreParts {
     if (gradients && amount != 0.f) global_add_float(gradients + 4ull * offset, amount);
   }
 
-  // Where all of a key's scores read one element, a thread adds up their shares first.
-  DEVICE void on_gradient(Places at, int i, float gradient, float gain) {
+  // Where all of a key's scores read one element, a thread adds up their shares first, and where all of a fragment's do,
+  // the warp.
+  template <bool IS_EVEN> DEVICE void learn(Places at, int step, const Visit &gradients, float gain) {
     const Params &params = at.params;
     const auto block = TableParts::of_block(params, at.rows);
-    const auto row = TableParts::of_row(params, block, mod::query_of<Visit>(at, i));
-    const auto key = TableParts::of_key(params, block, mod::key_of<Visit>(at, i));
-    const float input = ${keeps_inputs and "inputs.at[i]" or "0.f"};
-    [[maybe_unused]] const auto cell = TableParts::of_cell(params, block, row, key, input, gaps_of<Visit>(at, i));
-    const auto share = [&](float slope) { return gradient == 0.f ? 0.f : gradient * (1 / gain) * slope; };
-    [[maybe_unused]] const int r = Visit::row_of(i), rank = Visit::rank_in_row(i);
+    TableParts::OfCell cell;
+    UNROLL for (int i = 8 * step; i < 8 * step + 8; i++) {
+      const auto row = TableParts::of_row(params, block, mod::query_of<Visit>(at, i));
+      const auto key = TableParts::of_key(params, block, mod::key_of<Visit>(at, i));
+      if (!IS_EVEN || i % 8 == 0) cell = TableParts::of_cell(params, block, row, key, gaps_of<Visit>(at, IS_EVEN ? 0 : i));
+      [[maybe_unused]] const auto score =
+          TableParts::of_score(params, block, row, key, cell, {${keeps_inputs and "inputs.at[i]" or "0.f"}, ${gain}});
+      [[maybe_unused]] const int r = Visit::row_of(i), rank = Visit::rank_in_row(i);
+      const float gradient = gradients.at[i] * (1 / gain);
 @  for number, node in ipairs(learned) do
-@    local part, amount = of_tables:part_of(node), ("share(%s)"):format(of_tables:name(slopes[node]))
+@    local part, sum = of_tables:part_of(node), ("sums[%d]"):format(number - 1)
+@    local by_warp = part == "block" and "true" or part == "cell" and "IS_EVEN" or "false"
 @    local target = ("params.d_tables.at[%d], %s"):format(node.value, of_tables:name(node[1]))
-@    if part == "block" or part == "key" then
-    sums[${number - 1}][r] = (rank == 0 ? 0.f : sums[${number - 1}][r]) + ${amount};
-    if (rank == Visit::SIZE / Visit::ROWS - 1) add_to(${target}, sums[${number - 1}][r]);
-@    else
-    add_to(${target}, ${amount});
-@    end
+      {
+        constexpr bool BY_WARP = ${by_warp}, BY_THREAD = BY_WARP || ${part == "key"};
+        const float slope = ${of_tables:name(slopes[node])};
+        const float share = ${graph.is_one(slopes[node]) and "gradient * slope" or "gradient == 0.f ? 0.f : gradient * slope"};
+        ${sum}[r] = BY_THREAD && rank > 0 ? ${sum}[r] + share : share;
+        if (!BY_THREAD || !BY_WARP && rank == Visit::SIZE / Visit::ROWS - 1) add_to(${target}, ${sum}[r]);
+        if (BY_WARP && i == Visit::SIZE - 1) add_to(${target}, lane_0_sum(${sum}[0] + ${sum}[1]));
+      }
 @  end
+    }
+  }
+
+  static DEVICE float lane_0_sum(float value) {
+    UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) value += shuffle_xor(value, lanes);
+    return lane_index() == 0 ? value : 0.f;
+  }
+
+  DEVICE void on_gradients(Places at, int step, const Visit &gradients, float gain) {
+    if (is_even) learn<true>(at, step, gradients, gain);
+    else learn<false>(at, step, gradients, gain);
   }
 @end
 };

@@ -18,10 +18,10 @@ struct Sinks : Feature {
   }
 
   // A warp adds up one head's shares, in an order that never changes.
-  DEVICE void finish(const Params &params) const {
+  DEVICE void finish(const Params &params, u32 cta, u32 ctas) const {
     constexpr u32 SHARES = BLOCK_M / 16;
     if (!params.d_sinks || thread_index() >= 32) return;
-    ROLLED for (u32 head = cta_index(); head < params.heads; head += cta_count()) {
+    ROLLED for (u32 head = cta; head < params.heads; head += ctas) {
       float sum = 0.f;
       for (u32 i = lane_index(); i < slots_per_head(params) * SHARES; i += 32)
         sum += load_float(slot_address(params, head * slots_per_head(params) + i / SHARES) + ROW_SHARES, i % SHARES);

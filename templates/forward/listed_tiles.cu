@@ -9,8 +9,10 @@ DEVICE u32 list_entry(const Params &params, Block rows, int tile) {
                   tile < rows.whole_tiles ? 2 + tile : list_words(params) - 1 - (tile - rows.whole_tiles));
 }
 
+DEVICE int key_in_entry(u32 entry) { return without_number(entry) & ~PARTLY_MASKED; }
+
 DEVICE int unsplit_first_key(const Params &params, Block rows, int tile) {
-  return list_entry(params, rows, tile) & ~PARTLY_MASKED;
+  return key_in_entry(list_entry(params, rows, tile));
 }
 
 // The first whole tile visited is an edge tile too, since it is the first where every row is sure to meet a key.

@@ -21,10 +21,14 @@ struct Where {
 struct Places : Where {
   static constexpr bool KEYS_ARE_COLUMNS = true;
   const Sequence sequence;
-  const int first_key;
+@if layout.has_tile_lists then
+  const u32 entry = list_entry(params, rows, first_tile_of(rows) + tile);
+  const int first_key = key_in_entry(entry);
+@else
+  const int first_key = first_key_of(params, rows, tile);
+@end
 
-  DEVICE Places(Where at)
-      : Where(at), sequence(sequence_of(params, rows)), first_key(first_key_of(params, rows, tile)) {}
+  DEVICE Places(Where at) : Where(at), sequence(sequence_of(params, rows)) {}
 
   // Rows and keys past the end stand for the last one, so that something can be read for them.
   DEVICE Block query(int i) const { return nearest_query(params, rows, Scores::lane_row(Scores::row_of(i))); }
@@ -55,7 +59,7 @@ struct Places : Where {
   }
 @if layout.has_tile_lists then
 
-  DEVICE bool is_partly_masked() const { return list_entry(params, rows, first_tile_of(rows) + tile) & PARTLY_MASKED; }
+  DEVICE bool is_partly_masked() const { return entry & PARTLY_MASKED; }
 @end
 @if layout.has_tile_lists or features.have.first_hooked_key then
 

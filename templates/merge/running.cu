@@ -10,7 +10,8 @@ DEVICE Shares shares_of(const Params &params, u64 row) {
   if (fabsf(fresh) == infinity()) return {0.f, float(running != -infinity()), running};
   const float lesser = fast_exp2(-fabsf(fresh - running) * LOG2_E), greater = 1.f / (1.f + lesser);
   const float lse = fmaxf(fresh, running) + fast_log2(1.f + lesser) / LOG2_E;
-  return fresh > running ? Shares{greater, lesser * greater, lse} : Shares{lesser * greater, greater, lse};
+  if (fresh > running) return {greater, lesser * greater, lse};
+  return {lesser * greater, greater, lse};
 }
 
 DEVICE void join_columns(const Params &params, u64 row, int column) {

@@ -1,4 +1,4 @@
-// ---- Bounds: the least and the greatest value that a part of a mask takes on a tile. They may be too wide ----
+// ---- Bounds: the least and the greatest value that a part of a mod takes on a tile. They may be too wide ----
 
 // Floats serve every type. Rounding never reverses an order, so the bounds of floats need no slack.
 struct Bounds {
@@ -22,9 +22,10 @@ namespace bounds {
 
 DEVICE Bounds unknown() { return {-infinity(), infinity()}; }
 DEVICE Bounds point(float value) { return {value, value}; }
+DEVICE Bounds either(Bounds a, Bounds b) { return {fminf(a.low, b.low), fmaxf(a.high, b.high)}; }
 
 // A larger integer may have been rounded or have wrapped round, and an unbounded float may be NaN.
-DEVICE Bounds of_bool(Bounds a) { return a.is_known() ? a : Bounds{0.f, 1.f}; }
+DEVICE Bounds of_bool(Bounds a) { return a.is_known() ? a : either(point(0.f), point(1.f)); }
 DEVICE Bounds of_int(Bounds a) { return a.is_within(0x1p24f) ? a : unknown(); }
 DEVICE Bounds of_long(Bounds a) { return of_int(a); }
 DEVICE Bounds of_float(Bounds a) { return a.is_known() ? a : unknown(); }
@@ -34,6 +35,18 @@ template <class Operation> DEVICE Bounds at_corners(Bounds a, Bounds b, Operatio
   all.include(operation(a.low, b.high)), all.include(operation(a.high, b.low)), all.include(operation(a.high, b.high));
   return all;
 }
+
+// Queries from one head and row to another, by keys.
+struct Rectangle {
+  Block first, last;
+  int first_key, last_key;
+
+  // Of an integer that only rises or only falls along each side.
+  template <class Value> DEVICE Bounds over(Value value) const {
+    const auto at = [&](Block query) { return either(point(value(query, first_key)), point(value(query, last_key))); };
+    return of_int(either(at(first), at(last)));
+  }
+};
 
 // These take known bounds.
 DEVICE Bounds add(Bounds a, Bounds b) { return {a.low + b.low, a.high + b.high}; }
@@ -57,12 +70,18 @@ DEVICE Bounds absolute(Bounds a) { return maximum(maximum(a, negate(a)), point(0
 DEVICE Bounds floor(Bounds a) { return {floorf(a.low), floorf(a.high)}; }
 DEVICE Bounds sqrt(Bounds a) { return {sqrtf(a.low), sqrtf(a.high)}; }
 DEVICE Bounds cast(Bounds a) { return a; }
+DEVICE Bounds truncate(Bounds a) { return {truncf(a.low), truncf(a.high)}; }
+// A logarithm's last bits may fall as its operand grows.
+DEVICE Bounds log(Bounds a) { return {logf(a.low) - 0x1p-12f, logf(a.high) + 0x1p-12f}; }
+DEVICE Bounds log2(Bounds a) { return {log2f(a.low) - 0x1p-12f, log2f(a.high) + 0x1p-12f}; }
+DEVICE Bounds index(Bounds a, Bounds size) {
+  if (a.low < 0) return {0.f, size.high - 1};
+  return minimum(a, subtract(size, point(1.f)));
+}
 DEVICE Bounds less(Bounds a, Bounds b) { return {float(a.high < b.low), float(a.low < b.high)}; }
 DEVICE Bounds at_most(Bounds a, Bounds b) { return {float(a.high <= b.low), float(a.low <= b.high)}; }
 DEVICE Bounds equal(Bounds a, Bounds b) { return minimum(at_most(a, b), at_most(b, a)); }
-DEVICE Bounds where(Bounds condition, Bounds a, Bounds b) {
-  return condition.low ? a : !condition.high ? b : Bounds{fminf(a.low, b.low), fmaxf(a.high, b.high)};
-}
+DEVICE Bounds where(Bounds test, Bounds a, Bounds b) { return test.low ? a : !test.high ? b : either(a, b); }
 DEVICE Bounds bit_and(Bounds a, Bounds b) { return minimum(a, b); }
 DEVICE Bounds bit_or(Bounds a, Bounds b) { return maximum(a, b); }
 DEVICE Bounds invert(Bounds a) { return {1 - a.high, 1 - a.low}; }

@@ -3,7 +3,7 @@ local bounds = {}
 
 local HAS_RULE = {}
 for name in ([[add negate subtract multiply divide quotient remainder minimum maximum absolute floor sqrt less at_most
-  equal where]]):gmatch("%S+") do
+  equal where index log log2]]):gmatch("%S+") do
   HAS_RULE[name] = true
 end
 
@@ -12,19 +12,23 @@ end
 local function has_rule(node)
   local operation = node.operation
   if operation == "cast" then
-    return node.type ~= "bool" and node[1].type ~= "float"
+    return node.type ~= "bool"
   end
   return HAS_RULE[operation]
     or node.type == "bool" and (operation == "bit_and" or operation == "bit_or" or operation == "invert")
 end
 
 ---@param code Printer
----@param result Node
+---@param results Node[]
 ---@param part string
----@return Node[] those of the part whose bounds the cells need
-function bounds.inputs(code, result, part)
-  local is_input, inputs = { [result] = true }, {}
-  for _, node in ipairs(code:nodes_in("cell")) do
+---@param user string another part
+---@return Node[] those of the part that are results, or operands in the other
+function bounds.inputs(code, results, part, user)
+  local is_input, inputs = {}, {}
+  for _, node in ipairs(results) do
+    is_input[node] = true
+  end
+  for _, node in ipairs(code:nodes_in(user)) do
     for _, operand in ipairs(node) do
       is_input[operand] = true
     end
@@ -50,9 +54,42 @@ function bounds.expression(code, node)
   local exact = code:expression(node, function(operand)
     return ("%s(x%d.low)"):format(code.TYPES[operand.type], operand.id)
   end)
-  local wide = ("%s ? bounds::%s(%s)\n  : "):format(all(".is_known()"), node.operation, table.concat(names, ", "))
+  local rule = node.operation == "cast" and node[1].type == "float" and "truncate" or node.operation
+  local wide = ("%s ? bounds::%s(%s)\n  : "):format(all(".is_known()"), rule, table.concat(names, ", "))
   return ("bounds::of_%s(\n  %s ? bounds::point(%s)\n  : %sbounds::unknown())")
     :format(node.type, all(".is_point()"), exact, has_rule(node) and wide or "")
+end
+
+---@param code Printer
+---@param results Node[]
+---@return Node[] those, and what their bounds follow from
+function bounds.needed(code, results)
+  local is_needed, needed = {}, {}
+  for _, node in ipairs(results) do
+    is_needed[node] = true
+  end
+  for place = #code.nodes, 1, -1 do
+    local node = code.nodes[place]
+    if is_needed[node] then
+      table.insert(needed, 1, node)
+      for _, operand in ipairs(code:part_of(node) == "block" and {} or node) do
+        is_needed[operand] = true
+      end
+    end
+  end
+  return needed
+end
+
+---@param code Printer
+---@param node Node
+---@return string
+function bounds.on_rectangle(code, node)
+  if code:part_of(node) == "block" then
+    return ("bounds::of_%s(bounds::point(%s))"):format(node.type, code:name(node))
+  elseif node.operation == "variable" then
+    return ("rectangle.over([&](Block query, int kv_idx) { return %s; })"):format(code:variable(node.value))
+  end
+  return bounds.expression(code, node)
 end
 
 return bounds

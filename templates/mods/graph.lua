@@ -62,6 +62,14 @@ function Graph:apply(operation, ...)
   if operation == "multiply" and (Graph.is_one(operands[1]) or Graph.is_one(operands[2])) then
     return Graph.is_one(operands[1]) and operands[2] or operands[1]
   end
+  for side = 1, operation == "multiply" and operands[1].type == "float" and 2 or 0 do
+    local factor, product = operands[side], operands[3 - side]
+    for inner = 1, not next(factor.reads) and product.operation == "multiply" and 2 or 0 do
+      if not next(product[inner].reads) and next(product.reads) then -- the constants then multiply each other, once
+        return self:apply("multiply", product[3 - inner], self:apply("multiply", product[inner], factor))
+      end
+    end
+  end
   return self:add({ operation = operation, type = COMPARES[operation] and "bool" or operands[#operands].type, ... })
 end
 

@@ -64,6 +64,9 @@ DEVICE float load_float16(u64 table, u32 at) { return unpack_pair<FP16>(global_l
 DEVICE float load_bfloat16(u64 table, u32 at) { return unpack_pair<BF16>(global_load_half(table + 2ull * at), false); }
 DEVICE float load_float32(u64 table, u32 at) { return load_float(table, at); }
 
+// A score is their product. A constant factor can join the gain.
+struct Input { float raw, gain; };
+
 // q_idx - kv_idx, and position - kv_idx.
 struct Gaps { float of_index, of_position; };
 

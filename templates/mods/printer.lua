@@ -1,5 +1,5 @@
--- Prints a mod's nodes as CUDA. Each goes into the outermost of four parts that has all that it depends on: what is the
--- same for a whole `block`, what belongs to a `row` or to a `key`, and what is left for each `cell`.
+-- Prints a mod's nodes as CUDA. Each goes into the outermost of five parts that has all that it depends on: what is the
+-- same for a whole `block`, what belongs to a `row`, a `key` or a `cell` where they meet, and what needs the `score`.
 
 ---@class Printer
 ---@field values string the parameter with the mod's tables and numbers
@@ -13,11 +13,11 @@ Printer.__index = Printer
 Printer.TYPES = { bool = "bool", int = "int", long = "i64", float = "float" }
 
 local VARIABLES = {
-  b = "query.batch", h = "query.head", q_idx = "query.row", kv_idx = "kv_idx", score = "score",
+  b = "query.batch", h = "query.head", q_idx = "query.row", kv_idx = "kv_idx",
   position = "query.row + sequence_of(params, query).position",
   q_length = "sequence_of(params, query).q_length", kv_length = "sequence_of(params, query).kv_length",
-  index_gap = "gaps.of_index", position_gap = "gaps.of_position",
 }
+local GAPS = { index_gap = "gaps.of_index", position_gap = "gaps.of_position" }
 local ORIGINS = { b = "batch", h = "head", q_idx = "row", kv_idx = "key", position = "key" }
 
 ---@param graph Graph
@@ -31,12 +31,12 @@ function Printer.new(graph, roots, options)
 end
 
 ---@param node Node
----@return "block"|"row"|"key"|"cell"
+---@return "block"|"row"|"key"|"cell"|"score"
 function Printer:part_of(node)
   local reads = node.reads
   local by_row = reads.q_idx or reads.position or reads.h and self.head_by_row
-  local by_cell = reads.score or reads.index_gap or reads.position_gap or by_row and reads.kv_idx
-  return by_cell and "cell" or by_row and "row" or reads.kv_idx and "key" or "block"
+  local by_cell = reads.index_gap or reads.position_gap or by_row and reads.kv_idx
+  return reads.score and "score" or by_cell and "cell" or by_row and "row" or reads.kv_idx and "key" or "block"
 end
 
 ---@param part string
@@ -66,6 +66,16 @@ function Printer:name(node)
   return node.operation == "literal" and literal(node) or ("%s.x%d"):format(self:part_of(node), node.id)
 end
 
+---@param name string
+---@return string its value at `query` and `kv_idx`
+function Printer:variable(name)
+  local minuend = ({ index_gap = "q_idx", position_gap = "position" })[name]
+  if minuend then
+    return ("%s - (%s)"):format(self:variable(minuend), self:variable("kv_idx"))
+  end
+  return VARIABLES[name] .. (self.share and ORIGINS[name] and " + params.origin_" .. ORIGINS[name] or "")
+end
+
 ---@param node Node
 ---@param name (fun(operand: Node): string)? in place of the usual names
 ---@return string
@@ -76,7 +86,8 @@ function Printer:expression(node, name)
   end
   local list = table.concat(operands, ", ")
   if operation == "variable" then
-    return VARIABLES[value] .. (self.share and ORIGINS[value] and " + params.origin_" .. ORIGINS[value] or "")
+    local score = ("mod::multiply%s(input.raw, input.gain)"):format(self.unfused and "_unfused" or "")
+    return value == "score" and score or GAPS[value] or self:variable(value)
   elseif operation == "scalar" then
     return ("%s.%s[%d]"):format(self.values, node.type == "float" and "floats" or "integers", value)
   elseif operation == "size" then
@@ -85,6 +96,11 @@ function Printer:expression(node, name)
     return ("mod::load_%s(%s.tables[%d].address, %s)"):format(node.element, self.values, value, list)
   elseif operation == "cast" then
     return ("mod::cast<%s>(%s)"):format(Printer.TYPES[node.type], list)
+  end
+  for side = 1, operation == "multiply" and not self.unfused and 2 or 0 do
+    if node[side].value == "score" and self:part_of(node[3 - side]) == "block" then
+      return ("input.raw * (input.gain * %s)"):format(operands[3 - side])
+    end
   end
   local is_unfused = operation == "multiply" and node.type == "float" and self.unfused
   return ("mod::%s(%s)"):format(is_unfused and "multiply_unfused" or operation, list)

@@ -19,6 +19,7 @@ local schedules = require("plan.schedule")
 ---@field mask string? a Mask (work/byte_masks.cu), or a struct with the same `classify` and `hide`
 ---@field mask_type string? a template that defines such a struct
 ---@field fine_mask boolean? a whole warp should classify each tile
+---@field computes_mask boolean? its struct has `save_bits` too, so that the main kernel need not compute them again
 ---@field first_hooked_key string? from `sequence`: its hook on_edge may hide the keys from there on
 ---@field score string? the new score, from `score`, `distance` (position - key), `gain` and those of `per_head`
 ---@field derivative string|boolean? of that, from the new `score`, and without the scale; true if hooks apply it
@@ -44,7 +45,8 @@ local schedules = require("plan.schedule")
 local FIELDS = {}
 for name in ([[per_sequence first_key end_key first_row most_keys triangular mask fine_mask score derivative per_head
   adds weight_gain reads_gradients changes_results orders_sums caps_lengths uses_workspace helpers hooks kernels
-  launches schedule most_rows registers check first_hooked_key isolates_rows pins mask_type]]):gmatch("%S+") do
+  launches schedule most_rows registers check first_hooked_key isolates_rows pins mask_type
+  computes_mask]]):gmatch("%S+") do
   FIELDS[name] = true
 end
 

@@ -28,6 +28,8 @@ common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 ---@field streams_keys boolean? no other block will want its keys from L2
 ---@field transposes_ahead boolean a kernel before may transpose V
 ---@field has_tile_lists boolean blocks take their tiles from lists
+---@field listers integer threads of the kernel that writes those
+---@field bits_bytes integer? that it can save for a tile whose mask is computed
 ---@field deal "own"|"static"|"dynamic"|"ordered" how CTAs get their work; each is a file, work/deal_*.cu
 ---@field stores_matrices boolean? staging may use stmatrix
 ---@field has_residual boolean a backward pass may follow, which wants what the rounding of the output drops
@@ -106,10 +108,18 @@ end
 
 ---What the key's features mean for either pass.
 ---@param key Key
+---@param schedule Schedule
 ---@param layout table
 ---@return TiledLayout
-function common.add_features(key, layout)
-  layout.has_tile_lists = key.features.have.mask
+function common.add_features(key, schedule, layout)
+  layout.has_tile_lists, layout.listers = key.features.have.mask, records.HELPER_THREADS
+  if key.features.have.computes_mask then
+    local rows, columns = schedule.block_m, schedule.block_n
+    if key.pass == "backward" then
+      rows, columns = columns, rows
+    end
+    layout.bits_bytes, layout.listers = 8 * rows * common.divide_up(columns, 64), 2 * layout.listers
+  end
   layout.has_residual = not (key.cache or key.e4m3 or key.e4m3_kv)
   layout.checked = key.ragged or key.paged
   layout.trusts_workspace = key.pass == "backward" or key.features.have.uses_workspace or layout.has_tile_lists
@@ -161,7 +171,7 @@ function common.begin(key, schedule, sharers)
     has_e4m3 = key.e4m3 or key.e4m3_kv,
     staging_pitch = common.ROW_BYTES,
   }
-  return common.add_features(key, layout)
+  return common.add_features(key, schedule, layout)
 end
 
 ---The choices that no family makes differently.

@@ -147,6 +147,7 @@ local DECLARED = {
   { "origin_heads", "int" },
   { "running_out", "tensor", "float" },
   { "running_lse", "address" },
+  { "tiles_with_bits", "int", "that each list has room for" },
 }
 
 -- What kernels report, numbered from 1. This list too is only appended to.

@@ -72,6 +72,16 @@ function Record:tiling(schedule, packed, slices)
     schedule.block_m, schedule.block_n, packed and 1 or 0, slices, schedule.ctas or 1)
 end
 
+---@param layout TiledLayout
+function Record:lists(layout)
+  if layout.bits_bytes then
+    self:add("bits bytes=%d", layout.bits_bytes)
+  end
+  if layout.has_tile_lists then
+    self:launch("entry=flasht_list_tiles grid=per_list threads=%d shared=%d", layout.listers, 16 * layout.listers)
+  end
+end
+
 ---The first kernel of a call that may have a plan. The sizes are those of forward/line/.
 ---@param layout TiledLayout
 function Record:plan(layout)
@@ -113,9 +123,7 @@ function Record:finish_forward(key, schedule, layout, grid)
     self:launch("entry=flasht_transpose_v grid=per_key_tile when=transposing threads=%d shared=%d",
       32 * layout.reformatters, layout.value_chunks * 128 * 128 + 8)
   end
-  if layout.has_tile_lists then
-    self:helper("flasht_list_tiles", "per_list")
-  end
+  self:lists(layout)
   self:launch("entry=%s grid=%s block_m=%d threads=%d shared=%d",
     keys.symbol(key), grid, schedule.block_m, layout.threads, layout.shared.used)
   if layout.packs_heads then

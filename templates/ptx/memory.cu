@@ -121,6 +121,15 @@ DEVICE void global_count_up(u64 address) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(address) : "memory");
 }
 
+// Returns whether the count got that far within some milliseconds. It serves as run_beside_previous_kernel too.
+DEVICE bool global_poll_count(u64 address, u32 least) {
+  ROLLED for (u32 polls = 0, word; polls < 1 << 14; polls++) {
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+    if (word >= least) return true;
+  }
+  return false;
+}
+
 // It gives up once the word at `guard` is no longer `expected`, and wipes that word itself after about a minute.
 DEVICE void global_await_count(u64 address, u32 least, u64 guard, u32 expected) {
   ROLLED for (u32 polls = 1, word;; polls++) {

@@ -19,6 +19,11 @@ DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(~0u, v
 
 DEVICE bool warp_any(bool vote) { return __any_sync(~0u, vote); }
 
+// Or 32.
+DEVICE u32 first_lane_with(bool vote) { return __clz(__brev(__ballot_sync(~0u, vote))); }
+
+DEVICE u32 from_lane(u32 value, u32 lane) { return __shfl_sync(~0u, value, lane); }
+
 DEVICE void warp_sync() { __syncwarp(); }
 
 DEVICE bool elect_one() {
@@ -47,6 +52,10 @@ DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_depend
 
 // Global memory is off limits until this returns.
 DEVICE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+// In its place, where the previous kernel let this one start only after its own wait. What came before that kernel may
+// then be read.
+DEVICE void run_beside_previous_kernel() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
 // The SM's cycle count.
 DEVICE u64 read_clock() {

@@ -7,6 +7,7 @@ struct TileKind { bool keeps_some, hides_some; };
 struct Mask {
   const Tensor &bytes;
   const u32 cell_rows, cell_keys;
+  const bool is_fine;  // too much for one lane to read
 
   DEVICE u64 row_of(Block query) const {
     return row_address(bytes, {query.batch, query.head, int(query.row / cell_rows)}, 0);
@@ -32,6 +33,7 @@ struct Mask {
 
   // On a block's rows and the keys from `first_key` to `last_key`. TEAM lanes share the reading.
   template <u32 TEAM> DEVICE TileKind classify(const Params &params, Block block, u32 first_key, u32 last_key) const {
+    if (TEAM == 1 && is_fine) return {true, true};
     Block first = query_at(params, block, 0);
     first.head = block.head * rows_per_token(params);
     const u32 rows =
@@ -43,7 +45,8 @@ struct Mask {
     for (u32 i = lane_index() % TEAM; i < heads * rows * runs; i += TEAM)
       scan(corner + i / runs / rows * bytes.head_stride + i / runs % rows * bytes.row_stride + i % runs * 16,
            cells - i % runs * 16, kind);
-    return TEAM == 1 ? kind : TileKind{warp_any(kind.keeps_some), warp_any(kind.hides_some)};
+    if (TEAM == 1) return kind;
+    return {warp_any(kind.keeps_some), warp_any(kind.hides_some)};
   }
 };
 
@@ -57,10 +60,8 @@ DEVICE auto ${feature.name}_bytes(const Params &params) {
 }
 
 @end
-constexpr u32 TEAM = ${features.have.fine_mask and 32 or 1};  // lanes that classify a tile together
-
-// Of all the masks together, on the keys in the rows' ranges.
-DEVICE TileKind classify_tile(const Params &params, Block block, int first_key) {
+// Of all the masks together, on the keys in the rows' ranges. One lane alone may leave it open, by claiming both.
+template <u32 TEAM> DEVICE TileKind classify_tile(const Params &params, Block block, int first_key) {
   const Sequence sequence = sequence_of(params, block);
   const int last_row = min(block.row + BLOCK_M, row_count(params, block)) - 1;
   const int last_key = min(first_key + BLOCK_N, key_limit(params, sequence, last_row)) - 1;

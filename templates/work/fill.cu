@@ -38,17 +38,17 @@ DEVICE void fill_key(const Params &params, Place place, bool spoiled) {
 @end
 @if layout.trusts_workspace then
 
-// This thread's share of the places of a tensor, when `threads` of each CTA take part.
+// One thread's share of the places of a tensor.
 template <class Visit>
-DEVICE void each_place(const Params &params, u32 heads, u32 rows, u32 thread, u32 threads, Visit visit) {
+DEVICE void each_place(const Params &params, u32 heads, u32 rows, u64 thread, u64 threads, Visit visit) {
   ROLLED for (int batch = 0; batch < ${key.ragged and 1 or "params.batch"}; batch++)
     ROLLED for (int head = 0; head < heads; head++)
-      ROLLED for (u64 row = u64(cta_index()) * threads + thread; row < rows; row += u64(cta_count()) * threads)
-        visit(Place{batch, head, int(row)});
+      ROLLED for (u64 row = thread; row < rows; row += threads) visit(Place{batch, head, int(row)});
 }
 
-// For a call that has lost its workspace.
-DEVICE void spoil_results(const Params &params, u32 thread, u32 threads) {
+// For a call that has lost its workspace. As many threads of each CTA take part.
+DEVICE void spoil_results(const Params &params, u64 thread, u64 threads, u32 cta = cta_index(), u32 ctas = cta_count()) {
+  thread += cta * threads, threads *= ctas;
   each_place(params, params.heads, params.q_length, thread, threads, [&](Place at) { fill_query(params, at, true); });
 @  if key.pass == "backward" then
   each_place(params, params.kv_heads, params.kv_length, thread, threads, [&](Place at) { fill_key(params, at, true); });

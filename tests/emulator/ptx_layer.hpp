@@ -100,6 +100,13 @@ inline bool warp_any(bool vote) {
   for (int lane = 0; lane < 32; lane++) vote |= votes[lane];
   return vote;
 }
+inline u32 first_lane_with(bool vote) {
+  const u32 *votes = emu_exchange("vote.ballot", vote);
+  u32 lane = 0;
+  while (lane < 32 && !votes[lane]) lane++;
+  return lane;
+}
+inline u32 from_lane(u32 value, u32 lane) { return emu_exchange("shfl.idx", value)[lane % 32]; }
 inline void warp_sync() { emu_exchange("bar.warp.sync", 0); }
 inline bool elect_one() {
   emu_exchange("elect.sync", 0);
@@ -120,6 +127,7 @@ inline void shrink_registers() {
 }
 inline void let_next_kernel_start() {}
 inline void await_previous_kernel() { emu_await_previous_kernel(); }
+inline void run_beside_previous_kernel() { emu_await_previous_kernel(); }
 
 // templates/ptx/memory.cu
 
@@ -172,6 +180,10 @@ inline void global_add_four(u64 address, const float *amounts) {
   for (int i = 0; i < 4; i++) sums[i] = flush_subnormal(flush_subnormal(sums[i]) + flush_subnormal(amounts[i]));
 }
 inline void global_count_up(u64 address) { ++*(u32 *)emu_global(address, sizeof(u32)); }
+inline bool global_poll_count(u64 address, u32 least) {
+  run_beside_previous_kernel();
+  return global_load_word(address) >= least;
+}
 inline void global_await_count(u64 address, u32 least, u64 guard, u32 expected) {
   emu_await_count(address, least, guard, expected);
 }

@@ -35,6 +35,7 @@ KERNEL(256, 1) void probe_threads(ARGUMENT(Params) params) {
   UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) log.number(shuffle_xor(thread, lanes));
   log.word(warp_any(thread == 77));
   log.word(elect_one());
+  log.word(first_lane_with(thread % 50 > 39)), log.word(from_lane(scramble(thread), thread / 32 * 3));
   if (thread < 128) {
     shared_store_word(slot, scramble(thread));
     barrier_arrive(3, 256);
@@ -84,6 +85,8 @@ KERNEL(128, 1) void probe_draws(ARGUMENT(Params) params) {
   if (thread_index() != 100) return;
   global_await_count(guard + 4, 1, guard, 7);
   log.word(global_load_latest(guard));
+  run_beside_previous_kernel();
+  log.word(global_poll_count(guard, 8) + 2 * global_poll_count(guard, 9));
   UNROLL for (int i = 0; i < 3; i++) log.word(global_fetch_add_wide(counter, 0x500000001ull) >> 32);
 }
 

@@ -1,5 +1,6 @@
 """What is derived from the templates, or quotes them, is current."""
 
+import re
 import runpy
 
 import pytest
@@ -17,6 +18,13 @@ def test_it_is_current(program, name):
 
 def test_nothing_else_is_there():
     assert {path.name for path in GENERATED.iterdir()} == {*SAMPLES, "samples.txt", "tuning.txt"}
+
+
+def test_no_conditional_has_a_braced_list_as_its_result():
+    """NVRTC 13.0 leaves the members that `c ? T{first} : other` omits undefined. The emulator's compiler zeroes them."""
+    result = re.compile(r"\s[?:] [A-Z]\w*(<[^<>]*>)?\{[^}]")
+    assert result.search("c ? T{first} : other")
+    assert [path.name for path in (ROOT / "templates").rglob("*.cu") if result.search(path.read_text())] == []
 
 
 def test_every_mutation_still_applies():

@@ -208,6 +208,13 @@ def test_a_view_of_the_keys_is_told_from_other_values():
             assert_accurate(out, None, q, cache[:, :90], v[:, :90])
 
 
+def test_the_strides_of_single_keys_do_not_hide_a_latent_cache():
+    q, keys = normal(1, 1, 8, 192), normal(100, 1, 192)
+    k, v, table = keys[:, None], keys.as_strided((100, 1, 1, 128), (192, 8, 8, 1)), integers(list(range(100)))
+    out = flasht.cached_attention(q, k, v, integers(90), page_table=table, schedule="family=latent")
+    assert_accurate(out, None, q, keys[None, :90], keys[None, :90, :, :128])
+
+
 def test_the_third_version_takes_qv():
     q, cache, new = normal(1, 2, 8, 192), normal(1, 100, 1, 192), normal(1, 2, 1, 192)
     (qv, q_rest), (v, k) = q.split(128, -1), cache.split(128, -1)

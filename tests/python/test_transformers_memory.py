@@ -145,6 +145,17 @@ def test_a_vision_tower_makes_one_ragged_call_in_a_layer():
     assert relative_error(found.detach().float(), exact.detach()) < 0.01
 
 
+IS_EARLY = int(transformers.__version__.split(".")[1]) < 27
+
+
+@pytest.mark.skipif(not IS_EARLY, reason="this transformers has continuous batching under FlashT")
+def test_continuous_batching_names_the_release_that_it_needs():
+    options = transformers.GenerationConfig(max_new_tokens=4, eos_token_id=-1, pad_token_id=0)
+    with pytest.raises(flasht.UnsupportedError, match="needs transformers 5.27"):
+        models("llama")[1].generate_batch([[1, 2]], options, progress_bar=False)
+
+
+@pytest.mark.skipif(IS_EARLY, reason="continuous batching needs transformers 5.27")
 @pytest.mark.parametrize("kind", ["llama", "mistral"])
 @pytest.mark.parametrize("block_table", [False, True])
 def test_continuous_batching_follows_generate(kind, block_table):

@@ -5,10 +5,14 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any
 
+import transformers
+from packaging.version import Version
+
 from flasht._transformers.names import NAME
 from flasht._transformers.survey import FLASH_QUESTION
 
 _LOADER = "lazy_import_flash_attention"
+FIRST_TO_BATCH_CONTINUOUSLY = "5.27"  # earlier releases call attention through another interface
 
 
 def _count_us_in(file: object, config_type: type = object) -> None:
@@ -29,6 +33,8 @@ def allow_ragged_tower(file: str, config_type: type) -> None:
 
 
 def allow_continuous_batching() -> None:
+    if Version(transformers.__version__).release < Version(FIRST_TO_BATCH_CONTINUOUSLY).release:
+        return
     from transformers.generation.continuous_batching import continuous_api, initialization
 
     for file in (continuous_api, initialization):

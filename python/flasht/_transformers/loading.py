@@ -7,8 +7,9 @@ from typing import Any
 
 from transformers import PreTrainedConfig, PreTrainedModel
 
+from flasht import UnsupportedError
 from flasht._transformers import masks
-from flasht._transformers.flash_paths import allow_ragged_tower
+from flasht._transformers.flash_paths import FIRST_TO_BATCH_CONTINUOUSLY, allow_ragged_tower
 from flasht._transformers.keywords import refuse_attention_weights
 from flasht._transformers.names import ADDITIVE, NAME, NAMES
 from flasht._transformers.survey import survey
@@ -77,8 +78,12 @@ def choosing_by_model(get_implementation: Callable[..., str]) -> Callable[..., s
     """Wraps PreTrainedModel.get_correct_attn_implementation."""
 
     @wraps(get_implementation)
-    def wrapper(model: PreTrainedModel, *arguments: Any, **keywords: Any) -> str:
-        name = get_implementation(model, *arguments, **keywords)
+    def wrapper(model: PreTrainedModel, requested_attention: str | None, *arguments: Any, **keywords: Any) -> str:
+        if requested_attention in [f"paged|{name}" for name in NAMES]:
+            raise UnsupportedError(
+                f"continuous batching needs transformers {FIRST_TO_BATCH_CONTINUOUSLY} or later, and the name {NAME!r}"
+            )
+        name = get_implementation(model, requested_attention, *arguments, **keywords)
         return _choose(model, get_implementation) if name in NAMES else name
 
     return wrapper

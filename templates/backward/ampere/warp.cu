@@ -73,7 +73,7 @@ struct Warp {
     const Normalizer normalizer(mine);
     const Deltas deltas = mine[DELTA];
     UNROLL for (int t = 0; t < KEY_TILES; t++) {
-      const Places at = {params, visits.rows.down(slice * WARP_ROWS), keys[t], visits.is_partly_masked()};
+      const Places at = {params, visits.rows.down(slice * WARP_ROWS), keys[t], visits.list_entry()};
       const Scores derivatives = recompute_weights(at, features, normalizer, weights[t]);
       differentiate(at, features, deltas, gain, weights[t], gradients[t], derivatives, p.own[t], d_s.own[t]);
       share_operands(d_s.buffer, warp_key + 16 * t, slice * WARP_ROWS, d_s.own[t]);

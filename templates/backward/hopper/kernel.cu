@@ -30,7 +30,7 @@ KERNEL(${sweep.threads}, 1) void ${sweep.entry}(ARGUMENT(Params) params) {
   }
   fence_async_proxy();
   cta_sync();
-  await_previous_kernel();
+  ${index == 1 and "await_previous_kernel();" or "run_beside_previous_kernel();  // the sweeps share no results"}
   let_next_kernel_start();
 
   if (warp < CONSUMER_WARPS) {
@@ -46,6 +46,8 @@ KERNEL(${sweep.threads}, 1) void ${sweep.entry}(ARGUMENT(Params) params) {
     if (warp == LOADER) load_tiles(params, ${index - 1});
 @  if sweep.d_k then
     else send_query_gradients(params, warp - LOADER - 1);
+@  else
+    await_previous_kernel();  // so that whoever waits for this sweep waits for both
 @  end
   }
 }

@@ -25,7 +25,7 @@ struct KeyOwner {
 
   // One block of rows.
   DEVICE void visit(const Visits &visits) {
-    const Places at = {params, visits.rows, keys, visits.is_partly_masked()};
+    const Places at = {params, visits.rows, keys, visits.list_entry()};
     Scores weights, d_p;
     Scores derivatives = compute_weights(at, weights);
     if constexpr (!HAS_D_K) return add_d_v_alone(at, weights);

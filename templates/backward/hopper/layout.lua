@@ -105,7 +105,7 @@ return function(key, schedule, chip)
   local layout = backward.begin(key, schedule, common.CHUNK_COLUMNS) --[[@as HopperBackwardLayout]]
   layout.overlap, layout.queue_slots, layout.senders = true, QUEUE_SLOTS, SENDERS
   layout.stores_matrices, layout.deal, layout.visits_by_loop = true, "ordered", true
-  layout.first_stores, layout.mapped = true, { "q", "k", "v", "d_out" }
+  layout.first_stores, layout.finishes_early, layout.mapped = true, true, { "q", "k", "v", "d_out" }
   local entry = keys.symbol(key)
   layout.sweeps = schedule.sweeps == 1
       and { { name = "for_all", title = "The sweep for dQ, dK and dV", entry = entry, d_k = true, d_v = true } }
@@ -116,10 +116,11 @@ return function(key, schedule, chip)
   layout.record = backward.launch_record(layout, key, schedule, function(record)
     record:map("q", schedule.block_m):map("k", schedule.block_n):map("v", schedule.block_n)
     record:map("d_out", schedule.block_m)
-    for _, sweep in ipairs(layout.sweeps) do
+    for index, sweep in ipairs(layout.sweeps) do
       place(sweep, layout, key, schedule, chip)
-      record:launch("entry=%s grid=persistent_on_keys threads=%d shared=%d",
-        sweep.entry, sweep.threads, sweep.shared.used)
+      local columns = sweep.d_k and 3 * key.head_dim + 2 * key.value_dim or key.head_dim + key.value_dim
+      record:launch("entry=%s grid=persistent_on_keys threads=%d shared=%d%s", sweep.entry, sweep.threads,
+        sweep.shared.used, index == #layout.sweeps and (" columns=%d"):format(columns) or "")
     end
   end)
   layout.registers, layout.shared = layout.sweeps[1].registers, layout.sweeps[1].shared

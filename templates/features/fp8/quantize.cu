@@ -18,7 +18,9 @@ template <int COLUMNS> struct Rows {
   DEVICE void load(u64 row, int half) {
     UNROLL for (int i = 0; i < 2 * STEPS; i += RUN) {
       const u64 from = row + 2 * column_at(i / (2 * RUN) * RUN) + i % (2 * RUN) * 4;
-      const Words words = RUN == 4 ? global_load(from) : Words{{global_load_word(from)}};
+      Words words;
+      if (RUN == 4) words = global_load(from);
+      else words.at[0] = global_load_word(from);
       UNROLL for (int j = 0; j < RUN; j++) pairs[half][i + j] = words.at[j];
     }
   }

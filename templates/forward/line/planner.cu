@@ -3,33 +3,7 @@ ${include("forward/line/cost.cu")}
 // ---- Planner: one CTA divides the batch. Each thread has a stretch of its sequences, and then a cut ----
 
 // Shared memory has a word for each thread, and then the cuts.
-DEVICE u32 word_of(u32 thread) { return shared_base() + 4 * thread; }
 DEVICE u32 draft_of_cut(u32 index) { return word_of(CHECKERS) + 16 * index; }
-
-template <class Number> struct Sums { Number before, total; };
-
-DEVICE u32 as_word(float number) { return float_to_bits(number); }
-DEVICE u32 as_word(u32 number) { return number; }
-DEVICE void read_word(u32 word, float &number) { number = bits_to_float(word); }
-DEVICE void read_word(u32 word, u32 &number) { number = word; }
-
-// Over the CTA's threads.
-template <class Number> DEVICE Sums<Number> cta_sums(Number own) {
-  Sums<Number> sums = {0, 0};
-  Number other;
-  UNROLL for (u32 lanes = 1; lanes < 32; lanes *= 2) {
-    read_word(float_to_bits(shuffle_xor(bits_to_float(as_word(own)), lanes)), other);
-    sums.before += lane_index() & lanes ? other : 0, own += other;
-  }
-  if (lane_index() == 0) shared_store_word(word_of(thread_index() / 32), as_word(own));
-  cta_sync();
-  UNROLL for (u32 warp = 0; warp < CHECKERS / 32; warp++) {
-    read_word(shared_load_word(word_of(warp)), other);
-    sums.before += warp < thread_index() / 32 ? other : 0, sums.total += other;
-  }
-  cta_sync();
-  return sums;
-}
 
 struct Planner {
   static constexpr float WHOLE_BATCH = 1 << 30;  // lengths on the line are integers, so that their sums are exact
@@ -72,9 +46,8 @@ struct Planner {
     ROLLED for (u32 ahead = place - shared_load_word(word_of(owner)); sequence < ordered; sequence++) {
       const Cost cost = cost_of(sequence);
       const u32 length = length_on_line(cost);
-      if (ahead < length)
-        return index == 0 || index == runs ? Cut{sequence + (index == runs)}
-                                           : cost.cut(params, sequence, lanes, float(ahead) / length);
+      if (ahead < length && (index == 0 || index == runs)) return {sequence + (index == runs)};
+      if (ahead < length) return cost.cut(params, sequence, lanes, float(ahead) / length);
       ahead -= length;
     }
     return {sequence};
@@ -105,7 +78,7 @@ struct Planner {
       own_total += cost.total(params);
       global_store_word(digest_address(params, i), digest_of(measured_sequence(params, i)));
     });
-    total = cta_sums(own_total).total;
+    total = cta_sums<CHECKERS>(own_total).total;
 
     u32 own_length = 0, own_dealt = 0, own_lanes = MOST_LANES;
     float useful_tracks = 0.f;
@@ -115,15 +88,15 @@ struct Planner {
       own_length += length, own_lanes = min(own_lanes, cost.lanes());
       useful_tracks += fmaxf(cost.mean_keys() / FEWEST_KEYS_IN_A_RUN, 1.f) * cost.blocks * Work::heads(params);
     });
-    Sums<u32> dealt = cta_sums(own_dealt);
+    Prefix<u32> dealt = cta_sums<CHECKERS>(own_dealt);
     each_own([&](u32 i, Cost cost) {
       global_store_word(blocks_before(params, i), dealt.before);
       dealt.before += length_on_line(cost) == 0 ? cost.blocks : 0;
     });
 
-    const Sums<u32> lengths = cta_sums(own_length);
+    const Prefix<u32> lengths = cta_sums<CHECKERS>(own_length);
     line_length = lengths.total;
-    const Line line = choose_line(own_lanes, cta_sums(useful_tracks).total);
+    const Line line = choose_line(own_lanes, cta_sums<CHECKERS>(useful_tracks).total);
     if (thread_index() == 0) line.store(params), global_store_word(blocks_before(params, params.batch), dealt.total);
     shared_store_word(word_of(thread_index()), lengths.before);
     cta_sync();
