@@ -873,6 +873,7 @@ struct Result {
 // Places for Where.
 struct Feature {
   DEVICE void begin_block(const Params &, Block rows) {}
+  // Before the scores are there.
   DEVICE void begin_tile(Where) {}
   // A modifier takes over the scale that reaches it, and params.scale is what remains after them all.
   template <class Tile> DEVICE void on_scores(Where, Tile &scores, Tile &derivatives) const {}
@@ -887,9 +888,9 @@ struct Feature {
 };
 
 struct Features {
+  template <class... All> DEVICE void begin_tile(All &&...all) { }
   template <class... All> DEVICE void on_scores(All &&...all) { }
   template <class... All> DEVICE void begin_block(All &&...all) { }
-  template <class... All> DEVICE void begin_tile(All &&...all) { }
   template <class... All> DEVICE void on_edge(All &&...all) { }
   template <class... All> DEVICE void on_gain(All &&...all) { }
   template <class... All> DEVICE void on_output(All &&...all) { }

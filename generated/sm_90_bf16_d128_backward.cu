@@ -126,6 +126,26 @@ struct Params {
   int split_heads;  // the last KV heads of a dense batch, whose tiles have `splits` parts
   int part_visits;  // a ragged sequence is split if its tiles have more
   u64 out_residual;  // signed bytes, dense in the shape of out, or 0
+  StripMaps q_strips;  // for a ragged tensor or a cache
+  StripMaps k_strips;
+  StripMaps v_strips;
+  StripMaps out_strips;  // of d_out, in the backward pass
+  u64 plan;  // the caller's, or else the workspace
+  u64 plan_digest;  // of what the host knows that a plan depends on
+  int tracks;  // the most that a plan may use, or 0 for a call without one
+  Tensor qv;  // a query's first columns; q then has the others
+  ModValues mask_mod;
+  ModValues score_mod;
+  TableAddresses d_tables;  // float, or 0: added to, for score_mod's tables
+  int origin_row;  // where a share lies in the whole attention
+  int origin_key;
+  int origin_batch;
+  int origin_head;
+  int origin_heads;
+  Tensor running_out;  // float
+  u64 running_lse;
+  int tiles_with_bits;  // that each list has room for
+  int finishes_early;  // every tile counts itself in the blocks that it visits
 };
 
 // ==== PTX layer ====
@@ -1029,17 +1049,24 @@ struct Part {
   int row, head, visits;  // the head is the one before its first
 };
 
-// Parts shrink steadily, so that the last ones level the finish. Those that wait for each other are all as long.
-DEVICE int first_number(u32 period, u32 part, u32 parts) {
-  const u32 whole = parts * parts, left = (parts - part) * (parts - part);
+// Where items add in order and few heads lie between them, parts of all the rows must run together.
+DEVICE bool mixes_parts(const Params &params) {
+  return false && params.split_heads <= 2;
+}
+
+// Otherwise parts shrink steadily, so that the last ones level the finish.
+DEVICE int first_number(u32 period, u32 part, u32 parts, bool are_equal) {
+  const u32 whole = parts * parts, left = (parts - part) * (are_equal ? parts : parts - part);
   return period - period / whole * left - period % whole * left / whole;
 }
 
 // All of a tile's visits.
 struct Course {
   int group, first_block, end_block, period, start, count, wrapped;  // the last `wrapped` have the lowest numbers
+  bool has_equal_parts;
 
-  DEVICE Course(const Params &params, Block rows, int first_key) : group(max(params.group_size, 1)) {
+  DEVICE Course(const Params &params, Block rows, int first_key)
+      : group(max(params.group_size, 1)), has_equal_parts(mixes_parts(params)) {
     const Sequence sequence = sequence_of(params, rows);
     const RowRange range = rows_seeing(params, rows, first_key, first_key + BLOCK_N - 1);
     const u32 blocks = blocks_in(params, sequence.q_length);
@@ -1049,7 +1076,7 @@ struct Course {
   }
 
   DEVICE int visits_before(u32 part, u32 parts) const {
-    const int number = first_number(period, part, parts);
+    const int number = first_number(period, part, parts, has_equal_parts);
     return min(max(number - start, 0), count) + min(number, wrapped);
   }
 
@@ -1223,6 +1250,16 @@ struct Work {
     return {group.first + index / run, first + index % run};
   }
 
+  // An item waits for the same part of the tile before, and for the part before of its own tile. Both lie on the
+  // diagonal before its own, and so have a start.
+  static DEVICE u32 along_diagonals(u32 index, u32 tiles, u32 parts) {
+    ROLLED for (u32 diagonal = 0;; diagonal++) {
+      const u32 first = max(diagonal + 1, tiles) - tiles, count = min(diagonal + 1, parts) - first;
+      if (index < count || count == 0) return (first + index) * (tiles - 1) + diagonal;
+      index -= count;
+    }
+  }
+
   // The start is the item's number within its head.
   static DEVICE HeadAndStart order(const Params &params, u32 index, u32 heads, int q_length, int kv_length) {
     const u32 tiles = tiles_holding(kv_length), split = split_heads(params, q_length);
@@ -1230,6 +1267,8 @@ struct Work {
     heads -= split;
     if (index >= heads * tiles) {
       index -= heads * tiles, first_head = heads, heads = split;
+      const u32 parts = params.splits;
+      if (mixes_parts(params)) return {first_head + index % heads, along_diagonals(index / heads, tiles, parts)};
       part = index / (heads * tiles), index %= heads * tiles;
     }
     const HeadAndStart at = in_groups(params, index, heads, tiles, q_length, split == 0);
@@ -1345,7 +1384,10 @@ struct Visits {
     return false;
   }
 
-  DEVICE u32 list_entry() const { return 0; }
+  // It is 0 unless a mask hides part of the tile.
+  DEVICE u32 list_entry() const {
+    return 0;
+  }
 
   // How many earlier tiles visit the same rows.
   DEVICE u32 rank(const Params &params) const {
@@ -1442,12 +1484,15 @@ template <class Tile> DEVICE void mask(Places at, Tile &scores) {
 // The hooks, in the order of their calls. A feature's struct hides those that it needs, and may take
 // Places for Where.
 struct Feature {
+  // Before the scores are there.
+  DEVICE void begin_tile(Where) {}
   // A modifier takes over the scale that reaches it, and params.scale is what remains after them all.
   template <class Tile> DEVICE void on_scores(Where, Tile &scores, Tile &derivatives) const {}
   // For the 16 rows of one step.
   template <class... Tiles> DEVICE void zero_dropped(Where, int step, Tiles &...tiles) const {}
   // dS, times `gain`, likewise.
   template <class Tile> DEVICE void on_gradients(Where, int step, const Tile &gradients, float gain) const {}
+  DEVICE void end_visits(const Params &) const {}
 
   // In the kernel before. A row's shares of a head's gradient are added up for each warp, and kept in its slot.
   template <class Join> DEVICE void extra_logits(const Params &, int head, Join join) const {}
@@ -1481,9 +1526,11 @@ struct Sinks : Feature {
 
 struct Features {
   Sinks sinks;
+  template <class... All> DEVICE void begin_tile(All &&...all) { sinks.begin_tile(all...); }
   template <class... All> DEVICE void on_scores(All &&...all) { sinks.on_scores(all...); }
   template <class... All> DEVICE void zero_dropped(All &&...all) { sinks.zero_dropped(all...); }
   template <class... All> DEVICE void on_gradients(All &&...all) { sinks.on_gradients(all...); }
+  template <class... All> DEVICE void end_visits(All &&...all) { sinks.end_visits(all...); }
   template <class... All> DEVICE void extra_logits(All &&...all) { sinks.extra_logits(all...); }
   template <class... All> DEVICE void on_delta(All &&...all) { sinks.on_delta(all...); }
   template <class... All> DEVICE void finish(All &&...all) { sinks.finish(all...); }
@@ -1795,7 +1842,10 @@ DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
   if (warp_any(huge) && params.scale != 0) renormalize(params, rows, slot);
 }
 
-KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
+// Its speed is that of the loads under way.
+constexpr u32 RESIDENT_THREADS = VALUE_DIM <= 64 ? 768 : VALUE_DIM <= 128 ? 512 : 256;
+
+KERNEL(SLOT_THREADS, RESIDENT_THREADS / SLOT_THREADS) void flasht_prepare(ARGUMENT(Params) params) {
   await_predecessor(params);
   Deal::open(params);
   Block tile;
@@ -1901,7 +1951,7 @@ DEVICE void round_query_gradients(const Params &params, u32 index) {
   if (!row_exists(params, rows, 0)) return;
   const u64 slot = slot_address(params, index);
   const u32 tiles = tiles_visiting(params, block);
-  if (!global_poll_count(slot + RANKS, tiles)) await_previous_kernel();
+  if (!params.finishes_early || !global_poll_count(slot + RANKS, tiles)) await_previous_kernel();
   warp_sync();
   const bool were_written = tiles > 0;
   round_sums(query_sums(params, block), rows.row - block.row, were_written, query_rows(params, rows, 0, warp_staging()),
@@ -2280,6 +2330,7 @@ struct KeyOwner {
     k.issue(weights, warp_key, q);
     q.await_full();  // again, to end the basic block: ptxas would put what follows between the products
     const Normalizer normalizer(statistics_beside(q));
+    features.begin_tile(at);
     wgmma_wait<0>(), pin(weights.at);
     return recompute_weights(at, features, normalizer, weights);
   }
@@ -2329,6 +2380,7 @@ struct KeyOwner {
     k.take(warp_key);
     ROLLED do visit(visits);
     while (visits.next(params));
+    features.end_visits(params);
     if (HAS_D_K) v.release(), k.advance();  // dQ is the last to need K
     else k.release();
   }
@@ -2408,8 +2460,8 @@ DEVICE void send_pieces(PieceRing pieces, QuerySums sums, bool is_first) {
   }
 }
 
-// The first tile that visits a block stores its share, so no sum needs zeroing, and the others wait for that. Each
-// tile counts itself, which tells the kernel after when the block is whole.
+// The first tile that visits a block stores its share, so no sum needs zeroing, and the others wait for that. If
+// each tile counts itself, that tells the kernel after when the block is whole.
 // Waiting for the tile before and admitting the next are both slow, so several warps send. A baton goes round them.
 DEVICE void send_query_gradients(const Params &params, int sender) {
   BatonRing baton;
@@ -2428,7 +2480,7 @@ DEVICE void send_query_gradients(const Params &params, int sender) {
         baton.await_full();
         send_pieces(pieces, sums, rank == 0);
         mbarrier_arrive_if(true, next.full());
-        tma_await_stores(), global_count_up(slot + RANKS);
+        if (IN_ORDER || rank == 0 || params.finishes_early) tma_await_stores(), global_count_up(slot + RANKS);
       }
       warp_sync();
       baton = next;

@@ -1068,6 +1068,7 @@ struct Result {
 // Places for Where.
 struct Feature {
   DEVICE void begin_block(const Params &, Block rows) {}
+  // Before the scores are there.
   DEVICE void begin_tile(Where) {}
   // A modifier takes over the scale that reaches it, and params.scale is what remains after them all.
   template <class Tile> DEVICE void on_scores(Where, Tile &scores, Tile &derivatives) const {}
@@ -1082,9 +1083,9 @@ struct Feature {
 };
 
 struct Features {
+  template <class... All> DEVICE void begin_tile(All &&...all) { }
   template <class... All> DEVICE void on_scores(All &&...all) { }
   template <class... All> DEVICE void begin_block(All &&...all) { }
-  template <class... All> DEVICE void begin_tile(All &&...all) { }
   template <class... All> DEVICE void on_edge(All &&...all) { }
   template <class... All> DEVICE void on_gain(All &&...all) { }
   template <class... All> DEVICE void on_output(All &&...all) { }
@@ -1528,6 +1529,18 @@ struct WorkQueue : Ring<QUEUE_SLOTS, 213264> {
     advance();
   }
 };
+
+// Calls visit(block, tiles) for each item. A whole warp does so.
+template <bool RELEASES = true, class Visit> DEVICE void each_item(const Params &params, Visit visit) {
+  ROLLED for (WorkQueue queue;;) {
+    queue.await_full();
+    const WorkItem item = queue.read();
+    warp_sync();
+    RELEASES ? queue.release() : queue.advance();
+    if (item.order == STOP) return;
+    visit(item.block, key_tiles(params, item.block, BLOCK_M).count);
+  }
+}
 
 // The K and V loader asks for each item just in time, so that no CTA hoards work.
 DEVICE u32 work_wanted() { return shared_base() + 213328; }

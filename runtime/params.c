@@ -156,6 +156,7 @@ static void set_gradients(const flasht_problem *problem, const ft_work *work, ft
   params->splits = (int32_t)work->parts.count;
   params->split_heads = (int32_t)work->parts.heads;
   params->part_visits = work->parts.visits ? (int32_t)work->parts.visits : INT32_MAX;
+  params->finishes_early = work->finishes_early;
   params->gradient_scale = (float)problem->scale;
 }
 

@@ -4,7 +4,7 @@
 
 #include "generator/hash.h"
 
-enum { FEWEST_KEYS_IN_A_SPLIT = 256, MOST_WAVES = 8, FEWEST_SLOTS_TO_PLAN = 2049 };
+enum { FEWEST_KEYS_IN_A_SPLIT = 128, MOST_WAVES = 8, FEWEST_SLOTS_TO_PLAN = 2049 };
 
 int64_t ft_rows_per_token(const ft_tiling *tiling, const flasht_problem *problem) {
   return tiling->packed && problem->heads > 0 ? problem->heads / problem->kv_heads : 1;

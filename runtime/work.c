@@ -169,7 +169,8 @@ bool ft_divide_work(const ft_record *record, const flasht_problem *problem, int 
                     .shares_plan = tracks > 0 && problem->plan,
                     .plan_digest = tracks > 0 ? ft_plan_digest(tiling, problem, tracks) : 0,
                     .parts = ft_choose_parts(record, problem, sm_count),
-                    .transposes_v = transposes_v(record, problem)};
+                    .transposes_v = transposes_v(record, problem),
+                    .finishes_early = ft_finishes_early(record, problem)};
   const double lists = share_lists(tiling, problem, work),
                bytes = lay_out_workspace(record, problem, sm_count, lists, partial_rows(record, problem, work), work);
   work->tiles_with_bits = (int64_t)(room_for_bits(record, problem, lists) / fmax(lists * record->bits_bytes, 1));

@@ -34,7 +34,7 @@ DEVICE void round_query_gradients(const Params &params, u32 index) {
   const u64 slot = slot_address(params, index);
 @if layout.finishes_early then
   const u32 tiles = tiles_visiting(params, block);
-  if (!global_poll_count(slot + RANKS, tiles)) await_previous_kernel();
+  if (!params.finishes_early || !global_poll_count(slot + RANKS, tiles)) await_previous_kernel();
   warp_sync();
   const bool were_written = tiles > 0;
 @else

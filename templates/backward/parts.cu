@@ -17,17 +17,24 @@ struct Part {
 @end
 };
 
-// Parts shrink steadily, so that the last ones level the finish. Those that wait for each other are all as long.
-DEVICE int first_number(u32 period, u32 part, u32 parts) {
-  const u32 whole = parts * parts, left = (parts - part) * ${features.have.orders_sums and "parts" or "(parts - part)"};
+// Where items add in order and few heads lie between them, parts of all the rows must run together.
+DEVICE bool mixes_parts(const Params &params) {
+  return ${features.have.orders_sums} && params.${key.ragged and "kv_heads" or "split_heads"} <= 2;
+}
+
+// Otherwise parts shrink steadily, so that the last ones level the finish.
+DEVICE int first_number(u32 period, u32 part, u32 parts, bool are_equal) {
+  const u32 whole = parts * parts, left = (parts - part) * (are_equal ? parts : parts - part);
   return period - period / whole * left - period % whole * left / whole;
 }
 
 // All of a tile's visits.
 struct Course {
   int group, first_block, end_block, period, start, count, wrapped;  // the last `wrapped` have the lowest numbers
+  bool has_equal_parts;
 
-  DEVICE Course(const Params &params, Block rows, int first_key) : group(max(params.group_size, 1)) {
+  DEVICE Course(const Params &params, Block rows, int first_key)
+      : group(max(params.group_size, 1)), has_equal_parts(mixes_parts(params)) {
     const Sequence sequence = sequence_of(params, rows);
     const RowRange range = rows_seeing(params, rows, first_key, first_key + BLOCK_N - 1);
     const u32 blocks = blocks_in(params, sequence.q_length);
@@ -42,7 +49,7 @@ struct Course {
   }
 
   DEVICE int visits_before(u32 part, u32 parts) const {
-    const int number = first_number(period, part, parts);
+    const int number = first_number(period, part, parts, has_equal_parts);
     return min(max(number - start, 0), count) + min(number, wrapped);
   }
 

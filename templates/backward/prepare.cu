@@ -96,7 +96,10 @@ DEVICE void write_statistics(const Params &params, Block rows, u64 slot) {
   if (warp_any(huge) && params.scale != 0) renormalize(params, rows, slot);
 }
 
-KERNEL(SLOT_THREADS, 1) void flasht_prepare(ARGUMENT(Params) params) {
+// Its speed is that of the loads under way.
+constexpr u32 RESIDENT_THREADS = VALUE_DIM <= 64 ? 768 : VALUE_DIM <= 128 ? 512 : 256;
+
+KERNEL(SLOT_THREADS, RESIDENT_THREADS / SLOT_THREADS) void flasht_prepare(ARGUMENT(Params) params) {
   await_predecessor(params);
 @if layout.deal == "ordered" then
   Deal::open(params);

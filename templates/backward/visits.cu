@@ -8,7 +8,8 @@ struct Visits {
   Part part;  // with the visits that are left
   int first_key, end_head;
 @if layout.has_tile_lists then
-  u32 entry, entries, next_lane = 32;  // the lanes hold the entries of 32 visits in a row
+  u32 entries, lane = 31;  // the lanes hold the entries of 32 visits in a row, and this lane the current one's
+  u32 visited = 0, partly_masked;  // a bit for each lane
 @end
 
   DEVICE Visits(const Params &params, KeyTile tile) : rows(tile.sequence), part(tile.part), first_key(tile.first_key) {
@@ -35,20 +36,19 @@ struct Visits {
 
   // Returns whether any block is left to visit.
   DEVICE bool skip_hidden_blocks(const Params &params) {
-    ROLLED while (part.visits >= 0) {
-      if (next_lane == 32) {
+    ROLLED for (lane++; !(u64(visited) >> lane & 1);) {
+      if (part.visits < 0) return false;
+      if (lane == 32) {
         Visits mine = *this;
         mine.skip(params, lane_index());
-        entries = mine.part.visits >= 0 ? entry_of(params, mine.rows) : 0, next_lane = 0;
+        entries = mine.part.visits >= 0 ? entry_of(params, mine.rows) : 0, lane = 0;
+        visited = warp_uniform(warp_ballot(entries & VISITED));
+        partly_masked = warp_uniform(warp_ballot(entries & PARTLY_MASKED));
       }
-      const u32 lane = warp_uniform(first_lane_with(lane_index() >= next_lane && entries & VISITED));
-      if (lane > next_lane) skip(params, lane - next_lane);
-      next_lane = min(lane + 1, 32u);
-      if (lane == 32) continue;
-      entry = warp_uniform(from_lane(entries, lane));
-      return true;
+      const u32 skipped = min(lowest_bit(visited >> lane), 32 - lane);
+      skip(params, skipped), lane += skipped;
     }
-    return false;
+    return true;
   }
 @end
 
@@ -65,12 +65,15 @@ struct Visits {
 @end
   }
 
-  DEVICE u32 list_entry() const { return ${layout.has_tile_lists and "entry" or 0}; }
+  // It is 0 unless a mask hides part of the tile.
+  DEVICE u32 list_entry() const {
+    return ${layout.has_tile_lists and "partly_masked >> lane & 1 ? warp_uniform(from_lane(entries, lane)) : 0" or 0};
+  }
 
   // How many earlier tiles visit the same rows.
   DEVICE u32 rank(const Params &params) const {
 @if layout.has_tile_lists then
-    return without_number(entry) / EARLIER_VISIT;
+    return without_number(entry_of(params, rows)) / EARLIER_VISIT;
 @else
     return (u32)first_key / BLOCK_N - (u32)key_start(params, sequence_of(params, rows), rows.row) / BLOCK_N;
 @end

@@ -60,7 +60,6 @@ struct Work {
     index -= first * group.size;
     return {group.first + index / run, first + index % run};
   }
-@if features.have.orders_sums then
 
   // An item waits for the same part of the tile before, and for the part before of its own tile. Both lie on the
   // diagonal before its own, and so have a start.
@@ -71,7 +70,6 @@ struct Work {
       index -= count;
     }
   }
-@end
 
   // The start is the item's number within its head.
   static DEVICE HeadAndStart order(const Params &params, u32 index, u32 heads, int q_length, int kv_length) {
@@ -80,12 +78,9 @@ struct Work {
     heads -= split;
     if (index >= heads * tiles) {
       index -= heads * tiles, first_head = heads, heads = split;
-@if features.have.orders_sums then
       const u32 parts = ${key.ragged and "parts_of_sequence(params, q_length)" or "params.splits"};
-      return {first_head + index % heads, along_diagonals(index / heads, tiles, parts)};
-@else
+      if (mixes_parts(params)) return {first_head + index % heads, along_diagonals(index / heads, tiles, parts)};
       part = index / (heads * tiles), index %= heads * tiles;
-@end
     }
     const HeadAndStart at = in_groups(params, index, heads, tiles, q_length, split == 0);
     return {first_head + at.head, part * tiles + at.start};

@@ -16,8 +16,9 @@ struct Result {
 struct Feature {
 @if forward then
   DEVICE void begin_block(const Params &, Block rows) {}
-  DEVICE void begin_tile(Where) {}
 @end
+  // Before the scores are there.
+  DEVICE void begin_tile(Where) {}
   // A modifier takes over the scale that reaches it, and params.scale is what remains after them all.
   template <class Tile> DEVICE void on_scores(Where, Tile &scores, Tile &derivatives) const {}
 @if forward then
@@ -34,6 +35,7 @@ struct Feature {
   template <class... Tiles> DEVICE void zero_dropped(Where, int step, Tiles &...tiles) const {}
   // dS, times `gain`, likewise.
   template <class Tile> DEVICE void on_gradients(Where, int step, const Tile &gradients, float gain) const {}
+  DEVICE void end_visits(const Params &) const {}
 
   // In the kernel before. A row's shares of a head's gradient are added up for each warp, and kept in its slot.
   template <class Join> DEVICE void extra_logits(const Params &, int head, Join join) const {}
@@ -58,9 +60,9 @@ struct Features {
   ${member.type} ${member.name};
 @end
 @local own_hooks = forward
-@  and { "begin_block", "begin_tile", "on_edge", "on_gain", "on_output", "on_weights", "on_result" }
-@  or { "zero_dropped", "on_gradients", "extra_logits", "on_delta", "finish" }
-@for _, hook in ipairs({ "on_scores", table.unpack(own_hooks) }) do
+@  and { "begin_block", "on_edge", "on_gain", "on_output", "on_weights", "on_result" }
+@  or { "zero_dropped", "on_gradients", "end_visits", "extra_logits", "on_delta", "finish" }
+@for _, hook in ipairs({ "begin_tile", "on_scores", table.unpack(own_hooks) }) do
 @  local calls = ""
 @  for _, member in ipairs(members) do
 @    calls = ("%s %s.%s(all...);"):format(calls, member.name, hook)

@@ -15,7 +15,7 @@ struct MaskMod : MaskParts {
     return ${code:name(graph.result)};
   }
 
-  // Sets a bit for each of a thread's scores in a fragment that is hidden.
+  // Sets a bit for each of a thread's scores in a fragment that is hidden. The warp's lanes share out the columns' parts.
   template <int WIDTH> static DEVICE void compute_bits(const Params &params, Block rows, int first_key, u32 *words) {
     const OfBlock block = of_block(params, rows);
     const int last_key = sequence_of(params, rows).kv_length - 1;
@@ -26,10 +26,14 @@ struct MaskMod : MaskParts {
     UNROLL for (int r = 0; r < Layout::ROWS; r++) held[r] = ${held}(Layout::lane_row(r));
     UNROLL for (int first = 0; first < WIDTH; first += 64) {
       u32 &word = words[first / 64] = 0;
+      const decltype(${passing}(0)) own[2] = {${passing}(first + 2 * lane_index()), ${passing}(first + 2 * lane_index() + 1)};
       ROLLED for (int column = 0; column < min(WIDTH - first, 64); column += 8) {
         u32 bits = 0;
         UNROLL for (int j = 0; j < 2; j++) {
-          const auto passing = ${passing}(first + column + Layout::lane_column() + j);
+          auto passing = own[j];
+@for _, node in ipairs(bounds.inputs(code, results, passing, "cell")) do
+          passing.x${node.id} = mod::of_lane(passing.x${node.id}, (column + Layout::lane_column()) / 2);
+@end
           UNROLL for (int r = 0; r < Layout::ROWS; r++)
             bits |= !keeps(params, block, ${forward and "held[r], passing" or "passing, held[r]"}) << Layout::index_of(r, j);
         }

@@ -33,13 +33,32 @@ ${include("mods/parts.cu", { name = "TableParts", code = of_tables, bounded = fa
 @end
 
 struct ScoreMod : Feature, ScoreParts {
-  bool is_even = false;  // all of the fragment's cells are alike
+  bool is_even = false;  // all of the tile's cells are alike
+  OfCell even_cell;
 @if learned[1] then
   using Visit = Fragment<BLOCK_M / ${layout.score_slices}>;
+
+  // A warp's shares of one element's gradient, over the visits that read no other.
+  struct Run {
+    u32 offset = 0;
+    float sum = 0.f;
+
+    DEVICE void end(u64 gradients) {
+      UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) sum += shuffle_xor(sum, lanes);
+      if (lane_index() == 0) add_to(gradients, offset, sum);
+      sum = 0.f;
+    }
+    DEVICE void add(u64 gradients, u32 to, float share) {
+      if (warp_any(to != offset)) end(gradients);
+      offset = to, sum += share;
+    }
+  };
+
 @  if keeps_inputs then
   Visit inputs;
 @  end
   float sums[${#learned}][Visit::ROWS];
+  Run runs[${#learned}];
 @end
 
   template <class Tile> static DEVICE mod::Gaps gaps_of(Places at, int i) {
@@ -55,27 +74,28 @@ struct ScoreMod : Feature, ScoreParts {
   }
 @if bounded then
 
-  template <class Tile> static DEVICE bool has_even_cells(Places at) {
-    constexpr int COLUMNS = 2 * Tile::SIZE, ROWS = Places::KEYS_ARE_COLUMNS ? 16 : COLUMNS;
-    if (!row_exists(at.params, at.rows, ROWS - 1)) return false;
-    const bounds::Rectangle rectangle = {at.rows, at.rows.down(ROWS - 1), at.first_key, at.first_key + COLUMNS + 15 - ROWS};
-    const auto found = CellBounds::of_rectangle(at.params, CellBounds::of_block(at.params, at.rows), rectangle);
-    bool varies = false;
+  DEVICE void begin_tile(Places at) {
+    const Block first = at.rows.down(-(at.rows.row % BLOCK_M)), last = first.down(BLOCK_M - 1);
+    const bounds::Rectangle tile = {first, last, at.first_key, at.first_key + ${key.pass == "forward" and "BLOCK_N - 1" or 15}};
+    const auto found = CellBounds::of_rectangle(at.params, CellBounds::of_block(at.params, at.rows), tile);
+    bool varies = !row_exists(at.params, last, 0);
     UNROLL for (Bounds one : found.at) varies |= !one.is_point();
-    return !warp_any(varies);
+    is_even = !warp_any(varies);
+    if (is_even) even_cell = cell_at<ScoreParts, Fragment<16>>(at, 0);
   }
 @end
 
   template <bool IS_EVEN, class Tile> DEVICE void modify(Places at, Tile &scores, Tile &derivatives) {
     const Params &params = at.params;
-    OfCell cell;
-    if (IS_EVEN) cell = cell_at<ScoreParts, Tile>(at, 0);
+    OfCell cell = even_cell;
     mod::each_place<ScoreParts, Tile>(at, [&](int i, const OfBlock &block, const OfRow &row, const OfKey &key) {
       const mod::Input input = {scores.at[i], ${gain}};
       if (!IS_EVEN) cell = of_cell(params, block, row, key, gaps_of<Tile>(at, i));
       [[maybe_unused]] const OfScore score = of_score(params, block, row, key, cell, input);
       scores.at[i] = ${code:name(graph.result)};
-@if slope then
+@if slope and require("mods.derivative").is_tame(graph, slope) then
+      derivatives.at[i] *= ${code:name(slope)};
+@elseif slope then
       // A hidden score's may be NaN, and must still give 0 with its weight.
       derivatives.at[i] *= fminf(fmaxf(${code:name(slope)}, -0x1p100f), 0x1p100f);
 @end
@@ -87,7 +107,6 @@ struct ScoreMod : Feature, ScoreParts {
 
   template <class Tile> DEVICE void on_scores(Places at, Tile &scores, Tile &derivatives) {
 @if bounded then
-    is_even = has_even_cells<Tile>(at);
     if (is_even) return modify<true>(at, scores, derivatives);
 @end
     modify<false>(at, scores, derivatives);
@@ -128,15 +147,16 @@ struct ScoreMod : Feature, ScoreParts {
         const float share = ${graph.is_one(slopes[node]) and "gradient * slope" or "gradient == 0.f ? 0.f : gradient * slope"};
         ${sum}[r] = BY_THREAD && rank > 0 ? ${sum}[r] + share : share;
         if (!BY_THREAD || !BY_WARP && rank == Visit::SIZE / Visit::ROWS - 1) add_to(${target}, ${sum}[r]);
-        if (BY_WARP && i == Visit::SIZE - 1) add_to(${target}, lane_0_sum(${sum}[0] + ${sum}[1]));
+        if (BY_WARP && i == Visit::SIZE - 1) runs[${number - 1}].add(${target}, ${sum}[0] + ${sum}[1]);
       }
 @  end
     }
   }
 
-  static DEVICE float lane_0_sum(float value) {
-    UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) value += shuffle_xor(value, lanes);
-    return lane_index() == 0 ? value : 0.f;
+  DEVICE void end_visits(const Params &params) {
+@  for number, node in ipairs(learned) do
+    runs[${number - 1}].end(params.d_tables.at[${node.value}]);
+@  end
   }
 
   DEVICE void on_gradients(Places at, int step, const Visit &gradients, float gain) {

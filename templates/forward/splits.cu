@@ -20,8 +20,9 @@ DEVICE float store_split(const Params &params, Block rows, const Softmax &softma
     if (Output::lane_column() == 0 && first_column_of(rows) == 0)
       store_float(params.partial_lse, 2 * split, top), store_float(params.partial_lse, 2 * split + 1, log2_sum);
     const u64 to = params.partial_out + 4 * (split * VALUE_DIM + first_column_of(rows) + Output::lane_column());
-    UNROLL for (int i = 0; i < Output::VALUES; i++)
-      if (Output::row_of(i) == r) store_float(to, Output::column_of(i), output.at[i] * factor.at[r]);
+    const auto bits = [&](int i) { return u64(float_to_bits(output.at[i] * factor.at[r])); };
+    UNROLL for (int i = 0; i < Output::VALUES; i += 2)
+      if (Output::row_of(i) == r) global_store_eight_if(true, to + 4 * Output::column_of(i), bits(i) | bits(i + 1) << 32);
   }
   float probe = 0.f;
   UNROLL for (int i = 0; i < Output::VALUES; i++) probe = fmaf(output.at[i], 0.f, probe);

@@ -74,6 +74,20 @@ function derivative.of(graph)
   return slopes
 end
 
+local TAME = { add = true, subtract = true, multiply = true, negate = true, tanh = true, sigmoid = true }
+
+---@param graph Graph
+---@param slope Node
+---@return boolean whether it is finite wherever the score and the mod's numbers are
+function derivative.is_tame(graph, slope)
+  for _, node in ipairs(graph:needed_by({ slope })) do
+    if next(node.reads) and node.value ~= "score" and not TAME[node.operation] then
+      return false
+    end
+  end
+  return true
+end
+
 ---@param node Node
 ---@return boolean whether it is the score plus something that does not depend on the score
 function derivative.only_shifts(node)

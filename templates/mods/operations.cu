@@ -64,6 +64,10 @@ DEVICE float load_float16(u64 table, u32 at) { return unpack_pair<FP16>(global_l
 DEVICE float load_bfloat16(u64 table, u32 at) { return unpack_pair<BF16>(global_load_half(table + 2ull * at), false); }
 DEVICE float load_float32(u64 table, u32 at) { return load_float(table, at); }
 
+DEVICE int of_lane(int a, u32 lane) { return from_lane(a, lane); }
+DEVICE float of_lane(float a, u32 lane) { return bits_to_float(from_lane(float_to_bits(a), lane)); }
+DEVICE i64 of_lane(i64 a, u32 lane) { return from_lane(a, lane) | u64(from_lane(a >> 32, lane)) << 32; }
+
 // A score is their product. A constant factor can join the gain.
 struct Input { float raw, gain; };
 

@@ -2,7 +2,7 @@
 
 ---@class Chip
 ---@field capability integer 90 for sm_90
----@field families table<string, string[]> for each pass, the default first
+---@field families table<string, string[]> for each pass, in order of preference
 ---@field target string what NVRTC compiles for
 ---@field shared_bytes integer the most that one CTA may have
 ---@field reserved_bytes integer what the system takes of the SM's shared memory, for each CTA
@@ -26,7 +26,7 @@ for capability = 0, 199 do
     chips.by_name[name] = {
       capability = capability,
       families = {
-        forward = hopper and { "hopper", "ampere", "latent" } or { "ampere" },
+        forward = hopper and { "latent", "hopper", "ampere" } or { "ampere" },
         backward = hopper and { "hopper", "ampere" } or { "ampere" },
       },
       target = hopper and "sm_90a" or name,

@@ -78,5 +78,8 @@ DEVICE void copy_async(u32 to, u64 from, bool exists) {
                ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
 }
 
+// Those that this thread began before its last such call.
+DEVICE void await_earlier_copies() { asm volatile("cp.async.commit_group; cp.async.wait_group 1;" ::: "memory"); }
+
 // This thread's own.
 DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }

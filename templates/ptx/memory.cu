@@ -96,6 +96,10 @@ DEVICE u64 global_fetch_add_wide(u64 address, u64 amount) {
   return before;
 }
 
+DEVICE void prefetch_to_l1(u64 address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory"); }
+
+DEVICE void prefetch_to_l2(u64 address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address) : "memory"); }
+
 // Past this SM's cache, for a word that others may change meanwhile.
 DEVICE u32 global_load_latest(u64 address) {
   u32 word;

@@ -19,8 +19,10 @@ DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(~0u, v
 
 DEVICE bool warp_any(bool vote) { return __any_sync(~0u, vote); }
 
-// Or 32.
-DEVICE u32 first_lane_with(bool vote) { return __clz(__brev(__ballot_sync(~0u, vote))); }
+DEVICE u32 warp_ballot(bool vote) { return __ballot_sync(~0u, vote); }
+
+// 32 if there is none.
+DEVICE u32 lowest_bit(u32 bits) { return __clz(__brev(bits)); }
 
 DEVICE u32 from_lane(u32 value, u32 lane) { return __shfl_sync(~0u, value, lane); }
 

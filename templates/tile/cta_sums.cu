@@ -25,3 +25,11 @@ template <u32 THREADS, class Number> DEVICE Prefix<Number> cta_sums(Number own) 
   cta_sync();
   return sums;
 }
+
+// Where the threads' words ascend from 0.
+template <u32 THREADS> DEVICE u32 last_thread_at_most(u32 value) {
+  u32 thread = 0;
+  UNROLL for (u32 half = THREADS / 2; half > 0; half /= 2)
+    if (shared_load_word(word_of(thread + half)) <= value) thread += half;
+  return thread;
+}

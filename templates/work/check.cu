@@ -4,6 +4,8 @@ constexpr u32 CHECKERS = ${layout.helper_threads};
 @if layout.plans then
 
 ${include("forward/line/planner.cu")}
+
+${include("forward/line/prefetch.cu")}
 @end
 @if key.ragged then
 
@@ -16,7 +18,7 @@ DEVICE void count_blocks(const Params &params, u32 ordered) {
   const u32 run = params.batch / CHECKERS + 1;
   const u32 first = min(thread_index() * run, (u32)params.batch), end = min(first + run, (u32)params.batch);
   u32 count = 0;
-  for (u32 i = first; i < end && i <= ordered; i++) {
+  ROLLED for (u32 i = first; i < end && i <= ordered; i++) {
     const Spans spans = spans_of(params, i);
     if (spans.mistake) report(params, spans.mistake, i);
     count += blocks_of(params, spans);
@@ -25,11 +27,8 @@ DEVICE void count_blocks(const Params &params, u32 ordered) {
 @  if layout.plans then
   if (is_planned(params)) return Planner{params, ordered}.run();
 @  end
-  shared_store_word(shared_base() + 4 * thread_index(), count);
-  cta_sync();
-  count = 0;
-  for (u32 i = 0; i < thread_index(); i++) count += shared_load_word(shared_base() + 4 * i);
-  for (u32 i = first; i < end; i++) {
+  count = cta_sums<CHECKERS>(count).before;
+  ROLLED for (u32 i = first; i < end; i++) {
     global_store_word(blocks_before(params, i), count);
     if (i < ordered) count += blocks_of(params, spans_of(params, i));
   }
@@ -38,8 +37,9 @@ DEVICE void count_blocks(const Params &params, u32 ordered) {
 
 // The rows in no sequence, and those of a sequence with a mistake.
 template <Span Spans::*SIDE, class Fill>
-DEVICE void fill_other_rows(const Params &params, u32 ordered, u64 offsets, int total, int heads, Fill fill) {
-  for (int row = cta_index() * CHECKERS + thread_index(); row < total; row += cta_count() * CHECKERS) {
+DEVICE void fill_other_rows(const Params &params, u32 ordered, u32 ctas, u64 offsets, int total, int heads, Fill fill) {
+  // The last CTAs go first, since CTA 0 has the counting to do.
+  for (int row = (ctas - 1 - cta_index()) * CHECKERS + thread_index(); row < total; row += ctas * CHECKERS) {
     bool spoiled = ordered < params.batch;
     if (ordered > 0) {
       const u32 nearest = search(offsets, ordered, row);
@@ -52,8 +52,8 @@ DEVICE void fill_other_rows(const Params &params, u32 ordered, u64 offsets, int 
   }
 }
 
-DEVICE void fill_other_queries(const Params &params, u32 ordered) {
-  fill_other_rows<&Spans::queries>(params, ordered, params.q_offsets, params.q_length, params.heads, fill_query);
+DEVICE void fill_other_queries(const Params &params, u32 ordered, u32 ctas = cta_count()) {
+  fill_other_rows<&Spans::queries>(params, ordered, ctas, params.q_offsets, params.q_length, params.heads, fill_query);
 }
 
 DEVICE void check_spans(const Params &params) {
@@ -64,7 +64,8 @@ DEVICE void check_spans(const Params &params) {
   if (cta_index() == 0) count_blocks(params, ordered);
   ${layout.plans and "if (!shares_plan(params)) " or ""}fill_other_queries(params, ordered);
 @  if key.pass == "backward" then
-  fill_other_rows<&Spans::keys>(params, ordered, params.kv_offsets, params.kv_length, params.kv_heads, fill_key);
+  fill_other_rows<&Spans::keys>(params, ordered, cta_count(), params.kv_offsets, params.kv_length, params.kv_heads,
+                                fill_key);
 @  end
 }
 @end
@@ -101,13 +102,16 @@ DEVICE void check_pages(const Params &params, int batch) {
 KERNEL(CHECKERS, 1) void flasht_check_sequences(ARGUMENT(Params) params) {
   await_predecessor(params);
 @if key.paged then
-  // The last CTAs go first, since CTA 0 has the counting to do.
-  ROLLED for (u32 batch = cta_count() - 1 - cta_index(); batch < params.batch; batch += cta_count())
+  // Neither the first CTA nor the last starts with these, since they have the counting and the filling to do.
+  ROLLED for (u32 batch = (2 * cta_count() - 2 - cta_index()) % cta_count(); batch < params.batch; batch += cta_count())
     check_pages(params, batch);
 @end
 @if key.ragged then
   check_spans(params);
 @elseif layout.plans then
   if (cta_index() == 0 && is_planned(params)) Planner{params, (u32)params.batch}.run();
+@end
+@if layout.plans then
+  if (cta_index() > 0 && is_planned(params) && !shares_plan(params)) prefetch_keys(params);
 @end
 }

@@ -48,7 +48,7 @@ typedef struct {
 typedef struct pending_piece {
   struct pending_piece *next;
   const void *from;  // NULL for zeros
-  bool under_way;
+  bool under_way, is_committed;
 } pending_piece;
 
 struct thread {

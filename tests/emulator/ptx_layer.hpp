@@ -100,12 +100,13 @@ inline bool warp_any(bool vote) {
   for (int lane = 0; lane < 32; lane++) vote |= votes[lane];
   return vote;
 }
-inline u32 first_lane_with(bool vote) {
+inline u32 warp_ballot(bool vote) {
   const u32 *votes = emu_exchange("vote.ballot", vote);
-  u32 lane = 0;
-  while (lane < 32 && !votes[lane]) lane++;
-  return lane;
+  u32 bits = 0;
+  for (int lane = 0; lane < 32; lane++) bits |= votes[lane] << lane;
+  return bits;
 }
+inline u32 lowest_bit(u32 bits) { return bits ? __builtin_ctz(bits) : 32; }
 inline u32 from_lane(u32 value, u32 lane) { return emu_exchange("shfl.idx", value)[lane % 32]; }
 inline void warp_sync() { emu_exchange("bar.warp.sync", 0); }
 inline bool elect_one() {
@@ -170,6 +171,8 @@ inline void global_store_eight_if(bool wanted, u64 address, u64 bytes) {
 }
 inline u64 global_load_eight(u64 address) { return *(u64 *)emu_global(address, sizeof(u64)); }
 inline u64 global_fetch_add_wide(u64 address, u64 amount) { return emu_fetch_add_wide(address, amount); }
+inline void prefetch_to_l1(u64 address) { emu_global(address, sizeof(u32)); }
+inline void prefetch_to_l2(u64 address) { emu_global(address, 1); }
 inline u32 global_load_latest(u64 address) { return global_load_word(address); }
 inline void global_add_float(u64 address, float amount) {
   float &sum = *(float *)emu_global(address, sizeof amount);
@@ -216,7 +219,8 @@ inline void tma_await_stores() { emu_tma_await_stores(true); }
 inline void tma_prefetch(const TensorMap &, int, int, int, int) {}
 inline void prefetch_tensor_map(const TensorMap &) {}
 inline void copy_async(u32 to, u64 from, bool exists) { emu_copy_async(to, from, exists); }
-inline void await_copies() { emu_await_copies(); }
+inline void await_earlier_copies() { emu_await_copies(false); }
+inline void await_copies() { emu_await_copies(true); }
 
 // templates/ptx/mma.cu
 

@@ -35,7 +35,8 @@ KERNEL(256, 1) void probe_threads(ARGUMENT(Params) params) {
   UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) log.number(shuffle_xor(thread, lanes));
   log.word(warp_any(thread == 77));
   log.word(elect_one());
-  log.word(first_lane_with(thread % 50 > 39)), log.word(from_lane(scramble(thread), thread / 32 * 3));
+  log.word(warp_ballot(thread % 50 > 39)), log.word(lowest_bit(thread << thread % 32)),
+  log.word(from_lane(scramble(thread), thread / 32 * 3));
   if (thread < 128) {
     shared_store_word(slot, scramble(thread));
     barrier_arrive(3, 256);
@@ -198,6 +199,11 @@ KERNEL(128, 1) void probe_plain_copies(ARGUMENT(Params) params) {
   log.words(global_load(params.q.address + 48 * thread));
   shared_store(shared_base() + 16 * thread, {{1, 2, 3, 4}});
   copy_async(shared_base() + 16 * thread, thread % 3 ? params.q.address + 32 * thread : 0, thread % 3);
+  prefetch_to_l1(params.q.address + 32 * thread), prefetch_to_l2(params.q.address + 64 * thread);
+  await_earlier_copies();
+  copy_async(shared_base() + 2048 + 16 * thread, params.q.address + 16 * thread, true);
+  await_earlier_copies();
+  log.words(shared_load(shared_base() + 16 * thread));
   await_copies();
   cta_sync();
   log.words(shared_load(shared_base() + 16 * (127 - thread)));

@@ -74,6 +74,7 @@ struct Warp {
     const Deltas deltas = mine[DELTA];
     UNROLL for (int t = 0; t < KEY_TILES; t++) {
       const Places at = {params, visits.rows.down(slice * WARP_ROWS), keys[t], visits.list_entry()};
+      features.begin_tile(at);
       const Scores derivatives = recompute_weights(at, features, normalizer, weights[t]);
       differentiate(at, features, deltas, gain, weights[t], gradients[t], derivatives, p.own[t], d_s.own[t]);
       share_operands(d_s.buffer, warp_key + 16 * t, slice * WARP_ROWS, d_s.own[t]);
@@ -140,6 +141,7 @@ struct Warp {
       more = ahead.next(params);
       visit(visits, ahead.rows, more);
     }
+    features.end_visits(params);
     if constexpr (IN_ORDER) admit_next_rank();
     await_tiles();
     UNROLL for (int t = 0; t < KEY_TILES; t++) {

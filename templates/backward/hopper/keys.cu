@@ -54,6 +54,7 @@ struct KeyOwner {
     k.issue(weights, warp_key, q);
     q.await_full();  // again, to end the basic block: ptxas would put what follows between the products
     const Normalizer normalizer(statistics_beside(q));
+    features.begin_tile(at);
     wgmma_wait<0>(), pin(weights.at);
     return recompute_weights(at, features, normalizer, weights);
   }
@@ -103,6 +104,7 @@ struct KeyOwner {
     k.take(warp_key);
     ROLLED do visit(visits);
     while (visits.next(params));
+    features.end_visits(params);
     if (HAS_D_K) v.release(), k.advance();  // dQ is the last to need K
     else k.release();
   }

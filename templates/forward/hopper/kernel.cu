@@ -42,6 +42,9 @@ KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
 @  end
 @end
   } else {
+@if layout.plans then
+    prefetch_for_scheduler(params, thread_index() - 128);
+@end
 @if layout.split.producer then
     grow_registers<${layout.split.consumer}>();
 @end

@@ -1,8 +1,18 @@
 // ---- Loader: another producer loads K and V ----
 
 @if key.paged then
+${include("pipeline/hopper/gatherer.cu")}
+
+DEVICE void gather_pages(const Params &params, bool of_keys) {
+  KeyGatherer k = {params, params.k};
+  Gatherer<VRing, VALUE_DIM / ELEMENTS_IN_A_COLUMN> v = {params, params.v};
+  if (of_keys) each_item<false>(params, [&](Block block, int tiles) { k.load_block(block, tiles, 0, true); });
+  else each_item(params, [&](Block block, int tiles) { v.load_block(block, tiles, first_column_of(block), false); });
+}
+
 // Pages take many small copies, so K and V have a whole warp each.
 DEVICE void load_pages(const Params &params, bool of_keys) {
+  if (has_small_pages(params)) return gather_pages(params, of_keys);
   const bool asks = of_keys && lane_index() == 0;
   KRing k;
   VRing v;

@@ -36,5 +36,17 @@ struct WorkQueue : Ring<QUEUE_SLOTS, ${layout.at.queue_barriers}> {
   }
 };
 
+// Calls visit(block, tiles) for each item. A whole warp does so.
+template <bool RELEASES = true, class Visit> DEVICE void each_item(const Params &params, Visit visit) {
+  ROLLED for (WorkQueue queue;;) {
+    queue.await_full();
+    const WorkItem item = queue.read();
+    warp_sync();
+    RELEASES ? queue.release() : queue.advance();
+    if (item.order == STOP) return;
+    visit(item.block, key_tiles(params, item.block, BLOCK_M).count);
+  }
+}
+
 // The K and V loader asks for each item just in time, so that no CTA hoards work.
 DEVICE u32 work_wanted() { return shared_base() + ${layout.at.wanted_barrier}; }

@@ -32,8 +32,16 @@ local function space(_, current)
   return { blocks = { {} }, widths = { 64, 48, 32 }, styles = { {} }, steps = steps }
 end
 
+---Narrower values fit one warpgroup of the Hopper family, which overlaps its tiles.
+---@param key Key
+---@return boolean
+local function takes(key)
+  return key.latent and not key.e4m3 and key.value_dim > 256 and key.value_dim % 128 == 0 and not key.features.have.pins
+end
+
 ---@type Family
 return {
+  takes = takes,
   fields = FIELDS,
   presets = {},
   template = "forward/latent/kernel.cu",

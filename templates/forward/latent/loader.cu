@@ -1,18 +1,15 @@
 // ---- Loader: a warp loads each tile once ----
 
-// Calls visit(block, tiles) for each item. A whole warp does so.
-template <class Visit> DEVICE void each_item(const Params &params, Visit visit) {
-  ROLLED for (WorkQueue queue;;) {
-    queue.await_full();
-    const WorkItem item = queue.read();
-    warp_sync();
-    queue.release();
-    if (item.order == STOP) return;
-    visit(item.block, key_tiles(params, item.block, BLOCK_M).count);
-  }
-}
+@if key.paged then
+${include("pipeline/hopper/gatherer.cu")}
 
+@end
 DEVICE void load_tiles(const Params &params) {
+@if key.paged then
+  KeyGatherer gatherer = {params, params.k};
+  if (has_small_pages(params))
+    return each_item(params, [&](Block block, int tiles) { gatherer.load_block(block, tiles, 0, true); });
+@end
   KRing k;
   each_item(params, [&](Block block, int tiles) {
     mbarrier_arrive_if(lane_index() == 0 && tiles == 0, work_wanted());

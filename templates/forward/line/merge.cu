@@ -2,7 +2,7 @@
 
 // A track's piece before a cut, and then the pieces after that cut and the following ones.
 struct Pieces : SplitParts {
-  static constexpr int AT_ONCE = 3;  // most blocks have no more, and few registers let more CTAs start together
+  static constexpr int AT_ONCE = VALUE_DIM > 256 ? 3 : 6;  // a wide row's threads go round several times
   const u32 track, lanes, pieces, down;
 
   DEVICE int count(const Params &) const { return pieces; }
@@ -21,35 +21,54 @@ DEVICE bool is_stale(const Params &params, Line line) {
   return cta_any(differs);
 }
 
-// A CTA has MERGED_ROWS rows of the block that its track's run begins in.
-DEVICE void merge_pieces(const Params &params, Line line) {
-  constexpr u32 EIGHTS = VALUE_DIM / 8;
-  const u32 track = cta_index() % params.tracks, first_row = cta_index() / params.tracks * MERGED_ROWS;
-  if (track < line.lanes || track >= line.tracks) return;
-  const Cut cut = cut_at(params, track / line.lanes);
-  const u32 pieces = min(cut.pieces, (line.tracks - 1 - track) / line.lanes + 2);
-  if (pieces == 0 || cut.sequence >= params.batch) return;
-  const Block block = line.block_of(params, sequence_at(params, cut.sequence), cut.unit, track);
-  if (mistake_of(block) || (u32)block.head >= Work::heads(params)) return;
-  ROLLED for (u32 i = thread_index(); i < MERGED_ROWS * EIGHTS; i += MERGERS) {
-    const u32 down = first_row + i / EIGHTS;
-    if (!row_exists(params, block, down)) return;
-    const Pieces parts = {{}, track, line.lanes, pieces, down};
-    const Place place = query_place(params, query_at(params, block, down));
-    merge_columns(params, parts, place, lse_index(params, block, down), i % EIGHTS * 8);
-  }
-}
+// A CTA has MERGED_ROWS rows of the block that its track's run begins in. It finds them while the main kernel runs.
+struct Merger {
+  const u32 track, first_row;
+  u32 pieces = 0;
+  Block block = {};
 
-KERNEL(MERGERS, 4) void flasht_merge_pieces(ARGUMENT(Params) params) {
-  await_predecessor(params);
-  const Line line = Line::of(params);
-  if (cta_any(thread_index() == 0 && !owns_workspace(params))) return spoil_results(params, thread_index(), MERGERS);
-  if (shares_plan(params) && is_stale(params, line)) {
-    if (thread_index() == 0) report(params, STALE_PLAN, 0);
-    return spoil_results(params, thread_index(), MERGERS);
+  DEVICE Merger(const Params &params, Line line)
+      : track(cta_index() % params.tracks), first_row(cta_index() / params.tracks * MERGED_ROWS) {
+    if (track < line.lanes || track >= line.tracks) return;
+    const Cut cut = cut_at(params, track / line.lanes);
+    if (cut.pieces == 0 || cut.sequence >= params.batch) return;
+    block = line.block_of(params, sequence_at(params, cut.sequence), cut.unit, track);
+    if (!mistake_of(block) && (u32)block.head < Work::heads(params) && row_exists(params, block, first_row))
+      pieces = min(cut.pieces, (line.tracks - 1 - track) / line.lanes + 2);
   }
-@if key.ragged then
-  if (shares_plan(params)) fill_other_queries(params, sequence_count(params));
+
+  DEVICE void run(const Params &params, u32 lanes) const {
+    constexpr u32 EIGHTS = VALUE_DIM / 8;
+    ROLLED for (u32 i = thread_index(); i < MERGED_ROWS * EIGHTS && pieces > 0; i += MERGERS) {
+      const u32 down = first_row + i / EIGHTS;
+      if (!row_exists(params, block, down)) return;
+      const Pieces parts = {{}, track, lanes, pieces, down};
+      const Place place = query_place(params, query_at(params, block, down));
+      merge_columns(params, parts, place, lse_index(params, block, down), i % EIGHTS * 8);
+    }
+  }
+};
+
+// Each track's first CTA also sees to the call as a whole.
+KERNEL(MERGERS, 2) void flasht_merge_pieces(ARGUMENT(Params) params) {
+@if layout.overlap then
+  let_next_kernel_start();
+  run_beside_previous_kernel();
 @end
-  merge_pieces(params, line);
+  const Line line = Line::of(params);
+  const Merger merger(params, line);
+  if (merger.first_row > 0 && merger.pieces == 0) return;
+  const bool stale = shares_plan(params) && is_stale(params, line);
+  await_predecessor(params);
+  const u32 stamp = global_load_latest(stamp_address(params));
+  if (!stale && stamp == (u32)params.call) merger.run(params, line.lanes);
+  if (merger.first_row > 0) return;
+
+  const bool is_lost = cta_any(stamp != (u32)params.call);
+  if (thread_index() == 0 && is_lost) give_up_workspace(params);
+  if (thread_index() == 0 && stale) report(params, STALE_PLAN, 0);
+  if (is_lost || stale) return spoil_results(params, thread_index(), MERGERS, cta_index(), params.tracks);
+@if key.ragged then
+  if (shares_plan(params)) fill_other_queries(params, sequence_count(params), params.tracks);
+@end
 }

@@ -7,7 +7,7 @@ DEVICE u32 draft_of_cut(u32 index) { return word_of(CHECKERS) + 16 * index; }
 
 struct Planner {
   static constexpr float WHOLE_BATCH = 1 << 30;  // lengths on the line are integers, so that their sums are exact
-  static constexpr float FEWEST_KEYS_IN_A_RUN = 256;
+  static constexpr float FEWEST_KEYS_IN_A_RUN = 128;
   const Params &params;
   const u32 ordered;
   float total = 0.f;
@@ -27,6 +27,14 @@ struct Planner {
     return cost.blocks > 0 && is_on_line ? max(u32(cost.total(params) / total * WHOLE_BATCH), 1u) : 0;
   }
 
+  // Equal blocks leave a few CTAs idle, if then no run has pieces of two blocks.
+  DEVICE u32 most_tracks(float own_longest, float own_blocks) const {
+    const float blocks = cta_sums<CHECKERS>(own_blocks).total, tracks = params.tracks;
+    const float even = blocks > tracks ? blocks / ceilf(blocks / tracks) : blocks * floorf(tracks / blocks);
+    const bool suits = !cta_any(own_longest * blocks > 1.01f * total) && even > 0.94f * tracks && even == floorf(even);
+    return suits ? u32(even) : params.tracks;
+  }
+
   // Where blocks are dealt too, runs are shorter than a CTA's share, so that those blocks level the finish.
   DEVICE Line choose_line(u32 own_lanes, float useful_tracks) const {
     u32 lanes = MOST_LANES;
@@ -39,9 +47,7 @@ struct Planner {
   // Each thread's word says where its stretch begins on the line.
   DEVICE Cut place_cut(u32 index, u32 runs, u32 lanes) const {
     const u32 place = min(line_length / runs * index + line_length % runs * index / runs, line_length - 1);
-    u32 owner = 0;
-    UNROLL for (u32 half = CHECKERS / 2; half > 0; half /= 2)
-      if (shared_load_word(word_of(owner + half)) <= place) owner += half;
+    const u32 owner = last_thread_at_most<CHECKERS>(place);
     u32 sequence = first_of(owner);
     ROLLED for (u32 ahead = place - shared_load_word(word_of(owner)); sequence < ordered; sequence++) {
       const Cost cost = cost_of(sequence);
@@ -81,9 +87,10 @@ struct Planner {
     total = cta_sums<CHECKERS>(own_total).total;
 
     u32 own_length = 0, own_dealt = 0, own_lanes = MOST_LANES;
-    float useful_tracks = 0.f;
+    float useful_tracks = 0.f, own_longest = 0.f, own_blocks = 0.f;
     each_own([&](u32, Cost cost) {
       const u32 length = length_on_line(cost);
+      own_longest = fmaxf(own_longest, cost.of_block()), own_blocks += cost.blocks * Work::heads(params);
       if (length == 0) return void(own_dealt += cost.blocks);
       own_length += length, own_lanes = min(own_lanes, cost.lanes());
       useful_tracks += fmaxf(cost.mean_keys() / FEWEST_KEYS_IN_A_RUN, 1.f) * cost.blocks * Work::heads(params);
@@ -96,7 +103,8 @@ struct Planner {
 
     const Prefix<u32> lengths = cta_sums<CHECKERS>(own_length);
     line_length = lengths.total;
-    const Line line = choose_line(own_lanes, cta_sums<CHECKERS>(useful_tracks).total);
+    useful_tracks = fminf(cta_sums<CHECKERS>(useful_tracks).total, most_tracks(own_longest, own_blocks));
+    const Line line = choose_line(own_lanes, useful_tracks);
     if (thread_index() == 0) line.store(params), global_store_word(blocks_before(params, params.batch), dealt.total);
     shared_store_word(word_of(thread_index()), lengths.before);
     cta_sync();

@@ -19,6 +19,19 @@ DEVICE u32 item_count(const Params &params) {
   return track_items(params) + Work::items_in(params, dealt_blocks(params));
 }
 
+// Finding the first item takes a chain of loads. Idle threads shorten it, by bringing all that it may read into L1.
+DEVICE void prefetch_for_scheduler(const Params &params, u32 thread) {
+  const u64 finding = ordered_sequences(params) + 32 * thread;
+  const u64 end = is_planned(params) ? cut_address(params, params.tracks + 1)
+                                     : ${key.paged and "has_bad_page(params, params.batch)" or key.ragged and "has_bad_page(params, 0)" or 0};
+  if (finding < end) prefetch_to_l1(finding);
+  if (8 * thread >= params.batch) return;
+  if (params.cache_lengths) prefetch_to_l1(params.cache_lengths + 32 * thread);
+@if key.ragged then
+  prefetch_to_l1(params.q_offsets + 32 * thread);
+@end
+}
+
 // Returns whether there is such a block.
 DEVICE bool find_dealt_block(const Params &params, u32 index, Block &block) {
   const u32 heads = Work::heads(params);
@@ -29,6 +42,7 @@ DEVICE bool find_dealt_block(const Params &params, u32 index, Block &block) {
   index -= global_load_word(blocks_before(params, block.batch)) * heads;
   const int q_length = sequence_of(params, block).q_length;
   if (index >= blocks_in(params, q_length) * heads) return false;
+  if (blocks_in(params, q_length) == 1) return block.head = index, true;
   const HeadAndStart at = Work::order(params, index, heads, q_length, block.kv_length);
   block.head = at.head, block.row = at.start;
   return true;
