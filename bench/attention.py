@@ -16,7 +16,7 @@ from decode import compare_decode, compare_paged_prefill
 from e4m3 import compare_e4m3
 from features import compare_features, compare_ragged
 from model import compare_host_time, compare_model
-from mods import compare_mods
+from mods import compare_mods, report_first_calls
 from ranks import compare_ranks, project_ranks
 from serving import compare_serving
 from sharing import compare_sharing
@@ -108,6 +108,7 @@ def main() -> None:
         "fallback": fallback_cost,
         "ampere": ampere_family,
         "features": compare_features,
+        "first_calls": report_first_calls,
         "mods": compare_mods,
         "ragged": compare_ragged,
         "decode": compare_decode,

@@ -16,7 +16,7 @@ from timing import Run, seconds, summarize
 from training import installed
 
 CARRIED = {"FlashAttention-3": "fa3_us", "FlashMLA": "flashmla_us"}
-VARIANTS = ("shared plan", "pages of 1", "invariant", "family=latent")
+VARIANTS = ("shared plan", "pages of 1", "invariant")
 
 
 def read_lengths(text: str) -> list[int]:
@@ -85,8 +85,6 @@ def contenders(step: Step, schedule: str) -> dict[str, Run]:
         "pages of 1": step.with_pages_of_one().ours(schedule=schedule),
         "invariant": step.ours(invariant=True),
     }
-    if step.is_latent:
-        runs["family=latent"] = step.ours(schedule="family=latent")
     if module := installed("flash_attn_interface"):
         runs["FlashAttention-3"] = step.flash_attention(module)
     return runs
@@ -96,7 +94,7 @@ def compare_serving(schedule: str) -> None:
     """A peer that is not installed keeps its time from another run on an H100."""
     with Path(__file__).with_name("serving.csv").open() as file:
         lines = list(csv.DictReader(file))
-    print(f"| Step | FlashT, us | {' | '.join(VARIANTS)} | Best peer | Ratio |\n" + "| --- " * 8 + "|")
+    print(f"| Step | FlashT, us | {' | '.join(VARIANTS)} | Best peer | Ratio |\n" + "| --- " * 7 + "|")
     ratios = []
     for line in lines:
         carried = {peer: float(line[column]) / 1e6 for peer, column in CARRIED.items() if line[column]}

@@ -97,7 +97,10 @@ def require_agreement(runs: dict[str, Run], tolerance: float) -> None:
     """A fast wrong answer must not become a figure."""
     expected = next(iter(runs.values()))().float()
     for name, run in runs.items():
-        if not (run().float() - expected).norm() <= tolerance * expected.norm():
+        found = run().detach()
+        error = (found.float() - expected).norm()
+        found.fill_(torch.nan)  # the next result may get the same memory
+        if not error <= tolerance * expected.norm():
             raise SystemExit(f"{name} disagrees with {next(iter(runs))}")
 
 

@@ -161,7 +161,7 @@ typedef struct {
   ft_tensor_view running_out;  // float
   uint64_t running_lse;
   int32_t tiles_with_bits;  // that each list has room for
-  int32_t finishes_early;  // every tile counts itself in the blocks that it visits
+  int32_t checks_late;  // flasht_check_sequences runs beside the main kernel, and not before it
 } ft_params;
 
 enum { FT_PARAMS_BYTES = 4080 };
@@ -305,6 +305,6 @@ _Static_assert(offsetof(ft_params, origin_heads) == 4024, "kernels read origin_h
 _Static_assert(offsetof(ft_params, running_out) == 4032, "kernels read running_out here");
 _Static_assert(offsetof(ft_params, running_lse) == 4064, "kernels read running_lse here");
 _Static_assert(offsetof(ft_params, tiles_with_bits) == 4072, "kernels read tiles_with_bits here");
-_Static_assert(offsetof(ft_params, finishes_early) == 4076, "kernels read finishes_early here");
+_Static_assert(offsetof(ft_params, checks_late) == 4076, "kernels read checks_late here");
 
 #endif

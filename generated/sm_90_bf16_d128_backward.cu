@@ -1,7 +1,7 @@
 // FlashT attention, backward: bf16, head dimension 128, value dimension 128, causal.
 // Generated; edit the templates instead. Compile as C++17 for sm_90a.
 // family=hopper block_m=64 block_n=128 sweeps=1 stages=2 kv_stages=1
-// gradient_stages=2 piece_stages=2 l2_mib=16 parts=0
+// gradient_stages=2 piece_stages=1 l2_mib=16 parts=0
 
 using u32 = unsigned;
 using u64 = unsigned long long;
@@ -126,26 +126,6 @@ struct Params {
   int split_heads;  // the last KV heads of a dense batch, whose tiles have `splits` parts
   int part_visits;  // a ragged sequence is split if its tiles have more
   u64 out_residual;  // signed bytes, dense in the shape of out, or 0
-  StripMaps q_strips;  // for a ragged tensor or a cache
-  StripMaps k_strips;
-  StripMaps v_strips;
-  StripMaps out_strips;  // of d_out, in the backward pass
-  u64 plan;  // the caller's, or else the workspace
-  u64 plan_digest;  // of what the host knows that a plan depends on
-  int tracks;  // the most that a plan may use, or 0 for a call without one
-  Tensor qv;  // a query's first columns; q then has the others
-  ModValues mask_mod;
-  ModValues score_mod;
-  TableAddresses d_tables;  // float, or 0: added to, for score_mod's tables
-  int origin_row;  // where a share lies in the whole attention
-  int origin_key;
-  int origin_batch;
-  int origin_head;
-  int origin_heads;
-  Tensor running_out;  // float
-  u64 running_lse;
-  int tiles_with_bits;  // that each list has room for
-  int finishes_early;  // every tile counts itself in the blocks that it visits
 };
 
 // ==== PTX layer ====
@@ -1051,7 +1031,7 @@ struct Part {
 
 // Where items add in order and few heads lie between them, parts of all the rows must run together.
 DEVICE bool mixes_parts(const Params &params) {
-  return false && params.split_heads <= 2;
+  return false && params.batch * params.kv_heads <= 2;
 }
 
 // Otherwise parts shrink steadily, so that the last ones level the finish.
@@ -1924,10 +1904,10 @@ struct KeyResults {
 
 // ---- The kernel after: rounds the sums into the gradients ----
 
-// A warp's 16 rows, from `row` on, with as many columns at a time as its registers hold.
+// A warp's 16 rows, from `row` on, with few columns at a time, so that many warps fit on an SM.
 template <int COLUMNS, int PIECE, int FIRST = 0>
 DEVICE void round_sums(Sums<COLUMNS, PIECE> sums, int row, bool were_written, GradientRows to, float factor) {
-  constexpr int AT_ONCE = COLUMNS - FIRST < 256 ? COLUMNS - FIRST : 256;
+  constexpr int AT_ONCE = COLUMNS - FIRST < 64 ? COLUMNS - FIRST : 64;
   Fragment<AT_ONCE> values;
   sums.load(values, row, FIRST);
   if (!were_written) values = {};
@@ -1951,7 +1931,7 @@ DEVICE void round_query_gradients(const Params &params, u32 index) {
   if (!row_exists(params, rows, 0)) return;
   const u64 slot = slot_address(params, index);
   const u32 tiles = tiles_visiting(params, block);
-  if (!params.finishes_early || !global_poll_count(slot + RANKS, tiles)) await_previous_kernel();
+  if (!global_poll_count(slot + RANKS, tiles)) await_previous_kernel();
   warp_sync();
   const bool were_written = tiles > 0;
   round_sums(query_sums(params, block), rows.row - block.row, were_written, query_rows(params, rows, 0, warp_staging()),
@@ -1983,7 +1963,7 @@ DEVICE u32 slot_to_round(const Params &params, u32 index) {
 }
 
 // It starts on the SMs that the main kernel leaves. The last CTAs wait for that kernel's end, and so does the call.
-KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
+KERNEL(SLOT_THREADS, 768 / SLOT_THREADS) void flasht_finish(ARGUMENT(Params) params) {
   const u32 closers = min(cta_count(), 64u), from_last = cta_count() - 1 - cta_index();
   let_next_kernel_start();
   if (cta_index() < slot_count(params)) round_query_gradients(params, slot_to_round(params, cta_index()));
@@ -2171,24 +2151,24 @@ namespace for_all {
 
 constexpr bool HAS_D_K = true, HAS_D_V = true;  // dQ comes with dK
 
-using QRing = TileRing<2, 198192, 65536, BLOCK_M, 2>;
-using DOutRing = TileRing<2, 198224, 98304, BLOCK_M, 2>;
-using KRing = TileRing<1, 198256, 0, BLOCK_N, 2>;
-using VRing = TileRing<1, 198272, 32768, BLOCK_N, 2>;
+using QRing = TileRing<2, 181808, 65536, BLOCK_M, 2>;
+using DOutRing = TileRing<2, 181840, 98304, BLOCK_M, 2>;
+using KRing = TileRing<1, 181872, 0, BLOCK_N, 2>;
+using VRing = TileRing<1, 181888, 32768, BLOCK_N, 2>;
 using GradientRing =
-    TileRing<2, 198288, 131072, BLOCK_N, BLOCK_M / 64>;  // dS
-using PieceRing = Ring<2, 198320>;  // dQ
+    TileRing<2, 181904, 131072, BLOCK_N, BLOCK_M / 64>;  // dS
+using PieceRing = Ring<1, 181936>;  // dQ
 constexpr int SENDERS = 3;
-using BatonRing = Ring<SENDERS, 198384>;
+using BatonRing = Ring<SENDERS, 181984>;
 
 // They come and go with Q.
 DEVICE Statistics statistics_beside(const QRing &q) {
-  return {shared_base() + 196608 + q.stage * STATISTICS_BYTES};
+  return {shared_base() + 180224 + q.stage * STATISTICS_BYTES};
 }
 
 // A work item names a tile and a part. A negative first key means that none is left.
-struct WorkQueue : Ring<2, 198352> {
-  DEVICE u32 word(int index) const { return shared_base() + 198144 + 4 * (6 * stage + index); }
+struct WorkQueue : Ring<2, 181952> {
+  DEVICE u32 word(int index) const { return shared_base() + 181760 + 4 * (6 * stage + index); }
 
   DEVICE void post(KeyTile tile) {
     await_free();
@@ -2460,8 +2440,8 @@ DEVICE void send_pieces(PieceRing pieces, QuerySums sums, bool is_first) {
   }
 }
 
-// The first tile that visits a block stores its share, so no sum needs zeroing, and the others wait for that. If
-// each tile counts itself, that tells the kernel after when the block is whole.
+// The first tile that visits a block stores its share, so no sum needs zeroing, and the others wait for that. Each
+// tile counts itself, which tells the kernel after when the block is whole.
 // Waiting for the tile before and admitting the next are both slow, so several warps send. A baton goes round them.
 DEVICE void send_query_gradients(const Params &params, int sender) {
   BatonRing baton;
@@ -2480,7 +2460,7 @@ DEVICE void send_query_gradients(const Params &params, int sender) {
         baton.await_full();
         send_pieces(pieces, sums, rank == 0);
         mbarrier_arrive_if(true, next.full());
-        if (IN_ORDER || rank == 0 || params.finishes_early) tma_await_stores(), global_count_up(slot + RANKS);
+        tma_await_stores(), global_count_up(slot + RANKS);
       }
       warp_sync();
       baton = next;

@@ -156,7 +156,6 @@ static void set_gradients(const flasht_problem *problem, const ft_work *work, ft
   params->splits = (int32_t)work->parts.count;
   params->split_heads = (int32_t)work->parts.heads;
   params->part_visits = work->parts.visits ? (int32_t)work->parts.visits : INT32_MAX;
-  params->finishes_early = work->finishes_early;
   params->gradient_scale = (float)problem->scale;
 }
 
@@ -180,6 +179,7 @@ void ft_fill_params(const flasht_problem *problem, const ft_work *work, void *wo
                         .plan = (uintptr_t)(work->shares_plan ? problem->plan : workspace),
                         .plan_digest = work->plan_digest,
                         .tracks = (int32_t)work->tracks,
+                        .checks_late = work->checks_late,
                         .call = work->workspace_bytes ? next_call_number() : 0,
                         .batch = (int32_t)problem->batch,
                         .heads = (int32_t)problem->heads,

@@ -1,14 +1,13 @@
 #include "runtime/parts.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 // Work is counted in visits: one tile of keys with one block of rows of one query head.
 static const double ITEM_COST = 3.9, SUMS_COST = 5.2, SHORTEST_FIRST_PART = 8;
 
-// An SM rounds an element of dQ in the time of this many multiplications. Counting the visits to each block slows them
-// by about this share. The blocks of the last waves become whole too late for a few SMs to round.
-static const double ROUNDING_COST = 300, COUNTING_SHARE = 0.005, LATE_WAVES = 3, MOST_LEFT = 0.12;
+// An SM rounds an element of dQ in the time of this many multiplications. The blocks of the last waves become whole too
+// late for a few SMs to round.
+static const double ROUNDING_COST = 300, LATE_WAVES = 3, MOST_LEFT = 0.12;
 
 int64_t ft_key_tile_count(const ft_tiling *tiling, const flasht_problem *problem) {
   const int64_t per_head = ft_is_ragged(problem) ? problem->total_k / tiling->keys + problem->batch
@@ -59,7 +58,7 @@ static ft_parts for_dense_batch(const ft_tiling *tiling, const flasht_problem *p
   const int64_t heads = (int64_t)ceil(fmin(wanted, count) / (double)per_head);
   const double waves = (double)(heads * per_head) / workers;
   const double first_parts = problem->deterministic ? 2 : 1.3;  // in an SM's share
-  const int64_t parts = parts_with_first(tiles, fmax(waves * tiles.mean / (getenv("FT_P") ? atof(getenv("FT_P")) : first_parts), SHORTEST_FIRST_PART));
+  const int64_t parts = parts_with_first(tiles, fmax(waves * tiles.mean / first_parts, SHORTEST_FIRST_PART));
   const double cost = waves * (ITEM_COST * (double)parts * tiles.mean / tiles.period + SUMS_COST);
   if (tiles.longest <= SHORTEST_FIRST_PART || idle <= cost) return (ft_parts){.count = 1};
   return (ft_parts){.count = parts, .heads = heads, .tiles = heads * per_head};
@@ -94,18 +93,11 @@ static double rounding_share(const ft_launch *launch, const ft_tiling *tiling, c
   return rounding / (rounding + visits * tiling->rows * tiling->keys * launch->columns);
 }
 
-bool ft_finishes_early(const ft_record *record, const flasht_problem *problem) {
-  if (getenv("FT_E")) return atoi(getenv("FT_E"));
-  const ft_launch *before_last = &record->launches[record->launch_count - (record->launch_count > 1 ? 2 : 1)];
-  return ft_has_masks(problem) || rounding_share(before_last, &record->tiling, problem) > COUNTING_SHARE;
-}
-
 int ft_sms_to_leave(const ft_launch *launch, const ft_tiling *tiling, const flasht_problem *problem, int sm_count) {
   const double share = rounding_share(launch, tiling, problem);
-  if (share <= COUNTING_SHARE) return 0;
+  if (share == 0) return 0;
   const double early = 1 - LATE_WAVES * sm_count / (double)ft_key_tile_count(tiling, problem);
-  double gain = getenv("FT_H") ? atof(getenv("FT_H")) : 1;
-  return (int)(fmax(fmin(gain * early * share, MOST_LEFT), 0) * sm_count);
+  return (int)(fmax(fmin(early * share, MOST_LEFT), 0) * sm_count);
 }
 
 ft_parts ft_choose_parts(const ft_record *record, const flasht_problem *problem, int sm_count) {

@@ -15,8 +15,7 @@ typedef struct {
 // Exact for a dense batch, and an upper bound for a ragged one.
 int64_t ft_key_tile_count(const ft_tiling *tiling, const flasht_problem *problem);
 
-// Whether the kernel that rounds dQ should run beside the one before it, and the SMs that that one should leave to it.
-bool ft_finishes_early(const ft_record *record, const flasht_problem *problem);
+// The SMs that a launch should leave to the kernel after it, which rounds dQ meanwhile.
 int ft_sms_to_leave(const ft_launch *launch, const ft_tiling *tiling, const flasht_problem *problem, int sm_count);
 
 ft_parts ft_choose_parts(const ft_record *record, const flasht_problem *problem, int sm_count);

@@ -66,10 +66,11 @@ static void read_launch(line *from, ft_launch *launch) {
                                       [FT_GRID_PER_DESCALE] = "per_descale",
                                       [FT_GRID_PER_KV_HEAD] = "per_kv_head",
                                       [FT_GRID_PER_TRACK] = "per_track"};
-  static const char *const CONDITIONS[] = {[FT_WHEN_ATTENDING] = "",          [FT_WHEN_APPENDING] = "appending",
-                                           [FT_WHEN_SPLITTING] = "splitting", [FT_WHEN_TRANSPOSING] = "transposing",
-                                           [FT_WHEN_WRITING] = "writing",     [FT_WHEN_CHECKING] = "checking",
-                                           [FT_WHEN_PLANNING] = "planning"};
+  static const char *const CONDITIONS[] = {
+      [FT_WHEN_ATTENDING] = "",          [FT_WHEN_APPENDING] = "appending",
+      [FT_WHEN_SPLITTING] = "splitting", [FT_WHEN_TRANSPOSING] = "transposing",
+      [FT_WHEN_WRITING] = "writing",     [FT_WHEN_CHECKING] = "checking",
+      [FT_WHEN_PLANNING] = "planning",   [FT_WHEN_CHECKING_LATE] = "checking_late"};
   const int length = snprintf(launch->entry, sizeof launch->entry, "%s", take_text(from, "entry"));
   from->valid &= length > 0 && (size_t)length < sizeof launch->entry;
   launch->grid = (ft_grid_rule)take_choice(from, "grid", GRIDS, FT_COUNT(GRIDS));

@@ -29,9 +29,10 @@ typedef enum {
   FT_WHEN_APPENDING,
   FT_WHEN_SPLITTING,
   FT_WHEN_TRANSPOSING,
-  FT_WHEN_WRITING,   // attending or appending
-  FT_WHEN_CHECKING,  // writing, unless flasht_plan has launched it already
-  FT_WHEN_PLANNING,  // the same, but only for a call that has a plan
+  FT_WHEN_WRITING,        // attending or appending
+  FT_WHEN_CHECKING,       // writing, unless flasht_plan has launched it already or the call checks late
+  FT_WHEN_PLANNING,       // the same, but only for a call that has a plan
+  FT_WHEN_CHECKING_LATE,  // for a small call that neither plans nor appends
 } ft_condition;
 
 typedef struct {

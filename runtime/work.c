@@ -6,7 +6,7 @@
 #include "runtime/splits.h"
 
 enum { STAMPED_BYTES = 16, REGION_ALIGNMENT = 256, TRANSPOSED_SQUARE = 128 };
-enum { MOST_TILES_WITH_BITS = 255, MOST_BYTES_OF_BITS = 48 << 20 };
+enum { MOST_TILES_WITH_BITS = 255, MOST_BYTES_OF_BITS = 48 << 20, MOST_COUNTED_IN_THE_KERNEL = 16 };
 
 static double key_items(const ft_tiling *tiling, const flasht_problem *problem, const ft_parts *parts) {
   return (double)ft_key_tile_count(tiling, problem) + (double)parts->tiles * (double)(parts->count - 1);
@@ -44,7 +44,8 @@ static double tiles_in_list(const ft_record *record, const flasht_problem *probl
 // A mask's saved bits take no more room than the output does.
 static double room_for_bits(const ft_record *record, const flasht_problem *problem, double lists) {
   const double all = lists * fmin(tiles_in_list(record, problem), MOST_TILES_WITH_BITS) * record->bits_bytes;
-  return fmin(fmin(all, MOST_BYTES_OF_BITS), (double)output_rows(problem) * (double)problem->value_dim * FT_ELEMENT_BYTES);
+  return fmin(fmin(all, MOST_BYTES_OF_BITS),
+              (double)output_rows(problem) * (double)problem->value_dim * FT_ELEMENT_BYTES);
 }
 
 static double descale_count(const flasht_problem *problem, ft_tensor_id id) {
@@ -118,6 +119,14 @@ static double lay_out_workspace(const ft_record *record, const flasht_problem *p
 // A count that is too large for the kernel's counter passes through, to be refused.
 static double persistent(double count, int sm_count) { return count > INT32_MAX ? count : fmin(count, sm_count); }
 
+// Nothing may be written before its pages are checked, and the main kernel can count only a few sequences for itself.
+static bool may_check_late(const ft_record *record, const flasht_problem *problem) {
+  bool has_late_check = false;
+  for (int i = 0; i < record->launch_count; i++) has_late_check |= record->launches[i].when == FT_WHEN_CHECKING_LATE;
+  return has_late_check && ft_is_empty(problem, FT_NEW_K) && !problem->rotary_cos && !ft_is_empty(problem, FT_OUT) &&
+         (!ft_is_ragged(problem) || problem->batch <= MOST_COUNTED_IN_THE_KERNEL);
+}
+
 static bool is_planner(const ft_launch *launch) {
   return launch->when == FT_WHEN_CHECKING || launch->when == FT_WHEN_PLANNING;
 }
@@ -129,6 +138,7 @@ static double grid_size(const ft_launch *launch, const ft_tiling *tiling, const 
     return 0;
   if (launch->when == FT_WHEN_SPLITTING && work->splits == 1) return 0;
   if (launch->when == FT_WHEN_TRANSPOSING && !work->transposes_v) return 0;
+  if (launch->when == (work->checks_late ? FT_WHEN_CHECKING : FT_WHEN_CHECKING_LATE)) return 0;
   if (is_planner(launch) && (work->shares_plan || (launch->when == FT_WHEN_PLANNING && work->tracks == 0))) return 0;
   const bool needs_rows = launch->when != FT_WHEN_APPENDING && launch->when != FT_WHEN_WRITING && !is_planner(launch);
   if (needs_rows && problem->pass != FLASHT_BACKWARD && ft_is_empty(problem, FT_OUT)) return 0;
@@ -170,7 +180,7 @@ bool ft_divide_work(const ft_record *record, const flasht_problem *problem, int 
                     .plan_digest = tracks > 0 ? ft_plan_digest(tiling, problem, tracks) : 0,
                     .parts = ft_choose_parts(record, problem, sm_count),
                     .transposes_v = transposes_v(record, problem),
-                    .finishes_early = ft_finishes_early(record, problem)};
+                    .checks_late = tracks == 0 && may_check_late(record, problem)};
   const double lists = share_lists(tiling, problem, work),
                bytes = lay_out_workspace(record, problem, sm_count, lists, partial_rows(record, problem, work), work);
   work->tiles_with_bits = (int64_t)(room_for_bits(record, problem, lists) / fmax(lists * record->bits_bytes, 1));

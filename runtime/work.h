@@ -29,7 +29,7 @@ typedef struct {
   ft_parts parts;
   int64_t list_batch, list_heads;  // 1 where all share a list of tiles
   int64_t tiles_with_bits;         // in each list
-  bool transposes_v, finishes_early;
+  bool transposes_v, checks_late;
   size_t offsets[FT_REGION_COUNT], workspace_bytes;
   unsigned grids[FT_MAX_LAUNCHES];  // 0 leaves a launch out
 } ft_work;

@@ -18,6 +18,8 @@ from vllm.v1.attention.backend import (
 from vllm.v1.attention.backends.utils import get_kv_cache_layout
 
 import flasht
+from flasht._mods import Mod
+from flasht_vllm.images import image_mask, seeing_up_to
 from flasht_vllm.steps import CACHE_DTYPES, Requests, SharedPlan, as_stored, most_requests, refuse_what_cannot_be_served
 
 
@@ -65,12 +67,17 @@ class Backend(AttentionBackend):
     supports_sliding_window = supports_non_causal = supports_sink
     supports_batch_invariance = supports_per_head_quant_scales = supports_sink
 
+    @classmethod
+    def supports_mm_prefix(cls) -> bool:
+        return not envs.VLLM_BATCH_INVARIANT
+
 
 @dataclass
 class Metadata:
     num_actual_tokens: int
     requests: Requests
     causal: bool
+    images: Mod | None
     plan: SharedPlan
     slot_mapping: Tensor
 
@@ -121,20 +128,23 @@ class Impl(AttentionImpl):
         return {"causal": causal, "window": (self._reach, -1 if causal else self._reach)}
 
     def _cache_call(
-        self, layer: Any, kv_cache: Tensor, requests: Requests, causal: bool
+        self, layer: Any, kv_cache: Tensor, requests: Requests, causal: bool, images: Mod | None
     ) -> tuple[tuple[Tensor, Tensor], dict[str, Any]]:
         cache = self._keys_and_values(as_stored(kv_cache))
         descales = (None, layer._k_scale, layer._v_scale) if kv_cache.element_size() == 1 else None
-        return cache, {**requests.keywords(), **self._mask(causal), **self._options, "descales": descales}
+        mask = {"window": (self._reach, -1), "mask_mod": images} if images and causal else self._mask(causal)
+        return cache, {**requests.keywords(), **mask, **self._options, "descales": descales}
 
-    def prepare(self, layer: Any, query: Tensor, kv_cache: Tensor, requests: Requests, causal: bool) -> None:
+    def prepare(
+        self, layer: Any, query: Tensor, kv_cache: Tensor, requests: Requests, causal: bool, images: Mod | None
+    ) -> None:
         if self._options["alibi_slopes"] is not None:
             self._options["alibi_slopes"] = self._options["alibi_slopes"].to(query.device)
         if self.attn_type == AttentionType.ENCODER_ONLY:
             key = query[:, : self.num_kv_heads]
             flasht.prepare(query, key, key, cu_seqlens=requests.query_start_loc, **self._mask(False), **self._options)
         else:
-            cache, keywords = self._cache_call(layer, kv_cache, requests, causal)
+            cache, keywords = self._cache_call(layer, kv_cache, requests, causal, images)
             flasht.prepare(query, *cache, **keywords)
 
     def forward(
@@ -157,7 +167,7 @@ class Impl(AttentionImpl):
             keywords |= self._mask(False)
             flasht.attention(query[:tokens], key[:tokens], value[:tokens], out=output[:tokens], **keywords)
         else:
-            cache, keywords = self._cache_call(layer, kv_cache, requests, attn_metadata.causal)
+            cache, keywords = self._cache_call(layer, kv_cache, requests, attn_metadata.causal, attn_metadata.images)
             plan = attn_metadata.plan.for_layer(layer)
             flasht.cached_attention(query[:tokens], *cache, out=output[:tokens], plan=plan, **keywords)
         return output
@@ -171,14 +181,18 @@ class Impl(AttentionImpl):
 
 
 class Builder(AttentionMetadataBuilder):
-    _cudagraph_support = AttentionCGSupport.ALWAYS
+    @classmethod
+    def get_cudagraph_support(cls, vllm_config: VllmConfig, kv_cache_spec: Any) -> AttentionCGSupport:
+        """A step with images takes other kernels than the captured ones."""
+        has_images = vllm_config.model_config.is_mm_prefix_lm
+        return AttentionCGSupport.UNIFORM_SINGLE_TOKEN_DECODE if has_images else AttentionCGSupport.ALWAYS
 
     def __init__(
         self, kv_cache_spec: Any, layer_names: list[str], vllm_config: VllmConfig, device: torch.device
     ) -> None:
         """vLLM's warm-up runs few shapes of attention, so every kernel is prepared here."""
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
-        self._plan = SharedPlan()
+        self._plan, self._block_size = SharedPlan(), kv_cache_spec.block_size
         requests = most_requests(vllm_config, kv_cache_spec.block_size, device)
         for name in layer_names:
             layer = vllm_config.compilation_config.static_forward_context[name]
@@ -187,7 +201,10 @@ class Builder(AttentionMetadataBuilder):
             block = Backend.get_kv_cache_shape(1, kv_cache_spec.block_size, kv_heads, columns)
             kv_cache = query.new_empty(block, dtype=layer.kv_cache_torch_dtype)
             for causal in {True, not vllm_config.attention_config.use_non_causal}:
-                layer.impl.prepare(layer, query, kv_cache, requests, causal)
+                layer.impl.prepare(layer, query, kv_cache, requests, causal, None)
+            if vllm_config.model_config.is_mm_prefix_lm:
+                images = seeing_up_to(torch.empty_like(requests.seq_lens), requests)
+                layer.impl.prepare(layer, query, kv_cache, requests, True, images)
 
     def build(
         self, common_prefix_len: int, common_attn_metadata: CommonAttentionMetadata, fast_build: bool = False
@@ -200,4 +217,6 @@ class Builder(AttentionMetadataBuilder):
         requests = Requests(
             step.query_start_loc, step.seq_lens[:batch], step.block_table_tensor[:batch], step.max_query_len
         )
-        return Metadata(step.num_actual_tokens, requests, bool(step.causal), self._plan, step.slot_mapping)
+        if images := image_mask(step, requests):  # its lists of tiles are as long as the table is wide
+            requests.block_table = requests.block_table[:, : -(-step.max_seq_len // self._block_size)]
+        return Metadata(step.num_actual_tokens, requests, bool(step.causal), images, self._plan, step.slot_mapping)

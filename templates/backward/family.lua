@@ -11,11 +11,10 @@ shared.L2_MIB = { name = "l2_mib", least = 1, most = 64, meaning = "Q, dO and dQ
 ---@type Field
 shared.PARTS = { name = "parts", least = 0, most = 64, meaning = "items for each tile; 0 lets each call choose" }
 
----Short tiles that wait for each other need more heads between them, to start far enough apart.
 ---@param key Key
 ---@return integer
 function shared.l2_mib(key)
-  return key.features.have.orders_sums and key.features.have.triangular and 32 or 16
+  return key.features:schedule().l2_mib or 16
 end
 
 ---@param fixed Schedule

@@ -1,9 +1,9 @@
 // ---- The kernel after: rounds the sums into the gradients ----
 
-// A warp's 16 rows, from `row` on, with as many columns at a time as its registers hold.
+// A warp's 16 rows, from `row` on, with few columns at a time, so that many warps fit on an SM.
 template <int COLUMNS, int PIECE, int FIRST = 0>
 DEVICE void round_sums(Sums<COLUMNS, PIECE> sums, int row, bool were_written, GradientRows to, float factor) {
-  constexpr int AT_ONCE = COLUMNS - FIRST < 256 ? COLUMNS - FIRST : 256;
+  constexpr int AT_ONCE = COLUMNS - FIRST < 64 ? COLUMNS - FIRST : 64;
   Fragment<AT_ONCE> values;
   sums.load(values, row, FIRST);
   if (!were_written) values = {};
@@ -34,7 +34,7 @@ DEVICE void round_query_gradients(const Params &params, u32 index) {
   const u64 slot = slot_address(params, index);
 @if layout.finishes_early then
   const u32 tiles = tiles_visiting(params, block);
-  if (!params.finishes_early || !global_poll_count(slot + RANKS, tiles)) await_previous_kernel();
+  if (!global_poll_count(slot + RANKS, tiles)) await_previous_kernel();
   warp_sync();
   const bool were_written = tiles > 0;
 @else
@@ -75,7 +75,7 @@ DEVICE u32 slot_to_round(const Params &params, u32 index) {
 }
 
 // It starts on the SMs that the main kernel leaves. The last CTAs wait for that kernel's end, and so does the call.
-KERNEL(SLOT_THREADS, 1) void flasht_finish(ARGUMENT(Params) params) {
+KERNEL(SLOT_THREADS, 768 / SLOT_THREADS) void flasht_finish(ARGUMENT(Params) params) {
   const u32 closers = min(cta_count(), 64u), from_last = cta_count() - 1 - cta_index();
 @if layout.finishes_early then
   let_next_kernel_start();

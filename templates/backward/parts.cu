@@ -19,7 +19,7 @@ struct Part {
 
 // Where items add in order and few heads lie between them, parts of all the rows must run together.
 DEVICE bool mixes_parts(const Params &params) {
-  return ${features.have.orders_sums} && params.${key.ragged and "kv_heads" or "split_heads"} <= 2;
+  return ${features.have.orders_sums} && ${key.ragged and "" or "params.batch * "}params.kv_heads <= 2;
 }
 
 // Otherwise parts shrink steadily, so that the last ones level the finish.

@@ -1,4 +1,8 @@
 -- The backward pass repeats bit for bit.
 
----@type Feature
-return { orders_sums = true }
+---Short tiles that wait for each other need more heads between them, to start far enough apart.
+---@param key Key
+---@return Feature?
+return function(key)
+  return key.deterministic and { orders_sums = true, schedule = key.causal and { l2_mib = 32 } }
+end

@@ -58,6 +58,7 @@ struct ScoreMod : Feature, ScoreParts {
   Visit inputs;
 @  end
   float sums[${#learned}][Visit::ROWS];
+  u32 offsets[${#learned}][Visit::ROWS];
   Run runs[${#learned}];
 @end
 
@@ -123,8 +124,7 @@ struct ScoreMod : Feature, ScoreParts {
     if (gradients && amount != 0.f) global_add_float(gradients + 4ull * offset, amount);
   }
 
-  // Where all of a key's scores read one element, a thread adds up their shares first, and where all of a fragment's do,
-  // the warp.
+  // A thread adds up the shares of a key's neighbouring scores that read one element, and a warp those of a whole visit.
   template <bool IS_EVEN> DEVICE void learn(Places at, int step, const Visit &gradients, float gain) {
     const Params &params = at.params;
     const auto block = TableParts::of_block(params, at.rows);
@@ -138,16 +138,19 @@ struct ScoreMod : Feature, ScoreParts {
       [[maybe_unused]] const int r = Visit::row_of(i), rank = Visit::rank_in_row(i);
       const float gradient = gradients.at[i] * (1 / gain);
 @  for number, node in ipairs(learned) do
-@    local part, sum = of_tables:part_of(node), ("sums[%d]"):format(number - 1)
+@    local part = of_tables:part_of(node)
 @    local by_warp = part == "block" and "true" or part == "cell" and "IS_EVEN" or "false"
-@    local target = ("params.d_tables.at[%d], %s"):format(node.value, of_tables:name(node[1]))
       {
-        constexpr bool BY_WARP = ${by_warp}, BY_THREAD = BY_WARP || ${part == "key"};
+        const u64 table = params.d_tables.at[${node.value}];
+        const u32 offset = ${of_tables:name(node[1])};
         const float slope = ${of_tables:name(slopes[node])};
-        const float share = ${graph.is_one(slopes[node]) and "gradient * slope" or "gradient == 0.f ? 0.f : gradient * slope"};
-        ${sum}[r] = BY_THREAD && rank > 0 ? ${sum}[r] + share : share;
-        if (!BY_THREAD || !BY_WARP && rank == Visit::SIZE / Visit::ROWS - 1) add_to(${target}, ${sum}[r]);
-        if (BY_WARP && i == Visit::SIZE - 1) runs[${number - 1}].add(${target}, ${sum}[0] + ${sum}[1]);
+        float &sum = sums[${number - 1}][r];
+        const bool moves = rank > 0 && !${by_warp} && offset != offsets[${number - 1}][r];
+        if (moves) add_to(table, offsets[${number - 1}][r], sum);
+        sum = (rank == 0 || moves ? 0.f : sum) + (${graph.is_one(slopes[node]) and "" or "gradient == 0.f ? 0.f : "}gradient * slope);
+        offsets[${number - 1}][r] = offset;
+        if (!${by_warp} && rank == Visit::SIZE / Visit::ROWS - 1) add_to(table, offset, sum);
+        if (${by_warp} && i == Visit::SIZE - 1) runs[${number - 1}].add(table, offset, sums[${number - 1}][0] + sum);
       }
 @  end
     }

@@ -34,6 +34,7 @@ common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 ---@field stores_matrices boolean? staging may use stmatrix
 ---@field has_residual boolean a backward pass may follow, which wants what the rounding of the output drops
 ---@field checked boolean flasht_check_sequences runs first
+---@field may_check_late boolean? or, in some calls, beside the main kernel
 ---@field trusts_workspace boolean the results depend on what the workspace holds
 ---@field block_groups string[][] Block's fields, by purpose
 ---@field block_fields string[]
@@ -164,6 +165,7 @@ function common.begin(key, schedule, sharers)
     may_fail = schedule.max == "frozen" or schedule.max == "surrogate",
     packs_heads = schedule.decode == "on",
     plans = key.cache and schedule.decode == "on",
+    may_check_late = key.paged and (schedule.decode == "on" or not key.ragged),
     most_tracks = records.MOST_TRACKS,
     key_bytes = (key.head_dim + (key.latent and 0 or key.value_dim)) * ((key.e4m3 or key.e4m3_kv) and 1 or 2),
     streams_keys = key.cache and schedule.decode == "on" and key.shape ~= "mixed",

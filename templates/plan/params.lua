@@ -148,7 +148,7 @@ local DECLARED = {
   { "running_out", "tensor", "float" },
   { "running_lse", "address" },
   { "tiles_with_bits", "int", "that each list has room for" },
-  { "finishes_early", "int", "every tile counts itself in the blocks that it visits" },
+  { "checks_late", "int", "flasht_check_sequences runs beside the main kernel, and not before it" },
 }
 
 -- What kernels report, numbered from 1. This list too is only appended to.

@@ -157,7 +157,8 @@ local function adapt_row(task, row)
   local tuned = fit_row(plainer, row)
   local features = task.key.features:beyond(plainer.key.features)
   local plan = refusal.catch(planner.fit, task, schedules.merge(tuned.schedule, features:schedule()))
-  local suits = plan and features:suit_blocks_of(plan.schedule.block_m) and (plan.schedule.tensor_share or 0) == 0
+  local suits = plan and (tuned.layout.tight or not plan.layout.tight)
+    and features:suit_blocks_of(plan.schedule.block_m) and (plan.schedule.tensor_share or 0) == 0
   return suits and plan or nil
 end
 

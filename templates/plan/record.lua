@@ -113,7 +113,7 @@ function Record:finish_forward(key, schedule, layout, grid)
   if layout.plans then
     self:plan(layout)
   elseif layout.checked then
-    self:helper("flasht_check_sequences", "per_sm when=writing")
+    self:helper("flasht_check_sequences", "per_sm when=" .. (layout.may_check_late and "checking" or "writing"))
   end
   for _, feature in ipairs(key.features:with("launches")) do
     feature.launches(self)
@@ -126,6 +126,9 @@ function Record:finish_forward(key, schedule, layout, grid)
   self:lists(layout)
   self:launch("entry=%s grid=%s block_m=%d threads=%d shared=%d",
     keys.symbol(key), grid, schedule.block_m, layout.threads, layout.shared.used)
+  if layout.may_check_late then
+    self:helper("flasht_check_sequences", "per_sm when=checking_late")
+  end
   if layout.packs_heads then
     self:merge("flasht_merge_splits", " when=splitting")
   end

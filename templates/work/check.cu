@@ -3,9 +3,7 @@
 constexpr u32 CHECKERS = ${layout.helper_threads};
 @if layout.plans then
 
-${include("forward/line/planner.cu")}
-
-${include("forward/line/prefetch.cu")}
+${include_all({ "forward/line/planner.cu", layout.streams_keys and "forward/line/prefetch.cu" })}
 @end
 @if key.ragged then
 
@@ -71,6 +69,24 @@ DEVICE void check_spans(const Params &params) {
 @end
 @if key.paged then
 
+@  if layout.may_check_late then
+// The main kernel has read zeros in place of the pages that do not exist.
+DEVICE void spoil_sequence(const Params &params, int batch) {
+@    if key.ragged then
+  if (batch >= count_ascending<CHECKERS>(params.q_offsets, params.batch)) return;  // its rows may be another's
+@    end
+  const Block sequence = sequence_at(params, batch);
+  const u32 rows = sequence_of(params, sequence).q_length;
+@    if layout.overlap then
+  await_previous_kernel();
+@    end
+  if (thread_index() == 0) report(params, BAD_PAGE, batch);
+  ROLLED for (int head = 0; head < params.heads; head++)
+    ROLLED for (u32 row = thread_index(); row < rows; row += CHECKERS)
+      fill_query(params, {${key.ragged and "0, head, int(sequence.q_start + row)" or "batch, head, int(row)"}}, true);
+}
+
+@  end
 // Every page that the sequence reads or appends to.
 DEVICE void check_pages(const Params &params, int batch) {
   constexpr int AT_ONCE = 16;  // loads under way together
@@ -96,11 +112,20 @@ DEVICE void check_pages(const Params &params, int batch) {
   }
   const bool is_bad = cta_any(highest >= params.cache_entries);
   if (thread_index() == 0) global_store_word(has_bad_page(params, batch), is_bad);
+@  if layout.may_check_late then
+  if (is_bad && params.checks_late) spoil_sequence(params, batch);
+@  end
 }
 @end
 
 KERNEL(CHECKERS, 1) void flasht_check_sequences(ARGUMENT(Params) params) {
+  prefetch_parameters(params);
+@if layout.may_check_late and layout.overlap then
+  let_next_kernel_start();
+  params.checks_late ? run_beside_previous_kernel() : await_predecessor(params);
+@else
   await_predecessor(params);
+@end
 @if key.paged then
   // Neither the first CTA nor the last starts with these, since they have the counting and the filling to do.
   ROLLED for (u32 batch = (2 * cta_count() - 2 - cta_index()) % cta_count(); batch < params.batch; batch += cta_count())
@@ -111,7 +136,10 @@ KERNEL(CHECKERS, 1) void flasht_check_sequences(ARGUMENT(Params) params) {
 @elseif layout.plans then
   if (cta_index() == 0 && is_planned(params)) Planner{params, (u32)params.batch}.run();
 @end
-@if layout.plans then
+@if layout.streams_keys then
   if (cta_index() > 0 && is_planned(params) && !shares_plan(params)) prefetch_keys(params);
+@end
+@if layout.may_check_late and layout.overlap then
+  if (cta_index() == 0) await_previous_kernel();  // so that whoever waits for this kernel waits for both
 @end
 }

@@ -17,7 +17,8 @@ void emu_copy_async(uint32_t to, uint64_t from, bool exists) {
 
 void emu_await_copies(bool latest_too) {
   pending_piece **earlier = &current->pieces;
-  for (; !latest_too && *earlier && !(*earlier)->is_committed; earlier = &(*earlier)->next) (*earlier)->is_committed = true;
+  for (; !latest_too && *earlier && !(*earlier)->is_committed; earlier = &(*earlier)->next)
+    (*earlier)->is_committed = true;
   for (pending_piece *copy = *earlier; copy; copy = copy->next) {
     uint8_t *to = current->cta->shared + (copy - current->cta->pieces) * PIECE_BYTES;
     if (copy->from) memcpy(to, copy->from, PIECE_BYTES);

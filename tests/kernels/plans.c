@@ -263,15 +263,16 @@ static double busiest_over_even_share(const step *requests, int64_t kv_heads) {
   ASSERT_OK(check_status(flasht_plan(&problem, NULL), &error) && await_gpu(&error));
   assert_int_equal(gpu.cuMemcpyDtoH(words, problem.plan, info.plan_bytes), 0);
 
-  const int header = (40 + 8 * requests->batch + 15) / 16, runs = (int)words[header][1];
+  const int header = (40 + 8 * requests->batch + 15) / 16, lanes = (int)words[header][0];
+  const int runs = (int)words[header][1] / lanes;
   double places[1024], busiest = 0;
-  assert_in_range(runs, ft_at_most(open_gpu(FLASHT_AUTO, &error)->sm_count, 512), 512);
+  assert_in_range(runs * lanes, ft_at_most(open_gpu(FLASHT_AUTO, &error)->sm_count, 512) * 15 / 16, 512);
   for (int i = 0; i <= runs; i++) {
     const uint32_t *cut = words[header + 1 + i];
     const double length = requests->lengths[cut[0]];
     places[i] = cut[1] * (length + 128) + (cut[2] ? 128 + cut[2] * length / 65536 : 0);
     for (uint32_t before = 0; before < cut[0]; before++)
-      places[i] += (double)kv_heads * (requests->lengths[before] + 128);
+      places[i] += (double)kv_heads / lanes * (requests->lengths[before] + 128);
     if (i > 0) busiest = fmax(busiest, places[i] - places[i - 1] + (words[header + i][2] ? 128 : 0));
   }
   test_free(words);

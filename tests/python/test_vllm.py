@@ -36,6 +36,7 @@ from flasht import _library
 from support import ROOT
 
 BLOCK, BLOCKS_FOR_A_REQUEST = 16, 32
+IMAGES = {0: [(5, 40), (60, 70)], 1: [(2, 10), (30, 150)], 2: []}
 LLAMA = dict(model_type="llama", hidden_size=256, num_attention_heads=4)
 DEEPSEEK = dict(
     model_type="deepseek_v2",
@@ -171,6 +172,7 @@ class Engine:
             self.table[: len(lengths)],
             slots,
             seq_lens_cpu_upper_bound=lengths.cpu(),
+            mm_req_doc_ranges=IMAGES if self.config.model_config.is_mm_prefix_lm else None,
         )
         names = [layer.layer_name for layer in self.layers]
         return set_forward_context(
@@ -185,7 +187,7 @@ class Engine:
 STEPS = ((150, 20, 1), (1, 140, 3), (1, 1, 1))
 
 
-def check_ordinary_layers(config, make_layer, stored=lambda x: x, **options):
+def check_ordinary_layers(config, make_layer, stored=lambda x: x, mask=None, **options):
     with set_current_vllm_config(config):
         layers = [make_layer(f"model.layers.{index}.attn").to(DEVICE) for index in range(2)]
         for layer in layers:
@@ -201,7 +203,8 @@ def check_ordinary_layers(config, make_layer, stored=lambda x: x, **options):
                 for request, span in enumerate(engine.spans):
                     keys = slice(span.start * (layer.attn_type == "encoder_only"), span.stop)
                     rows = q[None, request, span], *(stored(x[None, request, keys]) for x in (k, v))
-                    assert_accurate(outs[request][None], None, *rows, **options)
+                    own = dict(mask=mask(request)[span, keys]) if mask else {}
+                    assert_accurate(outs[request][None], None, *rows, **options, **own)
 
 
 @pytest.mark.parametrize("layout", ["NHD", "HND"])
@@ -239,6 +242,20 @@ def test_an_fp8_cache(tmp_path):
         return layer
 
     check_ordinary_layers(config, make_layer, lambda x: (4 * x).to(torch.float8_e4m3fn).bfloat16() / 4, causal=True)
+
+
+@pytest.mark.parametrize("window", [None, 33])
+def test_an_image_s_tokens_see_each_other(tmp_path, window):
+    config = configure(tmp_path, LLAMA | dict(is_mm_prefix_lm=True))
+
+    def mask(request):
+        kept = torch.ones(200, 200, dtype=torch.bool, device=DEVICE).tril()
+        for first, last in IMAGES[request]:
+            kept[first : last + 1, first : last + 1] = True
+        return kept.triu(1 - (window or 200))
+
+    options = dict(cache_config=config.cache_config, per_layer_sliding_window=window)
+    check_ordinary_layers(config, lambda name: Attention(4, 64, 0.125, 2, prefix=name, **options), mask=mask)
 
 
 def test_an_encoder(tmp_path):

@@ -42,9 +42,9 @@ TEST(few_blocks_are_split_to_fill_the_gpu) {
 
 TEST(enough_blocks_or_few_keys_are_not) {
   flasht_problem windowed = decoding(1, 131072);
-  windowed.window_left = 300;
+  windowed.window_left = 200;
   windowed.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
-  const flasht_problem problems[] = {decoding(16, 8192), decoding(128, 1024), decoding(1, 300), windowed};
+  const flasht_problem problems[] = {decoding(16, 8192), decoding(128, 1024), decoding(1, 200), windowed};
   for (size_t i = 0; i < FT_COUNT(problems); i++) {
     ASSERT_OK(divide(problems[i]));
     assert_true(work.splits == 1 && work.grids[MERGE] == 0 && work.workspace_bytes == 0);

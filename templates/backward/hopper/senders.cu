@@ -12,8 +12,8 @@ DEVICE void send_pieces(PieceRing pieces, QuerySums sums, bool is_first) {
   }
 }
 
-// The first tile that visits a block stores its share, so no sum needs zeroing, and the others wait for that. If
-// each tile counts itself, that tells the kernel after when the block is whole.
+// The first tile that visits a block stores its share, so no sum needs zeroing, and the others wait for that. Each
+// tile counts itself, which tells the kernel after when the block is whole.
 // Waiting for the tile before and admitting the next are both slow, so several warps send. A baton goes round them.
 DEVICE void send_query_gradients(const Params &params, int sender) {
   BatonRing baton;
@@ -32,7 +32,7 @@ DEVICE void send_query_gradients(const Params &params, int sender) {
         baton.await_full();
         send_pieces(pieces, sums, rank == 0);
         mbarrier_arrive_if(true, next.full());
-        if (IN_ORDER || rank == 0 || params.finishes_early) tma_await_stores(), global_count_up(slot + RANKS);
+        tma_await_stores(), global_count_up(slot + RANKS);
       }
       warp_sync();
       baton = next;

@@ -36,7 +36,7 @@ DEVICE void measure_cache(const Params &params, Spans spans, Block &block) {
 
 DEVICE void find_in_cache(const Params &params, Spans spans, Block &block) {
 @if key.paged then
-  const bool bad_page = global_load_word(has_bad_page(params, block.batch));
+  const bool bad_page = ${layout.may_check_late and "!params.checks_late && " or ""}global_load_word(has_bad_page(params, block.batch));
 @end
   measure_cache(params, spans, block);
 @if key.paged then

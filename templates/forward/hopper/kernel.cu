@@ -17,6 +17,9 @@ KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
     prefetch_tensor_map(params.${name}_map);
 @end
   }
+@if layout.packs_heads then
+  prefetch_parameters(params);
+@end
   init_shared_memory();
   await_previous_kernel();
   let_next_kernel_start();
@@ -42,9 +45,6 @@ KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
 @  end
 @end
   } else {
-@if layout.plans then
-    prefetch_for_scheduler(params, thread_index() - 128);
-@end
 @if layout.split.producer then
     grow_registers<${layout.split.consumer}>();
 @end

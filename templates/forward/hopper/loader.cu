@@ -4,10 +4,13 @@
 ${include("pipeline/hopper/gatherer.cu")}
 
 DEVICE void gather_pages(const Params &params, bool of_keys) {
-  KeyGatherer k = {params, params.k};
-  Gatherer<VRing, VALUE_DIM / ELEMENTS_IN_A_COLUMN> v = {params, params.v};
-  if (of_keys) each_item<false>(params, [&](Block block, int tiles) { k.load_block(block, tiles, 0, true); });
-  else each_item(params, [&](Block block, int tiles) { v.load_block(block, tiles, first_column_of(block), false); });
+  if (of_keys) {
+    KeyGatherer k = {params, params.k, k_map(params)};
+    each_item<false>(params, [&](Block block, int tiles) { k.load_block(block, tiles, 0, true); });
+  } else {
+    Gatherer<VRing, VALUE_DIM / ELEMENTS_IN_A_COLUMN> v = {params, params.v, v_map(params)};
+    each_item(params, [&](Block block, int tiles) { v.load_block(block, tiles, first_column_of(block), false); });
+  }
 }
 
 // Pages take many small copies, so K and V have a whole warp each.

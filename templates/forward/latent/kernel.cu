@@ -11,6 +11,7 @@ ${include_all(parts)}
 KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
   const int warp = warp_uniform(thread_index() / 32);
   if (thread_index() == 32) prefetch_tensor_map(params.k_map);
+  prefetch_parameters(params);
   init_shared_memory();
   await_previous_kernel();
   let_next_kernel_start();
@@ -23,7 +24,6 @@ KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
     return widen_tiles(params, warp - 2);
 @end
   } else {
-    prefetch_for_scheduler(params, thread_index() - 128);
     grow_registers<${layout.split.consumer}>();
     const bool has_workspace = warp < 8 ? Consumer<0>(params, warp - 4).run() : Consumer<1>(params, warp - 8).run();
     if (!has_workspace) warp_sync(), spoil_results(params, thread_index() - 128, 32 * CONSUMER_WARPS);

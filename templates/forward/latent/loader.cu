@@ -6,9 +6,10 @@ ${include("pipeline/hopper/gatherer.cu")}
 @end
 DEVICE void load_tiles(const Params &params) {
 @if key.paged then
-  KeyGatherer gatherer = {params, params.k};
-  if (has_small_pages(params))
+  if (has_small_pages(params)) {
+    KeyGatherer gatherer = {params, params.k, k_map(params)};
     return each_item(params, [&](Block block, int tiles) { gatherer.load_block(block, tiles, 0, true); });
+  }
 @end
   KRing k;
   each_item(params, [&](Block block, int tiles) {

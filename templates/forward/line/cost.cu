@@ -29,15 +29,18 @@ struct Cost {
   DEVICE float total(const Params &params) const { return of_block() * blocks * Work::heads(params); }
 
   // The most that leave few CTAs without a block.
-  DEVICE u32 lanes() const {
+  DEVICE u32 lanes(const Params &params) const {
+    const u32 abreast = blocks > 1 ? blocks : Work::heads(params);
     u32 lanes = MOST_LANES;
-    while (lanes > 1 && 8 * (-blocks % lanes) > blocks) lanes /= 2;
+    UNROLL for (u32 tried = MOST_LANES; tried > 1; tried /= 2)
+      if (lanes == tried && 8 * (-abreast % tried) > abreast) lanes /= 2;
     return lanes;
   }
 
   // The cut that lies `share` of the way through the sequence. Keys grow evenly from a head's first unit to its last.
   DEVICE Cut cut(const Params &params, u32 sequence, u32 lanes, float share) const {
-    const u32 units = (blocks + lanes - 1) / lanes, heads = Work::heads(params);
+    const u32 units = (blocks + lanes - 1) / lanes;
+    const u32 heads = blocks > 1 ? Work::heads(params) : (Work::heads(params) + lanes - 1) / lanes;  // or their groups
     const u32 head = min(u32(share * heads), heads - 1);
     const float growth = units > 1 ? (last_keys - first_keys) / (units - 1) : 0.f;
     const float first = (units > 1 ? first_keys : mean_keys()) + STARTING_KEYS;

@@ -2,6 +2,7 @@
 //
 // Blocks that are too long to deal out whole lie end to end on a line, which is cut into equal runs. A run goes to
 // as many CTAs as there are lanes, and these tracks take neighbouring blocks of one head, to share its keys in L2.
+// If each head has one block, they take neighbouring heads, whose keys memory serves best together.
 // A unit is such a group of blocks. A plan may be stale or unmade, so nothing read from it is trusted.
 
 constexpr u32 MOST_TRACKS = ${layout.most_tracks}, MOST_LANES = 4;
@@ -36,11 +37,17 @@ struct Line {
     global_store_if(true, plan_header(params), {{lanes, tracks, u32(maker), u32(maker >> 32)}});
   }
 
-  DEVICE u32 units_per_head(const Params &params, Block sequence) const {
-    return (blocks_in(params, sequence_of(params, sequence).q_length) + lanes - 1) / lanes;
+  static DEVICE u32 blocks_of(const Params &params, Block sequence) {
+    return blocks_in(params, sequence_of(params, sequence).q_length);
   }
+  DEVICE u32 units_of(const Params &params, Block sequence) const {
+    const u32 blocks = blocks_of(params, sequence), heads = Work::heads(params);
+    return blocks == 1 ? (heads + lanes - 1) / lanes : (blocks + lanes - 1) / lanes * heads;
+  }
+  // Its head or its rows may lie past the last.
   DEVICE Block block_of(const Params &params, Block sequence, u32 unit, u32 track) const {
-    const u32 per_head = max(units_per_head(params, sequence), 1u);
+    const u32 blocks = blocks_of(params, sequence), per_head = (blocks + lanes - 1) / lanes;
+    if (blocks <= 1) return sequence.head = unit * lanes + track % lanes, sequence;
     sequence.head = unit / per_head, sequence.row = (unit % per_head * lanes + track % lanes) * BLOCK_M;
     return sequence;
   }

@@ -92,7 +92,7 @@ struct Planner {
       const u32 length = length_on_line(cost);
       own_longest = fmaxf(own_longest, cost.of_block()), own_blocks += cost.blocks * Work::heads(params);
       if (length == 0) return void(own_dealt += cost.blocks);
-      own_length += length, own_lanes = min(own_lanes, cost.lanes());
+      own_length += length, own_lanes = min(own_lanes, cost.lanes(params));
       useful_tracks += fmaxf(cost.mean_keys() / FEWEST_KEYS_IN_A_RUN, 1.f) * cost.blocks * Work::heads(params);
     });
     Prefix<u32> dealt = cta_sums<CHECKERS>(own_dealt);

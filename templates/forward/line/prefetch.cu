@@ -7,7 +7,7 @@ template <int COLUMNS> DEVICE void prefetch_row(const Tensor &cache, Place place
 }
 
 DEVICE void prefetch_keys(const Params &params) {
-  constexpr u32 RUN = 16, BYTES_FOR_A_CTA = 128 << 10;
+  constexpr u32 RUN = 16, BYTES_FOR_A_CTA = 208 << 10;
   const auto first_seen = [&](Block sequence) { return key_start(params, sequence_of(params, sequence), 0); };
   const Block own = measured_sequence(params, min(thread_index(), params.batch - 1u));
   const bool is_read = thread_index() < params.batch && row_exists(params, own, 0);

@@ -6,7 +6,7 @@ ${include("work/dense_order.cu")}
 //
 // Without a plan, every block is dealt, in as many splits as the host has chosen.
 
-DEVICE bool has_counts(const Params &params) { return ${key.ragged and "true" or "is_planned(params)"}; }
+DEVICE bool has_counts(const Params &params) { return ${key.ragged and "!params.checks_late" or "is_planned(params)"}; }
 
 DEVICE u32 dealt_blocks(const Params &params) {
   const u32 most = blocks_in(params, params.q_length) ${key.ragged and "+" or "*"} params.batch;
@@ -19,17 +19,21 @@ DEVICE u32 item_count(const Params &params) {
   return track_items(params) + Work::items_in(params, dealt_blocks(params));
 }
 
-// Finding the first item takes a chain of loads. Idle threads shorten it, by bringing all that it may read into L1.
-DEVICE void prefetch_for_scheduler(const Params &params, u32 thread) {
-  const u64 finding = ordered_sequences(params) + 32 * thread;
-  const u64 end = is_planned(params) ? cut_address(params, params.tracks + 1)
-                                     : ${key.paged and "has_bad_page(params, params.batch)" or key.ragged and "has_bad_page(params, 0)" or 0};
-  if (finding < end) prefetch_to_l1(finding);
-  if (8 * thread >= params.batch) return;
-  if (params.cache_lengths) prefetch_to_l1(params.cache_lengths + 32 * thread);
+// The sequence that has this block of each head, and the blocks that come before it.
+DEVICE u32 find_sequence(const Params &params, u32 block, u32 &before) {
+  u32 sequence = 0;
 @if key.ragged then
-  prefetch_to_l1(params.q_offsets + 32 * thread);
+  if (!has_counts(params)) {
+    ROLLED for (before = 0; sequence + 1 < params.batch; sequence++) {
+      const u32 blocks = blocks_in(params, spans_of(params, sequence).queries.length);
+      if (block < before + blocks || load_int(params.q_offsets + 4, sequence) < load_int(params.q_offsets, sequence)) break;
+      before += blocks;
+    }
+    return sequence;
+  }
 @end
+  sequence = search(blocks_before(params, 0), params.batch, block);
+  return before = global_load_word(blocks_before(params, sequence)), sequence;
 }
 
 // Returns whether there is such a block.
@@ -38,8 +42,9 @@ DEVICE bool find_dealt_block(const Params &params, u32 index, Block &block) {
 @if not key.ragged then
   if (!has_counts(params)) return block = block_at(params, index), true;
 @end
-  block = sequence_at(params, search(blocks_before(params, 0), params.batch, index / heads));
-  index -= global_load_word(blocks_before(params, block.batch)) * heads;
+  u32 before;
+  block = sequence_at(params, find_sequence(params, index / heads, before));
+  index -= before * heads;
   const int q_length = sequence_of(params, block).q_length;
   if (index >= blocks_in(params, q_length) * heads) return false;
   if (blocks_in(params, q_length) == 1) return block.head = index, true;
@@ -64,14 +69,14 @@ struct Scheduler {
       const u64 counts = blocks_before(params, sequence);
       const bool is_dealt = load_int(counts, 1) != load_int(counts, 0);
       block = sequence_at(params, sequence);
-      if (is_dealt || unit >= line.units_per_head(params, block) * Work::heads(params)) {
+      if (is_dealt || unit >= line.units_of(params, block)) {
         sequence++, unit = 0;
         continue;
       }
       const u32 from = sequence == start.sequence && unit == start.unit ? min(start.fraction, WHOLE_UNIT) : 0;
       const u32 to = sequence == end.sequence && unit == end.unit ? min(end.fraction, WHOLE_UNIT) : WHOLE_UNIT;
       block = line.block_of(params, block, unit++, track);
-      if (!row_exists(params, block, 0)) continue;
+      if (!row_exists(params, block, 0) || block.head >= Work::heads(params)) continue;
       block = Work::item(params, block, deal.index);
       const u64 tiles = block.tile_count;
       block.split = from > 0 ? slot_after_cut(track) : to < WHOLE_UNIT ? slot_before_cut(track) : NOT_SPLIT;
@@ -83,17 +88,17 @@ struct Scheduler {
     return false;
   }
 
-  // Returns whether there was one left.
-  DEVICE bool next(const Params &params, Block &block) {
-    ROLLED for (;;) {
-      if (sequence != OFF_THE_LINE && next_on_line(params, block)) return true;
+  // Returns whether there was one left. If not, `item` is untouched.
+  DEVICE bool next(const Params &params, Block &item) {
+    ROLLED for (Block block;;) {
+      if (sequence != OFF_THE_LINE && next_on_line(params, block)) return item = block, true;
       if (!deal.draw(params)) return false;
       const u32 on_line = track_items(params), index = deal.index - on_line;
       if (deal.index < on_line) {
         const Cut start = cut_at(params, deal.index / SLICES / Line::of(params).lanes);
         sequence = start.sequence, unit = start.unit;
       } else if (find_dealt_block(params, Work::block_number(params, index), block)) {
-        return block = Work::item(params, block, index), true;
+        return item = Work::item(params, block, index), true;
       }
     }
   }

@@ -4,10 +4,19 @@ DEVICE bool has_small_pages(const Params &params) { return params.piece_rows < 8
 
 // COLUMNS is the cache's width, in columns of two bytes.
 template <class Tiles, int COLUMNS> struct Gatherer {
+  static constexpr int ROUNDS = (BLOCK_N + 31) / 32;
+  static constexpr bool IS_WHOLE = COLUMNS == 64 * Tiles::BOXES;  // no box reaches past the last column
   const Params &params;
   const Tensor &cache;
+  const ClippedMap map;
+  const u64 step = map.row_steps ? cache.row_stride / map.row_steps : cache.batch_stride;  // from entry to entry
   Tiles tiles;
+  u64 head;
+  int pages[ROUNDS];  // of the next tile's rows
   u32 owed = 0;  // the barrier of the tile that is under way
+
+  static DEVICE int row_of(int round) { return min(int(32 * round + lane_index()), BLOCK_N - 1); }
+  DEVICE Keys keys_of(Block block, int tile) const { return key_place(params, block, 0, first_key_of(params, block, tile)); }
 
   DEVICE void publish() const {
     fence_async_proxy();
@@ -15,27 +24,34 @@ template <class Tiles, int COLUMNS> struct Gatherer {
     mbarrier_arrive_if(lane_index() == 0, owed);
   }
 
-  // Each lane has the address of one of these 32 rows, or 0.
-  DEVICE void copy_rows(int first_row, u64 own, int first_column) const {
+  // Each lane has one of these 32 rows, as its number among the entries of the cache's map, or -1.
+  template <bool ALL_EXIST> DEVICE void copy_rows(int first_row, int down, int own, int first_column) const {
     const u32 piece = lane_index() % 8, column = first_column / Tiles::SPREAD + 8 * piece;
-    ROLLED for (int down = 0; down < min(BLOCK_N - first_row, 32); down += 16)
-      UNROLL for (int four = 0; four < 16; four += 4) {
-        const u32 row = four + lane_index() / 8, to = tiles.tile() + (first_row + down) * 128 + swizzled(row, piece);
-        const u64 from = from_lane(own, down + row) | u64(from_lane(own >> 32, down + row)) << 32;
-        UNROLL for (int box = 0; box < Tiles::BOXES; box++)
-          copy_async(to + box * Tiles::SPREAD * Tiles::CHUNK_GAP, from + 2 * (column + 64 * box),
-                     from && column + 64 * box < COLUMNS);
-      }
+    const int entry = from_lane(own, down + lane_index() / 8);
+    const u32 to = tiles.tile() + (first_row + (down & ~7)) * 128 + swizzled(down % 8 + lane_index() / 8, piece);
+    UNROLL for (int box = 0; box < Tiles::BOXES; box++)
+      copy_async(to + box * Tiles::SPREAD * Tiles::CHUNK_GAP, head + 2 * column + (u32)entry * step + 128 * box,
+                 (ALL_EXIST || entry >= 0) && (IS_WHOLE || column + 64 * box < COLUMNS));
   }
 
-  DEVICE void load(Keys keys, int first_column) {
-    constexpr int ROUNDS = (BLOCK_N + 31) / 32;
-    Place places[ROUNDS];
-    UNROLL for (int i = 0; i < ROUNDS; i++) places[i] = look_up(params, keys, min(int(32 * i + lane_index()), BLOCK_N - 1), 1);
-    tiles.await_free();
+  DEVICE void look_ahead(Block block, int tile) {
+    UNROLL for (int i = 0; i < ROUNDS; i++) pages[i] = look_up(params, keys_of(block, tile), row_of(i), 1).batch;
+  }
+
+  DEVICE void load(Block block, int tile, int first_column) {
+    int entries[ROUNDS], least = 0;
     UNROLL for (int i = 0; i < ROUNDS; i++) {
-      const Place place = checked(params, places[i]);
-      copy_rows(32 * i, place.batch < 0 ? 0 : row_address(cache, place, 0), first_column);
+      const int page = checked(params, {pages[i]}).batch, row = u32(keys_of(block, tile).slot + row_of(i)) % params.page_size;
+      entries[i] = page < 0 ? -1 : page * map.batch_steps + row * map.row_steps, least = min(least, entries[i]);
+    }
+    if (tile > 0) look_ahead(block, tile - 1);
+    tiles.await_free();
+    if (warp_any(least < 0)) {
+      UNROLL for (int i = 0; i < ROUNDS; i++)
+        ROLLED for (int down = 0; down < min(BLOCK_N - 32 * i, 32); down += 4)
+          copy_rows<false>(32 * i, down, entries[i], first_column);
+    } else {
+      UNROLL for (int row = 0; row < BLOCK_N; row += 4) copy_rows<true>(row & ~31, row % 32, entries[row / 32], first_column);
     }
     await_earlier_copies();
     if (owed) publish();
@@ -54,9 +70,11 @@ template <class Tiles, int COLUMNS> struct Gatherer {
   DEVICE void load_block(Block block, int count, int first_column, bool asks) {
     asks &= lane_index() == 0;
     mbarrier_arrive_if(asks && count == 0, work_wanted());
+    head = cache.address + kv_head_of(params, block.head) * cache.head_stride;
+    if (count > 0) look_ahead(block, count - 1);
     ROLLED for (int tile = count - 1; tile >= 0; tile--) {
       mbarrier_arrive_if(asks && tile == min(count - 1, LEAD), work_wanted());
-      load(key_place(params, block, kv_head_of(params, block.head), first_key_of(params, block, tile)), first_column);
+      load(block, tile, first_column);
     }
     finish();
   }
