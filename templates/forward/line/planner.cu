@@ -38,7 +38,7 @@ struct Planner {
   // Where blocks are dealt too, runs are shorter than a CTA's share, so that those blocks level the finish.
   DEVICE Line choose_line(u32 own_lanes, float useful_tracks) const {
     u32 lanes = MOST_LANES;
-    while (lanes > 1 && cta_any(min(own_lanes, (u32)params.tracks) < lanes)) lanes /= 2;
+    while (lanes > 1 && (32 * (params.tracks % lanes) > params.tracks || cta_any(own_lanes < lanes))) lanes /= 2;
     const float share = line_length / WHOLE_BATCH, wanted = params.tracks * share * (1.5f - share / 2);
     const u32 runs = min(u32(fminf(wanted, useful_tracks) + 0.5f), (u32)params.tracks) / lanes;
     return {lanes, line_length > 0 ? max(runs, 1u) * lanes : 0, params.plan_digest};
