@@ -32,8 +32,8 @@ Choices = list[tuple[int, dict[int, float]]]  # each token, and the log-probabil
 
 
 def continuations(backend: str, model: str) -> list[Choices]:
-    lines = (Path(__file__).parents[1] / "LICENSE").read_text().splitlines()
-    prompts = ["\n".join(lines[: count + 5]) for count in range(0, 96, 3)]
+    words = (Path(__file__).parents[1] / "LICENSE").read_text().split()
+    prompts = [" ".join(words[:count]) for count in range(20, 660, 20)]  # GPT-2 takes 1,024 tokens
     engine = LLM(model, dtype="bfloat16", attention_backend=backend)
     answers = [
         result.outputs[0]

@@ -17,9 +17,11 @@ LLAMA = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads":
 LAYERS, VOCABULARY = 4, 32000
 
 
-def median_seconds(runs: dict[str, Callable[[], object]], calls: int, with_gpu_time: bool) -> dict[str, float]:
+def median_seconds(
+    runs: dict[str, Callable[[], object]], calls: int, with_gpu_time: bool, rounds: int = 5
+) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(6):
+    for _ in range(1 + rounds):
         for name, run in runs.items():
             torch.cuda.synchronize()
             start = time.perf_counter()
@@ -28,7 +30,7 @@ def median_seconds(runs: dict[str, Callable[[], object]], calls: int, with_gpu_t
             if with_gpu_time:
                 torch.cuda.synchronize()
             times[name].append((time.perf_counter() - start) / calls)
-    return {name: statistics.median(rounds[1:]) for name, rounds in times.items()}
+    return {name: statistics.median(found[1:]) for name, found in times.items()}
 
 
 def compare_host_time() -> None:

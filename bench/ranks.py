@@ -48,7 +48,9 @@ def replay(link: Alone, cuts: Sequence[int], method: Method | None, device: str)
         link.sent_bytes = 0
         torch.autograd.grad(run(Passes(link, division, cuts, {}, options), *share)[0], share, share[0].detach())
 
-    return median_seconds({"": both_passes}, 1, with_gpu_time=True)[""], link.sent_bytes
+    return median_seconds({"": both_passes}, 1, with_gpu_time=True, rounds=1 if link.size > RANKS else 3)[
+        ""
+    ], link.sent_bytes
 
 
 def whole_seconds(cuts: Sequence[int], device: str) -> float:

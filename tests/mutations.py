@@ -44,6 +44,9 @@ SUITES = {
             "point(a.low < b.low)",
         ),
         "mod-bounds-ignore-overflow": ("mods/bounds.cu", "a.is_within(0x1p24f) ? a : unknown()", "a"),
+        "mod-bits-of-another-tile": ("work/lister.cu", "(number + 1) << NUMBER_SHIFT", "1 << NUMBER_SHIFT"),
+        "mod-bits-cut-at-a-word": ("features/mask_mod.cu", "32 % Tile::SIZE != 0", "false"),
+        "mod-cells-always-even": ("features/score_mod.cu", "varies |= !one.is_point()", "varies |= !one.is_known()"),
         "mod-index-not-clamped": ("mods/operations.cu", "T(size - 1))", "T(size))"),
         "mod-derivative-dropped": ("features/score_mod.cu", "derivatives.at[i] *= fminf", "fminf"),
     },
@@ -79,6 +82,7 @@ SUITES = {
     },
     "mistakes": {
         "falling-offsets-trusted": ("work/spans.cu", "if (!cta_any(found)) return batch;", "return batch;"),
+        "late-check-spoils-nothing": ("work/check.cu", "is_bad && params.checks_late", "false"),
         "bad-page-unnoticed": ("work/check.cu", "highest >= params.cache_entries", "false"),
         "mistaken-sequence-appends": (
             "features/cache/append.cu",
@@ -125,6 +129,7 @@ SUITES = {
     },
     "latent": {
         "second-warpgroup-keeps-its-sum": ("forward/latent/consumer.cu", "softmax.sum.scale(decay.factor);", ""),
+        "gathered-tile-not-awaited": ("pipeline/hopper/gatherer.cu", "    await_copies();\n", ""),
         "weights-overwritten-in-handoff": ("forward/latent/pipeline.cu", "    await_free();", ""),
     },
     "softmax": {

@@ -13,7 +13,7 @@ local planner = {}
 ---@field candidates fun(key: Key, overrides: Schedule, chip: Chip): Schedule[] the preferred first, the leanest last
 ---@field settle fun(key: Key, schedule: Schedule) makes definite the values that leave a choice to the family
 ---@field layout fun(key: Key, schedule: Schedule, chip: Chip): Layout or a refusal
----@field takes (fun(key: Key): boolean)? if not, the chip's next family is the default
+---@field takes (fun(key: Key, override_text: string): boolean)? if not, the chip's next family is the default
 ---@field space (fun(key: Key, current: Schedule): Space)? what `flasht tune` tries
 
 ---@class Layout
@@ -62,7 +62,7 @@ local function family_name(key, chip, override_text)
   local names = chip.families[key.pass]
   for _, name in ipairs(names) do
     local takes = family_of(key, name).takes
-    if name == wanted or not wanted and (not takes or takes(key)) then
+    if name == wanted or not wanted and (not takes or takes(key, override_text)) then
       return name
     end
   end

@@ -46,6 +46,8 @@ TEST(splits_and_plans) {
   check(problem, "planned");
   problem.splits = 3;
   check(problem, "three splits");
+  problem.page_size = 1, problem.cache_entries = 2560;
+  check(problem, "pages of one key");
 }
 
 // The second warpgroup must follow every move of the maximum.
@@ -67,6 +69,8 @@ TEST(an_e4m3_cache) {
   problem.k_descale = (flasht_tensor){ANY_VALUES, 1, 0, 0};
   problem.new_length = 1;
   check(problem, "e4m3");
+  problem.page_size = 2, problem.cache_entries = 1280;
+  check(problem, "e4m3, in pages of two keys");
 }
 
 TEST(a_ragged_batch_with_features) {

@@ -72,17 +72,18 @@ static void check_mistake(workload *work, int32_t *place, int32_t value, int kin
 
 enum style { DECODE, SPLIT_DECODE, PREFILL, MIXED, STYLES };
 
-static workload cache_workload(enum style style, bool paged) {
+static workload cache_workload(enum style style, bool paged, bool appends) {
   static const int32_t LENGTHS[] = {40, 100, 7}, ENTRIES[] = {2, 0, 1}, PADDING[] = {0, 3, 0},
                        OFFSETS[] = {0, 1, 71, 73};
   flasht_problem problem = usual_problem(style == PREFILL ? 70 : 2, CAPACITY);
   problem.batch = BATCH;
   problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT;
   problem.splits = style == SPLIT_DECODE ? 2 : 1;
-  problem.cache_seqlens = problem.rotary_seqlens = LENGTHS;
-  problem.rotary_cos = problem.rotary_sin = ANY_VALUES;
+  problem.cache_seqlens = LENGTHS;
+  if (appends) problem.rotary_seqlens = LENGTHS, problem.rotary_cos = problem.rotary_sin = ANY_VALUES;
   if (style == MIXED) problem = with_offsets(problem, BATCH, OFFSETS, OFFSETS);
   else problem.new_length = problem.q_length;
+  if (!appends) problem.cu_seqlens_k = NULL, problem.new_length = problem.total_k = 0;
   if (paged)
     problem.page_table = ANY_VALUES, problem.page_size = PAGE_SIZE, problem.cache_entries = (int64_t)BATCH * PAGES;
   else problem.cache_batch_idx = ENTRIES, problem.cache_leftpad = PADDING;
@@ -95,7 +96,7 @@ static void check_cache_mistake(workload *work, int32_t *place, int32_t value, i
 
 TEST(lengths_and_positions) {
   for (int i = 0; i < 2 * STYLES; i++) {
-    workload work = cache_workload((enum style)(i / 2), i % 2);
+    workload work = cache_workload((enum style)(i / 2), i % 2, true);
     check_cache_mistake(&work, work.cache_seqlens + BAD, i < STYLES ? CAPACITY + 1 : -1, FLASHT_BAD_CACHE_LENGTH);
     check_cache_mistake(&work, work.cache_seqlens + BAD, CAPACITY - 1, FLASHT_CACHE_FULL);
     check_cache_mistake(&work, work.rotary_seqlens + BAD, i < STYLES ? CAPACITY - 1 : -1, FLASHT_BAD_ROTARY_POSITION);
@@ -105,17 +106,18 @@ TEST(lengths_and_positions) {
 
 TEST(entries_and_padding) {
   for (enum style style = 0; style < STYLES; style++) {
-    workload work = cache_workload(style, false);
+    workload work = cache_workload(style, false, true);
     check_cache_mistake(&work, work.cache_batch_idx + BAD, style % 2 ? BATCH : -1, FLASHT_BAD_BATCH_INDEX);
     check_cache_mistake(&work, work.cache_leftpad + BAD, style % 2 ? 171 : -1, FLASHT_BAD_LEFTPAD);
     free_workload(&work);
   }
 }
 
-// In a page that is only read, and in the last, which the first rows of a prefill do not see.
+// In a page that is only read, and in the last, which the first rows of a prefill do not see. A call that appends
+// nothing checks its pages beside the main kernel.
 TEST(pages) {
-  for (enum style style = 0; style < STYLES; style++) {
-    workload work = cache_workload(style, true);
+  for (int i = 0; i < 2 * STYLES; i++) {
+    workload work = cache_workload((enum style)(i / 2), true, i % 2);
     int32_t *pages = work.page_table + (ptrdiff_t)BAD * PAGES;
     const int64_t last = (view_sequence(&work, BAD).problem.kv_length - 1) / PAGE_SIZE;
     check_cache_mistake(&work, pages, -1, FLASHT_BAD_PAGE);

@@ -36,6 +36,27 @@ static void bounds_allow_for_integers_that_wrap_round(void **state) {
   check(usual_problem(150, 300), "(q_idx + kv_idx + 1) * 9999999 < 0", NULL);
 }
 
+// With one narrow head there is room for few tiles' bits, and the main kernel computes the rest.
+static void saved_bits_and_computed_ones(void **state) {
+  (void)state;
+  static const char *const SCHEDULES[][2] = {{NULL, NULL},
+                                             {"family=ampere block_size=64x80", "family=ampere block_m=96 slices=2"}};
+  for (int i = 0; i < 8; i++) {
+    flasht_problem problem = usual_problem(300, 500);
+    problem.heads = i % 2 ? 8 : 1, problem.kv_heads = 1, problem.head_dim = 32;
+    problem.pass = i / 2 % 2 ? FLASHT_BACKWARD : FLASHT_FORWARD, problem.schedule = SCHEDULES[i / 4][i / 2 % 2];
+    check(problem, "(q_idx * 3 + kv_idx * 5) % 7 < 3", NULL);
+  }
+}
+
+// Far from the diagonal, a tile reads one element.
+static void tables_by_distance(void **state) {
+  (void)state;
+  flasht_problem problem = usual_problem(300, 700);
+  for (problem.pass = FLASHT_FORWARD; problem.pass <= FLASHT_BACKWARD; problem.pass++)
+    check(problem, NULL, "float32 t0; score + t0[h, min(int(log2(abs(position - kv_idx) + 1.0)), 7)]");
+}
+
 static const char *pick(uint64_t *state, const char *const *choices, size_t count) {
   return choices[next_random(state) % count];
 }
@@ -95,7 +116,10 @@ static void mistakes_are_refused(void **state) {
   problem.mask_mod.tables[3].sizes[0] = 1;
   assert_int_equal(flasht_supported(&problem), FLASHT_ERROR_INVALID);
   assert_non_null(strstr(flasht_last_error(), "mask_mod.tables[3].sizes[1] is 0"));
-  problem.mask_mod.text = NULL;
+  problem.mask_mod.text = "kv_idx < 5", problem.kv_length = (1 << 24) + 1;
+  assert_int_equal(flasht_supported(&problem), FLASHT_ERROR_UNSUPPORTED);
+  assert_non_null(strstr(flasht_last_error(), "at most 2^24 keys"));
+  problem.mask_mod.text = NULL, problem.kv_length = 1;
   workload work = make_workload(problem, 0);
   problem = work.problem;
   problem.score_mod = (flasht_mod){.text = "float32 t0; t0[h]", .tables = {{NULL, {1}}}};
@@ -110,6 +134,9 @@ int main(int count, char **arguments) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(both_passes_of_a_ragged_batch),
                                      cmocka_unit_test(a_row_may_see_no_key),
                                      cmocka_unit_test(bounds_allow_for_integers_that_wrap_round),
-                                     cmocka_unit_test(bounds_lose_no_tile), cmocka_unit_test(mistakes_are_refused)};
+                                     cmocka_unit_test(saved_bits_and_computed_ones),
+                                     cmocka_unit_test(tables_by_distance),
+                                     cmocka_unit_test(bounds_lose_no_tile),
+                                     cmocka_unit_test(mistakes_are_refused)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

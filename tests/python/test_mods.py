@@ -70,6 +70,15 @@ def test_learned_tables_get_gradients(family):
     assert_gradients_accurate(ours, inputs, reference=attend(unfused))
 
 
+def test_a_table_s_ends_get_the_gradients_of_whole_tiles():
+    def attend(function):
+        return lambda q, k, v, table: function(q, k, v, **gallery.relative_positions(table))
+
+    inputs = leaves(400, 430) | dict(table=normal(2, 21, dtype=torch.float32))
+    ours = attend(lambda *tensors, **options: flasht.attention(*tensors, **options, return_lse=True))
+    assert_gradients_accurate(ours, inputs, reference=attend(unfused))
+
+
 def test_every_operation_of_a_score():
     slopes, cap = normal(2, 1, 1, dtype=torch.float32), torch.tensor(5.0)
 

@@ -67,14 +67,27 @@ static flasht_problem training(int64_t batch, int64_t length, int64_t heads, int
   return problem;
 }
 
-static bool divide_backward(flasht_problem given) {
+#define BACKWARD_RECORD                                                                      \
+  "tiling rows=64 keys=128 slices=1 resident=1\nslots bytes=896\nsums row=512 tile=131200\n" \
+  "launch entry=a grid=persistent_on_keys threads=512"
+
+static bool divide_by(const char *text, flasht_problem given) {
   flasht_problem problem;
   ft_record record;
-  return ft_parse_record(
-             "tiling rows=64 keys=128 slices=1 resident=1\nslots bytes=896\nsums row=512 tile=131200\n"
-             "launch entry=a grid=persistent_on_keys threads=512",
-             &record, &error) &&
-         ft_resolve_problem(&given, &problem, &error) && ft_divide_work(&record, &problem, SMS, &work, &error);
+  return ft_parse_record(text, &record, &error) && ft_resolve_problem(&given, &problem, &error) &&
+         ft_divide_work(&record, &problem, SMS, &work, &error);
+}
+
+static bool divide_backward(flasht_problem given) { return divide_by(BACKWARD_RECORD, given); }
+
+TEST(many_short_sequences_leave_sms_to_round_their_gradients) {
+  ASSERT_OK(divide_by(BACKWARD_RECORD " columns=640", training(16, 1024, 16, 16, 1)));
+  assert_in_range(work.grids[MAIN], SMS - 12, SMS - 4);
+  const flasht_problem others[] = {training(1, 16384, 16, 16, 0), training(1, 1024, 16, 16, 1)};
+  for (size_t i = 0; i < FT_COUNT(others); i++) {
+    ASSERT_OK(divide_by(BACKWARD_RECORD " columns=640", others[i]));
+    assert_in_range(work.grids[MAIN], 128, SMS);
+  }
 }
 
 TEST(few_tiles_of_keys_are_split_to_fill_the_gpu) {
@@ -135,6 +148,7 @@ int main(void) {
                                      cmocka_unit_test(a_fixed_count_holds_or_is_refused),
                                      cmocka_unit_test(few_tiles_of_keys_are_split_to_fill_the_gpu),
                                      cmocka_unit_test(of_many_tiles_only_the_last_wave_is_split),
+                                     cmocka_unit_test(many_short_sequences_leave_sms_to_round_their_gradients),
                                      cmocka_unit_test(a_margin_leaves_sms_free),
                                      cmocka_unit_test(few_rows_on_many_keys_take_the_kernels_that_split),
                                      cmocka_unit_test(short_sequences_take_sums_for_their_own_rows)};

@@ -32,11 +32,14 @@ local function space(_, current)
   return { blocks = { {} }, widths = { 64, 48, 32 }, styles = { {} }, steps = steps }
 end
 
----Narrower values fit one warpgroup of the Hopper family, which overlaps its tiles.
+---Narrower values fit one warpgroup of the Hopper family, which overlaps its tiles. Overrides that name no family are
+---meant for that one too.
 ---@param key Key
+---@param override_text string
 ---@return boolean
-local function takes(key)
-  return key.latent and not key.e4m3 and key.value_dim > 256 and key.value_dim % 128 == 0 and not key.features.have.pins
+local function takes(key, override_text)
+  local is_wide = key.latent and not key.e4m3 and key.value_dim > 256 and key.value_dim % 128 == 0
+  return is_wide and not key.features.have.pins and not override_text:find("=")
 end
 
 ---@type Family
