@@ -27,17 +27,22 @@ def compare_adapter(length: int = 8192, device: str = "cuda") -> None:
     places, rows = torch.arange(length, device=device), torch.arange(BATCH, device=device)[:, None]
     real = places < length - rows * length // 8
     starts = torch.arange(BATCH + 1, dtype=torch.int32, device=device) * length
+    used = starts.diff(), real.sum(1).int()  # as under eager attention, the padding's own rows see the real keys
     documents = torch.arange(4 * BATCH + 1, dtype=torch.int32, device=device) * (length // 4)
     layouts: dict[str, tuple[int | None, dict[str, Tensor], dict[str, Any]]] = {
         "plain": (None, {}, {}),
         "window": (length // 8, {}, {"window": (length // 8 - 1, 0)}),
-        "padded": (None, {"attention_mask": real.long()}, {"cu_seqlens": starts, "seqused": real.sum(1).int()}),
+        "padded": (
+            None,
+            {"attention_mask": real.long()},
+            {"cu_seqlens": starts, "seqused": used, "causal": "top_left"},
+        ),
         "packed": (None, {"position_ids": (places % (length // 4)).expand(BATCH, -1)}, {"cu_seqlens": documents}),
     }
 
     def native(options: dict[str, Any], _: object, *inputs: Tensor, **__: object) -> tuple[Tensor, None]:
         q, k, v = (x.transpose(1, 2).flatten(0, int("cu_seqlens" in options)) for x in inputs[:3])
-        return flasht.attention(q, k, v, True, **options).view(BATCH, length, *q.shape[-2:]), None
+        return flasht.attention(q, k, v, **{"causal": True, **options}).view(BATCH, length, *q.shape[-2:]), None
 
     def step(model: Any, name: str, keywords: dict[str, Tensor]) -> None:
         model.config._attn_implementation = name

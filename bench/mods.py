@@ -1,6 +1,7 @@
 """Times both passes under mods: the gallery beside compiled FlexAttention, and built-in options beside their mods."""
 
-import runpy
+import importlib
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,8 @@ Keywords = dict[str, Any]
 
 
 def gallery(heads: int, length: int = LENGTH, device: str = "cuda", learns: bool = False) -> dict[str, Keywords]:
-    make = runpy.run_path(str(Path(__file__).parents[1] / "examples/gallery.py"))
+    sys.path.append(str(Path(__file__).parents[1] / "examples"))  # torch.compile imports a mod's module
+    make = vars(importlib.import_module("gallery"))
     places = torch.arange(length, device=device)
     table = torch.linspace(-1, 1, 257, device=device).repeat(heads, 1).requires_grad_(learns)
     return {

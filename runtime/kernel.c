@@ -6,6 +6,14 @@
 
 #include "runtime/driver.h"
 
+// Launches of one entry share its limit.
+static int most_shared_bytes(const ft_record *record, const char *entry) {
+  uint32_t most = 0;
+  for (const ft_launch *launch = record->launches; launch < record->launches + record->launch_count; launch++)
+    if (strcmp(launch->entry, entry) == 0 && launch->shared_bytes > most) most = launch->shared_bytes;
+  return (int)most;
+}
+
 static bool find_entry_points(const ft_device *device, void *library, ft_kernel *kernel, ft_error *error) {
   for (int i = 0; i < kernel->record.launch_count; i++) {
     const ft_launch *launch = &kernel->record.launches[i];
@@ -14,7 +22,8 @@ static bool find_entry_points(const ft_device *device, void *library, ft_kernel 
     if (!ft_check_cuda(ft_cuda.cuLibraryGetKernel(handle, library, launch->entry), "find the kernel", error) ||
         !ft_check_cuda(ft_cuda.cuKernelGetFunction(&function, *handle), "load the kernel", error) ||
         !ft_check_cuda(
-            ft_cuda.cuKernelSetAttribute(FT_CU_MAX_DYNAMIC_SHARED, (int)launch->shared_bytes, *handle, device->ordinal),
+            ft_cuda.cuKernelSetAttribute(FT_CU_MAX_DYNAMIC_SHARED, most_shared_bytes(&kernel->record, launch->entry),
+                                         *handle, device->ordinal),
             "reserve the kernel's shared memory", error))
       return false;
   }
