@@ -1,7 +1,7 @@
 """Replays each rank's share of a long sequence on one GPU, with nothing sent, and projects from that to many GPUs."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -21,8 +21,13 @@ DOCUMENT_SHARES = (0, 0.03, 0.31, 0.33, 0.45, 0.46, 0.5, 0.83, 0.9, 1)
 IN_A_NODE, BYTES_A_SECOND = 8, {"within a node": 300e9, "between nodes": 40e9}  # assumed, for each GPU
 
 
+@cache
+def noise(device: torch.device) -> Tensor:
+    return torch.randn(1 << 26, device=device, dtype=torch.bfloat16)
+
+
 class Alone(Link):
-    """What would arrive is zeros."""
+    """Random values stand for what would arrive. Zeros would take less power, and so run faster."""
 
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size, self.sent_bytes = rank, size, 0
@@ -30,7 +35,7 @@ class Alone(Link):
     def start(self, sent: Messages, received: Messages) -> Sequence[Any]:
         self.sent_bytes += sum(tensor.nbytes for _, tensor in sent)
         for _, tensor in received:
-            tensor.zero_()
+            tensor.copy_(noise(tensor.device)[: tensor.numel()].view(tensor.shape))
         return []
 
 
@@ -54,9 +59,12 @@ def replay(link: Alone, cuts: Sequence[int], method: Method | None, device: str)
 
 
 def whole_seconds(cuts: Sequence[int], device: str) -> float:
-    q, k, v = whole = [x[0] for x in inputs(cuts[-1], device)]
-    attend = partial(flasht.attention, q, k, v, True, cu_seqlens=torch.tensor(cuts, device=device), max_seqlen=cuts[-1])
-    return median_seconds({"": lambda: torch.autograd.grad(attend(), whole, q.detach())}, 1, with_gpu_time=True)[""]
+    is_packed = len(cuts) > 2
+    q, k, v = whole = [x[0] if is_packed else x for x in inputs(cuts[-1], device)]
+    attend = partial(
+        flasht.attention, q, k, v, True, cu_seqlens=torch.tensor(cuts, device=device) if is_packed else None
+    )
+    return median_seconds({"": lambda: torch.autograd.grad(attend(), whole, q.detach())}, 1, True, rounds=3)[""]
 
 
 def compare_ranks(length: int = 131072, device: str = "cuda") -> None:

@@ -1,7 +1,7 @@
 // FlashT attention, backward: bf16, head dimension 128, value dimension 128, causal.
 // Generated; edit the templates instead. Compile as C++17 for sm_90a.
 // family=hopper block_m=64 block_n=128 sweeps=1 stages=2 kv_stages=1
-// gradient_stages=2 piece_stages=1 l2_mib=16 parts=0
+// gradient_stages=2 piece_stages=2 l2_mib=16 parts=0
 
 using u32 = unsigned;
 using u64 = unsigned long long;
@@ -2151,24 +2151,24 @@ namespace for_all {
 
 constexpr bool HAS_D_K = true, HAS_D_V = true;  // dQ comes with dK
 
-using QRing = TileRing<2, 181808, 65536, BLOCK_M, 2>;
-using DOutRing = TileRing<2, 181840, 98304, BLOCK_M, 2>;
-using KRing = TileRing<1, 181872, 0, BLOCK_N, 2>;
-using VRing = TileRing<1, 181888, 32768, BLOCK_N, 2>;
+using QRing = TileRing<2, 198192, 65536, BLOCK_M, 2>;
+using DOutRing = TileRing<2, 198224, 98304, BLOCK_M, 2>;
+using KRing = TileRing<1, 198256, 0, BLOCK_N, 2>;
+using VRing = TileRing<1, 198272, 32768, BLOCK_N, 2>;
 using GradientRing =
-    TileRing<2, 181904, 131072, BLOCK_N, BLOCK_M / 64>;  // dS
-using PieceRing = Ring<1, 181936>;  // dQ
+    TileRing<2, 198288, 131072, BLOCK_N, BLOCK_M / 64>;  // dS
+using PieceRing = Ring<2, 198320>;  // dQ
 constexpr int SENDERS = 3;
-using BatonRing = Ring<SENDERS, 181984>;
+using BatonRing = Ring<SENDERS, 198384>;
 
 // They come and go with Q.
 DEVICE Statistics statistics_beside(const QRing &q) {
-  return {shared_base() + 180224 + q.stage * STATISTICS_BYTES};
+  return {shared_base() + 196608 + q.stage * STATISTICS_BYTES};
 }
 
 // A work item names a tile and a part. A negative first key means that none is left.
-struct WorkQueue : Ring<2, 181952> {
-  DEVICE u32 word(int index) const { return shared_base() + 181760 + 4 * (6 * stage + index); }
+struct WorkQueue : Ring<2, 198352> {
+  DEVICE u32 word(int index) const { return shared_base() + 198144 + 4 * (6 * stage + index); }
 
   DEVICE void post(KeyTile tile) {
     await_free();

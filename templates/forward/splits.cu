@@ -56,7 +56,6 @@ struct SplitParts {
 };
 
 KERNEL(MERGERS, 1) void flasht_merge_splits(ARGUMENT(Params) params) {
-  prefetch_parameters(params);
   await_predecessor(params);
   const u32 stamp = global_load_latest(stamp_address(params));  // looked at last, so that nothing waits for it
   const u64 rows = ${key.ragged and "1ull" or "u64(params.batch)"} * params.heads * params.q_length;

@@ -96,14 +96,6 @@ DEVICE u64 global_fetch_add_wide(u64 address, u64 amount) {
   return before;
 }
 
-// Each line's first use would otherwise miss the constant cache in turn. The sleep only keeps the loads from being dropped.
-DEVICE void prefetch_parameters(const Params &params) {
-  u32 any = 0;
-  UNROLL for (u32 first = 0; first < sizeof params; first += 8 * 64)
-    any ^= *(const u32 *)((const char *)&params + min(first + threadIdx.x / 32 * 64, u32(sizeof params) - 4));
-  asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0x9e3779b9; @p nanosleep.u32 0; }" ::"r"(any));
-}
-
 DEVICE void prefetch_to_l2(u64 address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address) : "memory"); }
 
 // Past this SM's cache, for a word that others may change meanwhile.

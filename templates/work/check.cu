@@ -119,7 +119,6 @@ DEVICE void check_pages(const Params &params, int batch) {
 @end
 
 KERNEL(CHECKERS, 1) void flasht_check_sequences(ARGUMENT(Params) params) {
-  prefetch_parameters(params);
 @if layout.may_check_late and layout.overlap then
   let_next_kernel_start();
   params.checks_late ? run_beside_previous_kernel() : await_predecessor(params);

@@ -239,8 +239,7 @@ int cuLibraryUnload(void *library) { return status_if(dlclose(library) == 0, INV
 
 int cuLibraryGetKernel(void **handle, void *library, const char *name) {
   void *entry = dlsym(library, name);
-  for (int known = (int)ft_at_most(kernel_count, MAX_KERNELS) - 1; entry && known >= 0;
-       known--)  // a name has one handle, with one set of limits
+  for (int known = 0; entry && known < kernel_count && known < MAX_KERNELS; known++)  // each has one set of limits
     if (memcmp(&kernels[known].entry, &entry, sizeof entry) == 0) return *handle = &kernels[known], SUCCESS;
   const int index = kernel_count++;
   if (!entry || index >= MAX_KERNELS) return NOT_FOUND;

@@ -171,7 +171,6 @@ inline void global_store_eight_if(bool wanted, u64 address, u64 bytes) {
 }
 inline u64 global_load_eight(u64 address) { return *(u64 *)emu_global(address, sizeof(u64)); }
 inline u64 global_fetch_add_wide(u64 address, u64 amount) { return emu_fetch_add_wide(address, amount); }
-inline void prefetch_parameters(const Params &) {}
 inline void prefetch_to_l2(u64 address) { emu_global(address, 1); }
 inline u32 global_load_latest(u64 address) { return global_load_word(address); }
 inline void global_add_float(u64 address, float amount) {

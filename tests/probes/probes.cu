@@ -199,7 +199,7 @@ KERNEL(128, 1) void probe_plain_copies(ARGUMENT(Params) params) {
   log.words(global_load(params.q.address + 48 * thread));
   shared_store(shared_base() + 16 * thread, {{1, 2, 3, 4}});
   copy_async(shared_base() + 16 * thread, thread % 3 ? params.q.address + 32 * thread : 0, thread % 3);
-  prefetch_parameters(params), prefetch_to_l2(params.q.address + 64 * thread);
+  prefetch_to_l2(params.q.address + 64 * thread);
   await_earlier_copies();
   copy_async(shared_base() + 2048 + 16 * thread, params.q.address + 16 * thread, true);
   await_earlier_copies();

@@ -172,15 +172,15 @@ def separating_documents(preprocess: Callable[..., tuple[Any, ...]]) -> Callable
 
     @wraps(preprocess)
     def wrapper(*arguments: Any, **keywords: Any) -> tuple[Any, ...]:
-        result = preprocess(*arguments, **keywords)
         given = dict(zip(parameters, arguments, strict=False)) | keywords
         config, position_ids = given["config"], given.get("position_ids")
+        if config is _call().config and not _call().gave_positions:
+            return preprocess(**given | {"position_ids": None})  # it would wait for the GPU to find no documents
+        result = preprocess(*arguments, **keywords)
         mask_is_finished, padding_mask, _, *sizes = result
         ours = config._attn_implementation in NAMES or config is _call().config
         if not ours or mask_is_finished or position_ids is None:
             return result
-        if config is _call().config and not _call().gave_positions:
-            return mask_is_finished, padding_mask, None, *sizes  # a compiler could not tell that there are none
         if given[cache_name] is None and padding_mask is None:
             return result
         batch, length = given[parameters[1]].shape[:2]

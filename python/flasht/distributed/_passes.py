@@ -15,6 +15,8 @@ from flasht.distributed._layout import Division, Region
 from flasht.distributed._pieces import Piece, keys_in, pieces
 from flasht.distributed._transfer import Link, Transfer
 
+_GRADIENTS = ("d_q", "d_k", "d_v")
+
 
 class Step(NamedTuple):
     pieces: list[Piece]
@@ -46,6 +48,11 @@ class Passes:
 
     def _queries(self, round_: int) -> dict[int, Region]:
         return {rank: self.division.queries(rank, round_) for rank in self.team}
+
+    def _is_one_call(self, step: Step, queries: Region) -> bool:
+        """Its results then need no sums."""
+        rows = [piece.rows.stop - piece.rows.start for piece in step.pieces]
+        return self.division.steps == 1 and rows == [queries.sizes[0]] and "sinks" not in self.others
 
     def _pool(self, round_: int, tensors: Sequence[Tensor]) -> Transfer:
         wanted = self._queries(round_)
@@ -136,6 +143,14 @@ class Passes:
         for number, pooled, step, keys in self._walk([q], k, v):
             if number == 0:
                 queries, own_q = self.division.queries(self.link.rank, len(rounds)), pooled[0]
+                if self._is_one_call(step, queries):
+                    ((_, _, tensors, options),) = self._calls(queries, {"q": own_q}, step, keys)
+                    whole = [
+                        x if tensors["q"].dim() == 4 else x[None] for x in _replay.forward(tensors, options, count)
+                    ]
+                    rounds.append(Rows(own_q, whole[0], whole[1], whole[-1]))
+                    returning.append(self._hand_back(len(rounds) - 1, [whole[0], whole[1].mT], [out, lse]))
+                    continue
                 running, running_lse = _new(v, queries, torch.float32).zero_(), _launch.new_lse(own_q).fill_(-torch.inf)
                 if "sinks" in self.others:
                     running_lse[:] = self.others["sinks"][queries.heads.start : queries.heads.stop, None]
@@ -175,13 +190,19 @@ class Passes:
                 round_ += 1
                 queries = self.division.queries(self.link.rank, round_)
                 rows = rounds[round_]._asdict() | {"d_out": pooled[0], "d_lse": pooled[1].mT}
+            is_one_call = self._is_one_call(step, queries)
+            if number == 0 and not is_one_call:
                 own_d_q = torch.zeros_like(rows["q"], dtype=torch.float32)
-            of_keys = [torch.zeros_like(x, dtype=torch.float32) for x in keys]
+            of_keys = [] if is_one_call else [torch.zeros_like(x, dtype=torch.float32) for x in keys]
             for down, across, tensors, options in self._calls(queries, rows, step, keys):
                 found = _launch.backward(tensors, options, False, of_tables)
-                own_d_q[:, down].add_(found["d_q"])
-                of_keys[0][:, across].add_(found["d_k"])
-                of_keys[1][:, across].add_(found["d_v"])
+                if is_one_call:
+                    own_d_q, *of_keys = (x if x.dim() == 4 else x[None] for x in map(found.__getitem__, _GRADIENTS))
+                else:
+                    for total, name in zip(
+                        (own_d_q[:, down], *(x[:, across] for x in of_keys)), _GRADIENTS, strict=True
+                    ):
+                        total.add_(found[name])
                 for name in set(wanted).intersection(_problem.SCORE_TABLES):
                     sums[name] += found[f"d_{name}"]
             if adding:

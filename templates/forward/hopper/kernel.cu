@@ -17,9 +17,6 @@ KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
     prefetch_tensor_map(params.${name}_map);
 @end
   }
-@if layout.packs_heads then
-  prefetch_parameters(params);
-@end
   init_shared_memory();
   await_previous_kernel();
   let_next_kernel_start();

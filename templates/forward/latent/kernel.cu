@@ -11,7 +11,6 @@ ${include_all(parts)}
 KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
   const int warp = warp_uniform(thread_index() / 32);
   if (thread_index() == 32) prefetch_tensor_map(params.k_map);
-  prefetch_parameters(params);
   init_shared_memory();
   await_previous_kernel();
   let_next_kernel_start();

@@ -51,7 +51,6 @@ struct Merger {
 
 // Each track's first CTA also sees to the call as a whole.
 KERNEL(MERGERS, 2) void flasht_merge_pieces(ARGUMENT(Params) params) {
-  prefetch_parameters(params);
 @if layout.overlap then
   let_next_kernel_start();
   run_beside_previous_kernel();
