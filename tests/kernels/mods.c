@@ -49,12 +49,14 @@ static void saved_bits_and_computed_ones(void **state) {
   }
 }
 
-// Far from the diagonal, a tile reads one element.
+// Far from the diagonal, a tile reads one element. The second mod's factor still varies there.
 static void tables_by_distance(void **state) {
   (void)state;
   flasht_problem problem = usual_problem(300, 700);
-  for (problem.pass = FLASHT_FORWARD; problem.pass <= FLASHT_BACKWARD; problem.pass++)
+  for (problem.pass = FLASHT_FORWARD; problem.pass <= FLASHT_BACKWARD; problem.pass++) {
     check(problem, NULL, "float32 t0; score + t0[h, min(int(log2(abs(position - kv_idx) + 1.0)), 7)]");
+    check(problem, NULL, "float32 t0; gap = abs(position - kv_idx); score * (gap / 256) + t0[h, min(gap, 64)]");
+  }
 }
 
 static const char *pick(uint64_t *state, const char *const *choices, size_t count) {

@@ -32,6 +32,15 @@ def test_plan_shows_overrides_and_budgets(program):
 
 
 @pytest.mark.parametrize(
+    ("options", "family"),
+    [("--latent", "latent"), ("--qv", "latent"), ("--qv --invariant", "hopper"), ("--qv --set stages=1", "hopper")],
+)
+def test_a_wide_latent_cache_gets_its_own_family(program, options, family):
+    wide = "emit --plan --arch sm_90 --head-dim 576 --value-dim 512 --page-size 64 --shape decode"
+    assert f"family={family}" in program(*wide.split(), *options.split())
+
+
+@pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
         ("emit --head-dim 256 --block-size 256x128", 1, "registers per consumer thread"),

@@ -39,7 +39,7 @@ end
 ---@return boolean
 local function takes(key, override_text)
   local is_wide = key.latent and not key.e4m3 and key.value_dim > 256 and key.value_dim % 128 == 0
-  return is_wide and not key.features.have.pins and not override_text:find("=")
+  return is_wide and not key.features.have.isolates_rows and not override_text:find("=")
 end
 
 ---@type Family
