@@ -21,7 +21,7 @@ def test_nothing_else_is_there():
 
 
 def test_no_conditional_has_a_braced_list_as_its_result():
-    """NVRTC 13.0 leaves the members that `c ? T{first} : other` omits undefined. The emulator's compiler zeroes them."""
+    """NVRTC 13.0 leaves the members that `c ? T{first} : other` omits undefined, where the emulator zeroes them."""
     result = re.compile(r"\s[?:] [A-Z]\w*(<[^<>]*>)?\{[^}]")
     assert result.search("c ? T{first} : other")
     assert [path.name for path in (ROOT / "templates").rglob("*.cu") if result.search(path.read_text())] == []

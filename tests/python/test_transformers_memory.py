@@ -151,7 +151,7 @@ IS_EARLY = int(transformers.__version__.split(".")[1]) < 27
 @pytest.mark.skipif(not IS_EARLY, reason="this transformers has continuous batching under FlashT")
 def test_continuous_batching_names_the_release_that_it_needs():
     options = transformers.GenerationConfig(max_new_tokens=4, eos_token_id=-1, pad_token_id=0)
-    with pytest.raises(flasht.UnsupportedError, match="needs transformers 5.27"):
+    with pytest.raises(flasht.UnsupportedError, match=r"needs transformers 5\.27"):
         models("llama")[1].generate_batch([[1, 2]], options, progress_bar=False)
 
 
