@@ -64,20 +64,9 @@ end
 ---@param results Node[]
 ---@return Node[] those, and what their bounds follow from
 function bounds.needed(code, results)
-  local is_needed, needed = {}, {}
-  for _, node in ipairs(results) do
-    is_needed[node] = true
-  end
-  for place = #code.nodes, 1, -1 do
-    local node = code.nodes[place]
-    if is_needed[node] then
-      table.insert(needed, 1, node)
-      for _, operand in ipairs(code:part_of(node) == "block" and {} or node) do
-        is_needed[operand] = true
-      end
-    end
-  end
-  return needed
+  return code.graph:needed_by(results, function(node)
+    return code:part_of(node) == "block"
+  end)
 end
 
 ---@param code Printer

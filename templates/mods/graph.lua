@@ -132,8 +132,9 @@ function Graph.read(kind)
 end
 
 ---@param roots Node[]
+---@param is_given (fun(node: Node): boolean)? if so, its operands are not needed
 ---@return Node[] those and all that they need, each after its operands
-function Graph:needed_by(roots)
+function Graph:needed_by(roots, is_given)
   local is_needed, needed = {}, {}
   for _, root in ipairs(roots) do
     is_needed[root] = true
@@ -141,7 +142,7 @@ function Graph:needed_by(roots)
   for id = #self.nodes, 1, -1 do
     if is_needed[self.nodes[id]] then
       table.insert(needed, 1, self.nodes[id])
-      for _, operand in ipairs(self.nodes[id]) do
+      for _, operand in ipairs(is_given and is_given(self.nodes[id]) and {} or self.nodes[id]) do
         is_needed[operand] = true
       end
     end

@@ -3,6 +3,7 @@
 
 ---@class Printer
 ---@field values string the parameter with the mod's tables and numbers
+---@field graph Graph
 ---@field nodes Node[]
 ---@field head_by_row boolean? a block's rows differ in their head
 ---@field share boolean? places count from an origin
@@ -26,7 +27,7 @@ local ORIGINS = { b = "batch", h = "head", q_idx = "row", kv_idx = "key", positi
 ---@return Printer
 function Printer.new(graph, roots, options)
   local printer = { values = options.values, head_by_row = options.head_by_row, unfused = options.unfused }
-  printer.nodes, printer.share = graph:needed_by(roots), options.share
+  printer.graph, printer.nodes, printer.share = graph, graph:needed_by(roots), options.share
   return setmetatable(printer, Printer)
 end
 
