@@ -1,6 +1,6 @@
 """Replays each rank's share of a long sequence on one GPU, with nothing sent, and projects from that to many GPUs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -13,7 +13,6 @@ from flasht._options import Options
 from flasht.distributed._attention import Method, divide, run
 from flasht.distributed._passes import Passes
 from flasht.distributed._transfer import Link, Messages
-from model import median_seconds
 
 HEADS, KV_HEADS, HEAD_DIM, RANKS = 32, 8, 128, 8
 METHODS: tuple[Method | None, ...] = (None, "ring", "all_gather", "all_to_all")
@@ -22,8 +21,8 @@ IN_A_NODE, BYTES_A_SECOND = 8, {"within a node": 300e9, "between nodes": 40e9}  
 
 
 @cache
-def noise(device: torch.device) -> Tensor:
-    return torch.randn(1 << 26, device=device, dtype=torch.bfloat16)
+def noise(device: torch.device, dtype: torch.dtype) -> Tensor:
+    return torch.randn(1 << (27 - dtype.itemsize // 2), device=device, dtype=dtype)
 
 
 class Alone(Link):
@@ -34,9 +33,22 @@ class Alone(Link):
 
     def start(self, sent: Messages, received: Messages) -> Sequence[Any]:
         self.sent_bytes += sum(tensor.nbytes for _, tensor in sent)
-        for _, tensor in received:
-            tensor.copy_(noise(tensor.device)[: tensor.numel()].view(tensor.shape))
+        for dtype in {tensor.dtype for _, tensor in received}:
+            places = [tensor.view(-1) for _, tensor in received if tensor.dtype == dtype]
+            torch._foreach_copy_(places, [noise(place.device, dtype)[: len(place)] for place in places])
         return []
+
+
+def seconds_in_a_row(run: Callable[[], object], calls: int) -> float:
+    """An untimed call goes first. The host then runs ahead of the GPU, as it does from layer to layer."""
+    start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
+    run()
+    start.record()
+    for _ in range(calls):
+        run()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3 / calls
 
 
 def inputs(tokens: int, device: str) -> list[Tensor]:
@@ -53,9 +65,7 @@ def replay(link: Alone, cuts: Sequence[int], method: Method | None, device: str)
         link.sent_bytes = 0
         torch.autograd.grad(run(Passes(link, division, cuts, {}, options), *share)[0], share, share[0].detach())
 
-    return median_seconds({"": both_passes}, 1, with_gpu_time=True, rounds=1 if link.size > RANKS else 3)[
-        ""
-    ], link.sent_bytes
+    return seconds_in_a_row(both_passes, 1 if link.size > RANKS else 2), link.sent_bytes
 
 
 def whole_seconds(cuts: Sequence[int], device: str) -> float:
@@ -64,7 +74,7 @@ def whole_seconds(cuts: Sequence[int], device: str) -> float:
     attend = partial(
         flasht.attention, q, k, v, True, cu_seqlens=torch.tensor(cuts, device=device) if is_packed else None
     )
-    return median_seconds({"": lambda: torch.autograd.grad(attend(), whole, q.detach())}, 1, True, rounds=3)[""]
+    return seconds_in_a_row(lambda: torch.autograd.grad(attend(), whole, q.detach()), 2)
 
 
 def compare_ranks(length: int = 131072, device: str = "cuda") -> None:

@@ -38,6 +38,11 @@ def _new(like: Tensor, region: Region, dtype: torch.dtype | None = None) -> Tens
     return like.new_empty((like.shape[0], *region.sizes, *like.shape[3:]), dtype=dtype)
 
 
+def _batched(call: Tensors, results: Sequence[Tensor]) -> Sequence[Tensor]:
+    """A call on several documents is ragged, and its results lack the batch."""
+    return results if call["q"].dim() == 4 else [x[None] for x in results]
+
+
 class Passes:
     """Takes this rank's q, k and v as [batch, tokens, heads, dim]. `others` are the call's other tensors, whole."""
 
@@ -145,9 +150,7 @@ class Passes:
                 queries, own_q = self.division.queries(self.link.rank, len(rounds)), pooled[0]
                 if self._is_one_call(step, queries):
                     ((_, _, tensors, options),) = self._calls(queries, {"q": own_q}, step, keys)
-                    whole = [
-                        x if tensors["q"].dim() == 4 else x[None] for x in _replay.forward(tensors, options, count)
-                    ]
+                    whole = _batched(tensors, _replay.forward(tensors, options, count))
                     rounds.append(Rows(own_q, whole[0], whole[1], whole[-1]))
                     returning.append(self._hand_back(len(rounds) - 1, [whole[0], whole[1].mT], [out, lse]))
                     continue
@@ -155,7 +158,7 @@ class Passes:
                 if "sinks" in self.others:
                     running_lse[:] = self.others["sinks"][queries.heads.start : queries.heads.stop, None]
             for down, _, tensors, options in self._calls(queries, {"q": own_q}, step, keys):
-                results = (x if tensors["q"].dim() == 4 else x[None] for x in _replay.forward(tensors, options, count))
+                results = _batched(tensors, _replay.forward(tensors, options, count))
                 accumulate(running[:, down], running_lse[..., down], *results)
             if number == self.division.steps - 1:
                 # Joining a result over no keys rounds the running one.
@@ -197,7 +200,7 @@ class Passes:
             for down, across, tensors, options in self._calls(queries, rows, step, keys):
                 found = _launch.backward(tensors, options, False, of_tables)
                 if is_one_call:
-                    own_d_q, *of_keys = (x if x.dim() == 4 else x[None] for x in map(found.__getitem__, _GRADIENTS))
+                    own_d_q, *of_keys = _batched(tensors, [found[name] for name in _GRADIENTS])
                 else:
                     for total, name in zip(
                         (own_d_q[:, down], *(x[:, across] for x in of_keys)), _GRADIENTS, strict=True
@@ -206,15 +209,15 @@ class Passes:
                 for name in set(wanted).intersection(_problem.SCORE_TABLES):
                     sums[name] += found[f"d_{name}"]
             if adding:
-                adding.finish(adds=True)
-            sent = step.keys, [x.to(k.dtype) for x in of_keys]
-            adding = Transfer(self.link, sent, step.owners, (self.own_keys, [sums["k"], sums["v"]]), step.readers)
+                adding.finish()
+            sent, totals = [x.to(k.dtype) for x in of_keys], [sums["k"], sums["v"]]
+            adding = Transfer(self.link, (step.keys, sent), step.owners, (self.own_keys, totals), step.readers, True)
             if number == self.division.steps - 1:
                 returning.append(self._hand_back(round_, [own_d_q.to(d_q.dtype)], [d_q]))
                 if "sinks" in wanted:
                     self._add_to_sinks(sums["sinks"], queries.heads, rows)
         if adding:
-            adding.finish(adds=True)
+            adding.finish()
         for transfer in returning:
             transfer.finish()
         return sums | {"q": d_q}

@@ -1,8 +1,11 @@
 """Moves tensors from the regions that ranks hold to those that they want."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, cycle
 from typing import Any, TypeVar
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -58,6 +61,15 @@ class Link:
         return [own for _, own in reports]
 
 
+def _copy(to: Tensor, source: Tensor) -> Tensor:
+    """PyTorch copies a strided tensor one element at a time, so this gives it elements of 16 bytes if it can."""
+    bounds = ((x.storage_offset(), x.shape[-1], *x.stride()[:-1]) for x in (to, source))
+    if to.stride(-1) == source.stride(-1) == 1 and math.gcd(*chain(*bounds)) * to.element_size() % 16 == 0:
+        to.view(torch.complex128).copy_(source.view(torch.complex128))
+        return to
+    return to.copy_(source)
+
+
 class Transfer:
     """It starts at once, and `finish` puts what has arrived into the targets. All ranks start theirs in one order.
 
@@ -71,29 +83,34 @@ class Transfer:
         wanted: Mapping[int, Region],
         targets: tuple[Region, Sequence[Tensor]],
         held: Mapping[int, Region],
+        adds: bool = False,
     ) -> None:
         def parts(own: Region, tensors: Sequence[Tensor], others: Mapping[int, Region]) -> Messages:
             shared = ((rank, block) for rank, region in others.items() for block in own.shared_with(region))
             return [(rank, tensor[own.index_of(*block)]) for rank, block in shared for tensor in tensors]
 
-        outgoing, incoming = parts(*sources, wanted), parts(*targets, held)
-        kept = iter([part for rank, part in outgoing if rank == link.rank])
-        dtypes = [tensor.dtype for tensor in sources[1]]
-        self.targets, self._sent = targets[1], [(rank, x.contiguous()) for rank, x in outgoing if rank != link.rank]
-        self._arrivals = [
-            (
-                rank,
-                place,
-                next(kept) if rank == link.rank else place.new_empty(place.shape, dtype=dtypes[i % len(dtypes)]),
-            )
-            for i, (rank, place) in enumerate(incoming)
-        ]
+        def dense(part: Tensor) -> Tensor:
+            return part if part.is_contiguous() else _copy(part.new_empty(part.shape), part)
+
+        def landing(rank: int, place: Tensor, dtype: torch.dtype) -> Tensor:
+            if rank == link.rank:
+                return next(kept)
+            return place if place.is_contiguous() and not adds else place.new_empty(place.shape, dtype=dtype)
+
+        outgoing, dtypes = parts(*sources, wanted), cycle(tensor.dtype for tensor in sources[1])
+        kept = (part for rank, part in outgoing if rank == link.rank)
+        self.targets, self._adds = targets[1], adds
+        self._sent = [(rank, dense(part)) for rank, part in outgoing if rank != link.rank]
+        self._arrivals = [(rank, place, landing(rank, place, next(dtypes))) for rank, place in parts(*targets, held)]
         self._requests = link.start(self._sent, [(rank, x) for rank, _, x in self._arrivals if rank != link.rank])
 
-    def finish(self, adds: bool = False) -> Sequence[Tensor]:
+    def finish(self) -> Sequence[Tensor]:
         for request in self._requests:
             request.wait()
         for _, place, part in self._arrivals:
-            (place.add_ if adds else place.copy_)(part)
+            if self._adds:
+                place.add_(part)
+            elif part is not place:
+                _copy(place, part)
         self._sent, self._arrivals, self._requests = [], [], []
         return self.targets
