@@ -12,6 +12,12 @@ DEVICE bool is_split(const Params &, Block block) { return block.split != NOT_SP
 DEVICE bool is_split(const Params &params, Block) { return split_count(params) > 1; }
 @end
 
+@if layout.halves_blocks then
+${include("forward/last_wave.cu")}
+@else
+DEVICE bool is_left_to_others(Block, int) { return false; }
+@end
+
 struct Work {
   using Item = Block;
 
@@ -37,10 +43,18 @@ struct Work {
   }
 @end
 
+@if layout.halves_blocks then
+  static DEVICE u32 items_in(const Params &, u32 blocks) { return 2 * blocks - first_halved(blocks); }
+  static DEVICE u32 block_number(const Params &params, u32 index) { return index - (among_halves(params, index) + 1) / 2; }
+@else
   static DEVICE u32 items_in(const Params &params, u32 blocks) { return blocks * split_count(params) * SLICES; }
   static DEVICE u32 block_number(const Params &params, u32 index) { return index / SLICES / split_count(params); }
+@end
 
   static DEVICE Item item(const Params &params, Block block, u32 index) {
+@if layout.halves_blocks then
+    block.half = among_halves(params, index) < 0 ? 0 : 1 + among_halves(params, index) % 2;
+@end
 @if layout.slices > 1 then
     block.column = index % SLICES * (VALUE_DIM - BLOCK_COLUMNS);
 @end

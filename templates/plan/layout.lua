@@ -22,6 +22,7 @@ common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 ---@field slices integer blocks that share out V's columns
 ---@field shares_columns boolean? slices or warpgroups do
 ---@field packs_heads boolean a block holds a KV head's query heads, and perhaps only a split of the keys
+---@field halves_blocks boolean? in the last wave
 ---@field plans boolean? a kernel before may divide the batch by its lengths
 ---@field most_tracks integer of such a plan
 ---@field key_bytes integer that a key and its value take in memory
@@ -99,6 +100,7 @@ local function plan_block(key, layout)
     layout.shares_columns and { "column", comment = "the first of V's and the output's" },
     layout.has_tile_lists and forward and { "whole_tiles", "listed_tiles" },
     layout.packs_heads and { "split", "first_tile", "tile_count", comment = "its share of the keys" },
+    layout.halves_blocks and { "half", comment = "1 or 2, if the item is only that half" },
   }) do
     if group then
       table.insert(layout.block_groups, group)
@@ -147,8 +149,9 @@ end
 ---@param key Key
 ---@param schedule Schedule
 ---@param sharers integer? warpgroups that share out V's columns, if blocks do not
+---@param may_halve boolean? a block's warpgroups could work in separate CTAs
 ---@return TiledLayout
-function common.begin(key, schedule, sharers)
+function common.begin(key, schedule, sharers, may_halve)
   check_choices(key, schedule)
   local value_columns = sharers and key.value_dim // sharers or common.value_columns(key)
   local chunk_columns = common.CHUNK_COLUMNS * depth(key) // 16
@@ -172,6 +175,7 @@ function common.begin(key, schedule, sharers)
     transposes_ahead = (schedule.v_ahead or 0) > 0,
     has_e4m3 = key.e4m3 or key.e4m3_kv,
     staging_pitch = common.ROW_BYTES,
+    halves_blocks = may_halve and schedule.decode == "off" and value_columns == key.value_dim,
   }
   return common.add_features(key, schedule, layout)
 end

@@ -125,7 +125,7 @@ function Record:finish_forward(key, schedule, layout, grid)
   end
   self:lists(layout)
   self:launch("entry=%s grid=%s block_m=%d threads=%d shared=%d",
-    keys.symbol(key), grid, schedule.block_m, layout.threads, layout.shared.used)
+    keys.symbol(key), grid, schedule.block_m // (layout.halves_blocks and 2 or 1), layout.threads, layout.shared.used)
   if layout.may_check_late then
     self:helper("flasht_check_sequences", "per_sm when=checking_late")
   end

@@ -19,6 +19,10 @@ DEVICE void mbarrier_wait(u32 barrier, u32 parity) {
 // Shows this thread's writes to shared memory to TMA and wgmma.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+DEVICE void fence_async_proxy_if(bool wanted) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p fence.proxy.async.shared::cta; }" ::"r"((u32)wanted) : "memory");
+}
+
 DEVICE void tma_load(u32 to, u32 barrier, const TensorMap &map, int column, int row, int head, int batch) {
   asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
                " [%0], [%2, {%3, %4, %5, %6}], [%1];"
@@ -78,8 +82,10 @@ DEVICE void copy_async(u32 to, u64 from, bool exists) {
                ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
 }
 
-// Those that this thread began before its last such call.
-DEVICE void await_earlier_copies() { asm volatile("cp.async.commit_group; cp.async.wait_group 1;" ::: "memory"); }
+// The barrier's current phase also waits for the copies that this thread has begun.
+DEVICE void mbarrier_await_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
 
 // This thread's own.
 DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }

@@ -48,7 +48,7 @@ typedef struct {
 typedef struct pending_piece {
   struct pending_piece *next;
   const void *from;  // NULL for zeros
-  bool under_way, is_committed;
+  bool under_way;
 } pending_piece;
 
 struct thread {
@@ -61,6 +61,7 @@ struct thread {
   thread *next_waiting;
   const char *waiting_for;  // with the number below, for the deadlock report
   uint32_t waiting_at;
+  uint64_t fenced_at;
   uint32_t proxy_fences, wgmmas_issued, wgmma_groups;
 };
 
@@ -75,7 +76,7 @@ typedef struct {
   uint64_t written_at;
   const thread *writer;  // NULL if TMA wrote it
   uint32_t writer_fences;
-  bool being_copied;
+  bool being_copied, is_unfenced;  // the latter if its reader must fence
 } shared_line;
 
 typedef struct {
@@ -89,6 +90,7 @@ typedef struct {
   tensor_map map;
   int coordinates[4];
   uint32_t shared, barrier;
+  pending_piece *pieces;  // in place of the map
   bool unswizzled, adds;
   bool lazy;  // lands only when no thread can run
   uint64_t issued_at;
@@ -145,7 +147,7 @@ void maybe_yield(void);
 uint32_t random_below(uint32_t limit);
 
 // sync.c
-void complete_bytes(cta *owner, uint32_t barrier, uint32_t bytes);
+void complete_bytes(cta *owner, uint32_t barrier, int64_t bytes);
 
 // memory.c
 void *allocate_global(size_t bytes, int device);
@@ -155,6 +157,7 @@ bool is_registered(uint64_t address);
 int device_holding(uint64_t address, size_t bytes);  // or -1
 uint8_t *checked_shared(cta *owner, uint32_t address, uint32_t bytes, uint32_t alignment);
 shared_line *line_at(cta *owner, uint32_t address);
+void note_shared_store(uint32_t address);
 
 // Sixteen bytes, for TMA or wgmma. Those may read at any time after their issue, so the bytes must have held still.
 const uint8_t *read_asynchronously(const char *reader, uint32_t address, uint64_t issued_at);
@@ -163,9 +166,13 @@ static inline uint32_t swizzle_128(uint32_t address) { return address ^ (address
 
 // tma.c
 enum { TENSOR_MAP_MAGIC = 0x70614d54 };
+pending_copy *new_copy(void);
 void land_copy(cta *owner, uint32_t which);
 void land_remaining_stores(cta *owner);
 void drop_stores(cta *owner);
+
+// cp_async.c
+void land_pieces(cta *owner, pending_piece *first);
 
 // numbers.c
 extern float decoded_halves[2][1 << 16];  // fp16, then bf16

@@ -84,6 +84,8 @@ const uint8_t *read_asynchronously(const char *reader, uint32_t address, uint64_
   if (line->writer && line->writer->proxy_fences == line->writer_fences)
     fault("%s reads shared offset %u, which thread %u wrote with no proxy fence", reader, address - EMU_SHARED_BASE,
           line->writer->index);
+  if (line->is_unfenced && current->fenced_at < line->written_at)
+    fault("%s reads shared offset %u, which cp.async wrote, with no proxy fence", reader, address - EMU_SHARED_BASE);
   return memory;
 }
 
@@ -96,12 +98,17 @@ static uint8_t *settled_shared(uint32_t address, uint32_t bytes) {
 
 void emu_shared_load(uint32_t address, void *to, uint32_t bytes) { memcpy(to, settled_shared(address, bytes), bytes); }
 
-void emu_shared_store(uint32_t address, const void *from, uint32_t bytes) {
-  memcpy(settled_shared(address, bytes), from, bytes);
-  *line_at(current->cta, address) = (shared_line){++event_clock, current, current->proxy_fences, false};
+void note_shared_store(uint32_t address) {
+  *line_at(current->cta, address) =
+      (shared_line){.written_at = ++event_clock, .writer = current, .writer_fences = current->proxy_fences};
 }
 
-void emu_fence_async_proxy(void) { current->proxy_fences++; }
+void emu_shared_store(uint32_t address, const void *from, uint32_t bytes) {
+  memcpy(settled_shared(address, bytes), from, bytes);
+  note_shared_store(address);
+}
+
+void emu_fence_async_proxy(void) { current->proxy_fences++, current->fenced_at = event_clock; }
 
 // Lane i holds, of each 8 x 8 matrix, columns 2 (i % 4) and the next of row i / 4.
 static uint32_t matrix_word(const uint32_t row_addresses[32], uint32_t matrix) {

@@ -44,7 +44,8 @@ void emu_await_count(uint64_t address, uint32_t least, uint64_t guard, uint32_t 
 uint64_t emu_fetch_add_wide(uint64_t address, uint64_t amount);
 
 void emu_copy_async(uint32_t to, uint64_t from, bool exists);
-void emu_await_copies(bool latest_too);
+void emu_await_copies(void);
+void emu_mbarrier_await_copies(uint32_t barrier);
 
 void emu_tma_load(uint32_t to, uint32_t barrier, const void *map, const int coordinates[4]);
 void emu_bulk_load(uint32_t to, uint32_t barrier, uint64_t from, uint32_t bytes);

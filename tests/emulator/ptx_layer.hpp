@@ -199,6 +199,9 @@ inline void mbarrier_arrive_if(bool wanted, u32 barrier) {
 inline void mbarrier_arrive_expecting(u32 barrier, u32 bytes) { emu_mbarrier_arrive(barrier, bytes); }
 inline void mbarrier_wait(u32 barrier, u32 parity) { emu_mbarrier_wait(barrier, parity); }
 inline void fence_async_proxy() { emu_fence_async_proxy(); }
+inline void fence_async_proxy_if(bool wanted) {
+  if (wanted) fence_async_proxy();
+}
 inline void tma_load(u32 to, u32 barrier, const TensorMap &map, int column, int row, int head, int batch) {
   const int coordinates[] = {column, row, head, batch};
   emu_tma_load(to, barrier, &map, coordinates);
@@ -218,8 +221,8 @@ inline void tma_await_stores() { emu_tma_await_stores(true); }
 inline void tma_prefetch(const TensorMap &, int, int, int, int) {}
 inline void prefetch_tensor_map(const TensorMap &) {}
 inline void copy_async(u32 to, u64 from, bool exists) { emu_copy_async(to, from, exists); }
-inline void await_earlier_copies() { emu_await_copies(false); }
-inline void await_copies() { emu_await_copies(true); }
+inline void mbarrier_await_copies(u32 barrier) { emu_mbarrier_await_copies(barrier); }
+inline void await_copies() { emu_await_copies(); }
 
 // templates/ptx/mma.cu
 

@@ -116,7 +116,7 @@ void emu_mbarrier_arrive(uint32_t address, uint32_t expected_bytes) {
   maybe_yield();
 }
 
-void complete_bytes(cta *owner, uint32_t barrier, uint32_t bytes) {
+void complete_bytes(cta *owner, uint32_t barrier, int64_t bytes) {
   mbarrier *found = require_mbarrier(owner, barrier);
   found->bytes_owed -= bytes;
   flip_if_complete(found);

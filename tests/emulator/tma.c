@@ -53,10 +53,14 @@ static uint32_t shared_piece(const pending_copy *copy, uint32_t offset) {
   return copy->unswizzled ? copy->shared + offset : swizzle_128(copy->shared + offset);
 }
 
+pending_copy *new_copy(void) {
+  if (current->cta->copy_count == MAX_COPIES) fault("the emulator holds only %d copies under way", MAX_COPIES);
+  return &current->cta->copies[current->cta->copy_count++];
+}
+
 static void start_load(pending_copy described, uint32_t barrier) {
   cta *owner = current->cta;
-  if (owner->copy_count == MAX_COPIES) fault("the emulator holds only %d copies under way", MAX_COPIES);
-  pending_copy *copy = &owner->copies[owner->copy_count++];
+  pending_copy *copy = new_copy();
   *copy = described;
   copy->barrier = barrier;
   const uint32_t to = copy->shared;
@@ -86,7 +90,8 @@ void land_copy(cta *owner, uint32_t which) {
     else memset(to, 0, PIECE_BYTES);
     *line_at(owner, copy.shared + offset) = (shared_line){.written_at = ++event_clock};
   }
-  complete_bytes(owner, copy.barrier, box_bytes(&copy));
+  land_pieces(owner, copy.pieces);
+  complete_bytes(owner, copy.barrier, copy.pieces ? 1 : box_bytes(&copy));
 }
 
 static void start_store(pending_copy copy) {

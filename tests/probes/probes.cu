@@ -200,13 +200,14 @@ KERNEL(128, 1) void probe_plain_copies(ARGUMENT(Params) params) {
   shared_store(shared_base() + 16 * thread, {{1, 2, 3, 4}});
   copy_async(shared_base() + 16 * thread, thread % 3 ? params.q.address + 32 * thread : 0, thread % 3);
   prefetch_to_l2(params.q.address + 64 * thread);
-  await_earlier_copies();
-  copy_async(shared_base() + 2048 + 16 * thread, params.q.address + 16 * thread, true);
-  await_earlier_copies();
-  log.words(shared_load(shared_base() + 16 * thread));
+  if (thread == 0) mbarrier_init(shared_base() + 4096, 128);
   await_copies();
   cta_sync();
   log.words(shared_load(shared_base() + 16 * (127 - thread)));
+  copy_async(shared_base() + 2048 + 16 * thread, params.q.address + 16 * thread, true);
+  mbarrier_await_copies(shared_base() + 4096), mbarrier_arrive_if(true, shared_base() + 4096);
+  mbarrier_wait(shared_base() + 4096, 0), fence_async_proxy_if(thread < 64);
+  log.words(shared_load(shared_base() + 2048 + 16 * (127 - thread)));
 }
 
 DEVICE u64 descriptor(u32 offset, u32 gap) { return 0x4000004000000000 | (shared_base() + offset) / 16 | gap / 16 << 16; }

@@ -51,6 +51,7 @@ struct Consumer {
     const auto at = [&] { return Where{params, rows, STEP, tile}; };
     if (STEP == FIRST) query.take(q, warp_row);
     if (STEP == FIRST || !AWAITS_K_AHEAD) k.await_full();
+    fence_gathered_tiles(params);
     features.begin_tile(at());
 
     Scores scores;
@@ -82,7 +83,7 @@ struct Consumer {
   }
 
   DEVICE void issue_values() {
-    v.await_full();
+    v.await_full(), fence_gathered_tiles(params);
     issue_output(output, weights, v, accumulate);
   }
 
@@ -124,6 +125,7 @@ struct Consumer {
       const int order = warp_uniform(item.order);
       rows = block.down(warp_row);
       TileRange tiles = key_tiles(params, block.down(64 * group), 64);
+      if (is_left_to_others(block, group)) tiles = {};
       const int unseen = key_tiles(params, block, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
 
       if (unseen > 0) turns.skip();
@@ -138,7 +140,7 @@ struct Consumer {
       }
       if (tiles.count == 0) {
         if (unseen > 0) q.skip();
-        store_rows_without_keys(params, unfinished_rows());
+        if (!is_left_to_others(block, group)) store_rows_without_keys(params, unfinished_rows());
         unfinished.release();
         continue;
       }

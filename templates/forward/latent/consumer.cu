@@ -36,7 +36,7 @@ template <int GROUP> struct Consumer {
     const Where at = {params, rows, STEP, tile};
     Weights weights;
     features.begin_tile(at);
-    k.await_full();
+    k.await_full(), fence_gathered_tiles(params);
     if constexpr (GROUP == 0) compute_weights<STEP>(at, weights);
     else receive_weights(weights);
     features.on_output(at, output);

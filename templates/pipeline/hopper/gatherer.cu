@@ -1,7 +1,5 @@
 // ---- Gatherer: TMA is too slow for pages of a few keys, so a warp's lanes copy those 16 bytes at a time ----
 
-DEVICE bool has_small_pages(const Params &params) { return params.piece_rows < 8; }
-
 // COLUMNS is the cache's width, in columns of two bytes.
 template <class Tiles, int COLUMNS> struct Gatherer {
   static constexpr int ROUNDS = (BLOCK_N + 31) / 32;
@@ -13,16 +11,9 @@ template <class Tiles, int COLUMNS> struct Gatherer {
   Tiles tiles;
   u64 head;
   int pages[ROUNDS];  // of the next tile's rows
-  u32 owed = 0;  // the barrier of the tile that is under way
 
   static DEVICE int row_of(int round) { return min(int(32 * round + lane_index()), BLOCK_N - 1); }
   DEVICE Keys keys_of(Block block, int tile) const { return key_place(params, block, 0, first_key_of(params, block, tile)); }
-
-  DEVICE void publish() const {
-    fence_async_proxy();
-    warp_sync();
-    mbarrier_arrive_if(lane_index() == 0, owed);
-  }
 
   // Each lane has one of these 32 rows, as its number among the entries of the cache's map, or -1.
   template <bool ALL_EXIST> DEVICE void copy_rows(int first_row, int down, int own, int first_column) const {
@@ -53,17 +44,10 @@ template <class Tiles, int COLUMNS> struct Gatherer {
     } else {
       UNROLL for (int row = 0; row < BLOCK_N; row += 4) copy_rows<true>(row & ~31, row % 32, entries[row / 32], first_column);
     }
-    await_earlier_copies();
-    if (owed) publish();
-    owed = tiles.landed();
+    mbarrier_await_copies(tiles.landed());
+    warp_sync();
+    mbarrier_arrive_if(lane_index() == 0, tiles.landed());
     tiles.advance();
-    if (Tiles::SIZE < 3) finish();  // the next stage is not free until this tile is needed
-  }
-
-  DEVICE void finish() {
-    await_copies();
-    if (owed) publish();
-    owed = 0;
   }
 
   // One warp of the CTA asks for the next item.
@@ -76,7 +60,6 @@ template <class Tiles, int COLUMNS> struct Gatherer {
       mbarrier_arrive_if(asks && tile == min(count - 1, LEAD), work_wanted());
       load(block, tile, first_column);
     }
-    finish();
   }
 };
 

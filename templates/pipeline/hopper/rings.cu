@@ -28,6 +28,15 @@ template <int STAGES, u32 BARRIERS> struct Ring {
   }
 };
 
+@if key.paged then
+// Their keys are gathered by cp.async. The gatherer does not wait for that, so whoever issues a product fences.
+DEVICE bool has_small_pages(const Params &params) { return params.piece_rows < 8; }
+DEVICE void fence_gathered_tiles(const Params &params) { fence_async_proxy_if(has_small_pages(params)); }
+
+@elseif key.pass == "forward" then
+DEVICE void fence_gathered_tiles(const Params &) {}
+
+@end
 // What must be done to an e4m3 tile between its landing and its use.
 enum Reformat { AS_IS, TRANSPOSE, WIDEN };
 
