@@ -38,7 +38,7 @@ local function printer(template)
       text = engine.render_file(template, scope) .. "\n",
       schedule = scope.schedule_text,
       record = table.concat(plan.layout.record, "\n") .. "\n",
-      target = plan.chip.target,
+      target = plan.target,
     }
   end
 end

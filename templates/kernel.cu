@@ -1,7 +1,7 @@
 @local body = include(plan.family.template)
 @local dimensions = ("head dimension %d, value dimension %d"):format(key.head_dim, key.value_dim)
 // FlashT attention, ${key.pass}: ${key.dtype}, ${table.concat({ dimensions, table.unpack(key.words) }, ", ")}.
-// Generated; edit the templates instead. Compile as C++17 for ${plan.chip.target}.
+// Generated; edit the templates instead. Compile as C++17 for ${plan.target}.
 // ${(schedule_text:gsub(("%S+ "):rep(6), "%0\n// "):gsub(" \n", "\n"))}
 
 using u32 = unsigned;
@@ -16,6 +16,7 @@ struct Table { u64 address; int sizes[4]; };
 struct ModValues { Table tables[6]; int integers[24]; float floats[12]; };
 struct TableAddresses { u64 at[6]; };
 struct Words { u32 at[4]; };
+struct Pair { float low, high; };
 enum Format { FP16, BF16, E4M3 };
 enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
 struct MMajor { u64 descriptor; };  // an A operand whose rows are contiguous

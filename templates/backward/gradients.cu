@@ -72,8 +72,10 @@ DEVICE Scores recompute_weights(Places at, Features &features, const Normalizer 
 }
 
 // dK is kept at the gain of the block that adds to it next.
+DEVICE bool changes_gain(float from, float to) { return ${layout.has_gains and "warp_any(from != to)" or "false"}; }
+
 template <int COLUMNS> DEVICE void change_gain(Fragment<COLUMNS> &d_k, float from, float to) {
-  if (${layout.has_gains and "warp_any(from != to)" or "false"})
+  if (changes_gain(from, to))
     UNROLL for (float &value : d_k.at) value *= to * fast_reciprocal(from);
 }
 

@@ -69,7 +69,7 @@ template <int COLUMNS, int PIECE = 64> struct Sums {
 };
 
 // dQ is added up in pieces of this many columns.
-constexpr int PIECE_COLUMNS = ${layout.piece_columns}, PIECES_ACROSS = ${layout.pieces_across};
+[[maybe_unused]] constexpr int PIECE_COLUMNS = ${layout.piece_columns}, PIECES_ACROSS = ${layout.pieces_across};
 using Piece = Fragment<PIECE_COLUMNS>;
 using QuerySums = Sums<HEAD_DIM, PIECE_COLUMNS>;
 

@@ -30,15 +30,34 @@ struct Draws {
     const Words counter = {{first_key / 4 + lane % 4, top_row / 2 + lane / 4, head, ~u32(offset)}};
     return philox(counter, u32(seed), u32((seed ^ offset) >> 32));
   }
+@if layout.by_rows then
+  // A word for each pair of a thread's 16 keys. A draw serves two rows that lie eight apart, so their lanes trade.
+  struct Row { u32 at[8]; };
+  DEVICE Row of_square(u32 top_row, u32 first_key) const {
+    const bool is_lower = lane_index() & 8;
+    Row row;
+    UNROLL for (int j = 0; j < 2; j++) {
+      const Words bits = draw(top_row + lane_index() / 16 * 16, first_key, lane_index() % 8 * 4 + 2 * is_lower + j);
+      UNROLL for (int half = 0; half < 2; half++) {
+        const u32 upper = bits.at[2 * half], lower = bits.at[2 * half + 1];
+        const u32 traded = from_lane(is_lower ? upper : lower, lane_index() ^ 8);
+        row.at[4 * half + j] = is_lower ? traded : upper, row.at[4 * half + 2 + j] = is_lower ? lower : traded;
+      }
+    }
+    return row;
+  }
+@else
+  DEVICE Words of_square(u32 top_row, u32 first_key) const { return draw(top_row, first_key, lane_index()); }
+@end
   DEVICE bool keeps(u32 word, u32 which) const { return (word >> 16 * which & 0xffff) >= threshold; }
 @if key.share then
 
-  // A share may start within a square. Each of a lane's eight scores then takes a draw of its own, and gets a bit.
+  // A share may start within a square. Each of a lane's scores in it then takes a draw of its own, and gets a bit.
   static DEVICE bool is_aligned(const Params &params) { return (params.origin_row | params.origin_key) % 16 == 0; }
   DEVICE u32 kept_one_by_one(u32 top_row, u32 first_key) const {
     u32 kept = 0;
-    ROLLED for (int i = 0; i < 8; i++) {
-      const u32 down = Mma::lane_row(Mma::row_of(i)), across = Mma::lane_column() + Mma::column_of(i);
+    ROLLED for (int i = 0; i < Fragment<16>::SIZE; i++) {
+      const u32 down = Layout::lane_row(Layout::row_of(i)), across = Layout::lane_column() + Layout::column_of(i);
       const u32 row = top_row + (Places::KEYS_ARE_COLUMNS ? down : across);
       const u32 key = first_key + (Places::KEYS_ARE_COLUMNS ? across : down);
       const Words bits = draw(row / 16 * 16, key / 16 * 16, row % 8 * 4 + key % 8 / 2);
@@ -53,17 +72,19 @@ struct Draws {
 struct Dropout : Feature {
   template <class Rounded> DEVICE void on_weights(Places at, Rounded &weights) const {
     const Draws draws(at.params, at.rows);
-    UNROLL for (int first = 0; first < Rounded::SIZE; first += 4) {
+    constexpr int WORDS = Fragment<16>::SIZE / 2;
+    UNROLL for (int first = 0; first < Rounded::SIZE; first += WORDS) {
+      const u32 top_row = at.rows.row${down}, first_key = at.first_key + 16 / WORDS * first${across};
 @if key.share then
       if (!Draws::is_aligned(at.params)) {
-        const u32 kept = draws.kept_one_by_one(at.rows.row${down}, at.first_key + 4 * first${across});
-        UNROLL for (int j = 0; j < 4; j++)
+        const u32 kept = draws.kept_one_by_one(top_row, first_key);
+        UNROLL for (int j = 0; j < WORDS; j++)
           weights.at[first + j] &= (kept >> 2 * j & 1) * 0xffff | (kept >> (2 * j + 1) & 1) * 0xffff0000;
         continue;
       }
 @end
-      const Words bits = draws.draw(at.rows.row${down}, at.first_key + 4 * first${across}, lane_index());
-      UNROLL for (int j = 0; j < 4; j++)
+      const auto bits = draws.of_square(top_row, first_key);
+      UNROLL for (int j = 0; j < WORDS; j++)
         weights.at[first + j] &=
             (draws.keeps(bits.at[j], 0) ? 0xffff : 0) | (draws.keeps(bits.at[j], 1) ? 0xffff0000 : 0);
     }

@@ -7,8 +7,9 @@ ${include("mods/parts.cu", { name = "MaskParts", code = code, bounded = results 
 // The kernel that lists tiles computes a bit for each score of those that are partly hidden, once for all the heads that
 // share the list. The main kernel computes only the bits that there was no room for.
 struct MaskMod : MaskParts {
-  static constexpr int FRAGMENTS = ${forward and "BLOCK_M" or "BLOCK_N"} / 16;  // in a tile
-  static constexpr int COLUMNS = ${forward and "BLOCK_N" or "BLOCK_M"}, WORDS = (COLUMNS + 63) / 64;
+  static constexpr int FRAGMENTS = ${forward and "BLOCK_M" or "BLOCK_N"} / Layout::WARP_ROWS;  // in a tile
+  static constexpr int COLUMNS = ${forward and "BLOCK_N" or "BLOCK_M"}, SCORES = Fragment<COLUMNS>::SIZE;  // a thread's
+  static constexpr int WORDS = (SCORES + 31) / 32, SPREAD = Layout::LANES / Layout::ROWS;  // columns for each score
 
   static DEVICE bool keeps(const Params &params, const OfBlock &block, const OfRow &row, const OfKey &key) {
     [[maybe_unused]] const OfCell cell = of_cell(params, block, row, key);
@@ -24,10 +25,10 @@ struct MaskMod : MaskParts {
 @local held, passing = table.unpack(forward and { "row", "key" } or { "key", "row" })
     decltype(${held}(0)) held[Layout::ROWS];
     UNROLL for (int r = 0; r < Layout::ROWS; r++) held[r] = ${held}(Layout::lane_row(r));
-    UNROLL for (int first = 0; first < WIDTH; first += 64) {
-      u32 &word = words[first / 64] = 0;
+    UNROLL for (int first = 0; first < WIDTH; first += 32 * SPREAD) {
+      u32 &word = words[first / (32 * SPREAD)] = 0;
       const decltype(${passing}(0)) own[2] = {${passing}(first + 2 * lane_index()), ${passing}(first + 2 * lane_index() + 1)};
-      ROLLED for (int column = 0; column < min(WIDTH - first, 64); column += 8) {
+      ROLLED for (int column = 0; column < min(WIDTH - first, 32 * SPREAD); column += 2 * Layout::LANES) {
         u32 bits = 0;
         UNROLL for (int j = 0; j < 2; j++) {
           auto passing = own[j];
@@ -37,7 +38,7 @@ struct MaskMod : MaskParts {
           UNROLL for (int r = 0; r < Layout::ROWS; r++)
             bits |= !keeps(params, block, ${forward and "held[r], passing" or "passing, held[r]"}) << Layout::index_of(r, j);
         }
-        word |= bits << column / 2;
+        word |= bits << column / SPREAD;
       }
     }
   }
@@ -49,11 +50,11 @@ struct MaskMod : MaskParts {
 
   DEVICE TileKind save_bits(const Params &params, Block rows, int first_key, u32 fragment, u32 number) const {
     u32 words[WORDS];
-    compute_bits<COLUMNS>(params, ${forward and "rows.down(16 * fragment), first_key" or "rows, first_key + 16 * fragment"}, words);
+    compute_bits<COLUMNS>(params, ${forward and "rows.down(Layout::WARP_ROWS * fragment), first_key" or "rows, first_key + 16 * fragment"}, words);
     TileKind kind = {};
     UNROLL for (int i = 0; i < WORDS; i++) {
       if (number < params.tiles_with_bits) global_store_word(bits_address(params, rows, number, fragment, i), words[i]);
-      kind.keeps_some |= words[i] != ~0u >> max(32 * (i + 1) - COLUMNS / 2, 0), kind.hides_some |= words[i] != 0;
+      kind.keeps_some |= words[i] != ~0u >> max(32 * (i + 1) - SCORES, 0), kind.hides_some |= words[i] != 0;
     }
     return {warp_any(kind.keeps_some), warp_any(kind.hides_some)};
   }
@@ -62,13 +63,14 @@ struct MaskMod : MaskParts {
     u32 words[(Tile::SIZE + 31) / 32];
     const u32 number = (at.entry >> NUMBER_SHIFT) - 1, row = (u32)at.rows.row % BLOCK_M;
     if (number < at.params.tiles_with_bits) {
-      const u32 fragment = ${forward and "row" or "(u32)at.first_key % BLOCK_N"} / 16, skipped = ${forward and 0 or "row / 2"};
+      const u32 fragment = ${forward and "row" or "(u32)at.first_key % BLOCK_N"} / Layout::WARP_ROWS;
+      const u32 skipped = ${forward and 0 or "row / 2"};
       const auto word = [&](u32 i) { return global_load_word(bits_address(at.params, at.rows, number, fragment, i)); };
-      constexpr bool STRADDLES = 2 * Tile::SIZE < COLUMNS && 32 % Tile::SIZE != 0;
+      constexpr bool STRADDLES = Tile::SIZE < SCORES && 32 % Tile::SIZE != 0;
       UNROLL for (int i = 0; i < (Tile::SIZE + 31) / 32; i++)
         words[i] = (word(skipped / 32 + i) | (STRADDLES ? u64(word(WORDS - 1)) << 32 : 0)) >> skipped % 32;
     } else {
-      compute_bits<2 * Tile::SIZE>(at.params, at.rows, at.first_key, words);
+      compute_bits<SPREAD * Tile::SIZE>(at.params, at.rows, at.first_key, words);
     }
     UNROLL for (int i = 0; i < Tile::SIZE; i++)
       if (words[i / 32] >> i % 32 & 1) scores.at[i] = -infinity();

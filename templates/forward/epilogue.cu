@@ -1,4 +1,4 @@
-@if layout.has_residual then
+@if layout.has_residual and not layout.by_rows then
 ${include("forward/residual.cu")}
 
 @end
@@ -46,10 +46,14 @@ DEVICE bool store_rows(const Params &params, Block rows, const Softmax &softmax,
       const Result row = result_of(params, rows, r, factor.at[r], plain_lse(r));
       factor.at[r] = row.factor, lse.at[r] = row.lse;
     }
-@if layout.has_residual then
+@if layout.by_rows then
+    probe = store_output(params, rows, output, factor.at[0]);
+@else
+@  if layout.has_residual then
     if (params.out_residual) store_residuals(params, rows, output, factor);
-@end
+@  end
     probe = store_fragment<BLOCK_COLUMNS>(Writer{params, rows}, output, factor);
+@end
     if (params.lse)
       UNROLL for (int r = 0; r < PerRow::SIZE; r++) store_lse(params, rows, r, HAS_HOOKS ? lse.at[r] : plain_lse(r));
   }

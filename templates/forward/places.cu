@@ -64,21 +64,22 @@ struct Places : Where {
 @if layout.has_tile_lists or features.have.first_hooked_key then
 
   // A rolled loop collects a bit for each score, since there are no registers for all the loads at once.
-  template <class Table> DEVICE void hide(Scores &scores, Table table) const {
-    constexpr int AT_ONCE = Fragment<16>::SIZE;
+  template <int FIRST_PART = 0, class Table> DEVICE void hide(Scores &scores, Table table) const {
+    constexpr int AT_ONCE = Fragment<16>::SIZE, IN_A_ROW = AT_ONCE / Scores::ROWS, PARTS = 64 / IN_A_ROW;  // in a word
+    if constexpr (FIRST_PART + PARTS < BLOCK_N / 16) hide<FIRST_PART + PARTS>(scores, table);
     u64 hidden[Scores::ROWS] = {}, row[Scores::ROWS];
     UNROLL for (int r = 0; r < Scores::ROWS; r++) row[r] = table.row_of(query(Scores::index_of(r, 0)));
     const int last_key = sequence_of(params, rows).kv_length - 1;
-    ROLLED for (int part = 0; part < BLOCK_N / 16; part++) {
+    ROLLED for (int part = FIRST_PART; part < min(BLOCK_N / 16, FIRST_PART + PARTS); part++) {
       u32 bits[Scores::ROWS] = {};
       UNROLL for (int i = 0; i < AT_ONCE; i++) {
         const u32 key = min(first_key + 16 * part + Scores::lane_column() + Scores::column_of(i), last_key);
         bits[Scores::row_of(i)] |= table.hides(row[Scores::row_of(i)], key) << Scores::rank_in_row(i);
       }
-      UNROLL for (int r = 0; r < Scores::ROWS; r++) hidden[r] |= u64(bits[r]) << AT_ONCE / Scores::ROWS * part;
+      UNROLL for (int r = 0; r < Scores::ROWS; r++) hidden[r] |= u64(bits[r]) << IN_A_ROW * (part - FIRST_PART);
     }
-    UNROLL for (int i = 0; i < Scores::SIZE; i++)
-      if (hidden[Scores::row_of(i)] >> Scores::rank_in_row(i) & 1) scores.at[i] = -infinity();
+    UNROLL for (int i = FIRST_PART * AT_ONCE; i < min(Scores::SIZE, (FIRST_PART + PARTS) * AT_ONCE); i++)
+      if (hidden[Scores::row_of(i)] >> Scores::rank_in_row(i) % 64 & 1) scores.at[i] = -infinity();
   }
 @end
 };

@@ -9,16 +9,25 @@ DEVICE u64 partial_index(const Params &params, Block rows, int down) {
   return lse_index(params, rows, down) * params.splits + rows.split;
 }
 
-// The top and the sum stay apart, since a huge LSE would lose the sum. Returns a number that is finite unless the
-// output overflowed.
+// They stay apart, since a huge LSE would lose the sum.
+DEVICE void store_top_and_sum(const Params &params, u64 split, float top, float log2_sum) {
+  store_float(params.partial_lse, 2 * split, top), store_float(params.partial_lse, 2 * split + 1, log2_sum);
+}
+
+// Returns a number that is finite unless the output overflowed.
 DEVICE float store_split(const Params &params, Block rows, const Softmax &softmax, const Output &output, PerRow sum,
                          PerRow factor) {
+@if layout.by_rows then
+  const u64 split = partial_index(params, rows, lane_index());
+  const bool exists = row_exists(params, rows, lane_index());
+  if (exists) store_top_and_sum(params, split, softmax.max.origin(0), fast_log2(sum.at[0]) + HEADROOM);
+  return output.store_whole(exists, params.partial_out + 4 * split * VALUE_DIM, factor.at[0]);
+@else
   UNROLL for (int r = 0; r < PerRow::SIZE; r++) {
     const float top = softmax.max.origin(r), log2_sum = fast_log2(sum.at[r]) + HEADROOM;
     if (!row_exists(params, rows, Output::lane_row(r))) continue;
     const u64 split = partial_index(params, rows, Output::lane_row(r));
-    if (Output::lane_column() == 0 && first_column_of(rows) == 0)
-      store_float(params.partial_lse, 2 * split, top), store_float(params.partial_lse, 2 * split + 1, log2_sum);
+    if (Output::lane_column() == 0 && first_column_of(rows) == 0) store_top_and_sum(params, split, top, log2_sum);
     const u64 to = params.partial_out + 4 * (split * VALUE_DIM + first_column_of(rows) + Output::lane_column());
     const auto bits = [&](int i) { return u64(float_to_bits(output.at[i] * factor.at[r])); };
     UNROLL for (int i = 0; i < Output::VALUES; i += 2)
@@ -27,6 +36,7 @@ DEVICE float store_split(const Params &params, Block rows, const Softmax &softma
   float probe = 0.f;
   UNROLL for (int i = 0; i < Output::VALUES; i++) probe = fmaf(output.at[i], 0.f, probe);
   return probe;
+@end
 }
 
 DEVICE Part load_partial(const Params &params, u64 split, int column) {

@@ -3,7 +3,8 @@
 ---@class Chip
 ---@field capability integer 90 for sm_90
 ---@field families table<string, string[]> for each pass, in order of preference
----@field target string what NVRTC compiles for
+---@field unproven string? a family that has never run on hardware, and so must be asked for or tuned
+---@field target string what NVRTC compiles for, with any other family
 ---@field shared_bytes integer the most that one CTA may have
 ---@field reserved_bytes integer what the system takes of the SM's shared memory, for each CTA
 
@@ -22,13 +23,15 @@ chips.by_name = {}
 for capability = 0, 199 do
   if SHARED_KIB[capability] or capability > 80 then
     local name, hopper = "sm_" .. capability, capability == 90
+    local unproven = (capability == 100 or capability == 103) and "blackwell" or nil
     chips.names[#chips.names + 1] = SHARED_KIB[capability] and name
     chips.by_name[name] = {
       capability = capability,
       families = {
-        forward = hopper and { "latent", "hopper", "ampere" } or { "ampere" },
-        backward = hopper and { "hopper", "ampere" } or { "ampere" },
+        forward = hopper and { "latent", "hopper", "ampere" } or { "ampere", unproven },
+        backward = hopper and { "hopper", "ampere" } or { "ampere", unproven },
       },
+      unproven = unproven,
       target = hopper and "sm_90a" or name,
       shared_bytes = (SHARED_KIB[capability] or UNLISTED_KIB) * 1024,
       reserved_bytes = capability >= 80 and 1024 or 0,

@@ -27,6 +27,7 @@ local schedules = require("plan.schedule")
 ---@field adds boolean? it adds to a score, which it first multiplies by `gain`
 ---@field weight_gain string? it drops weights, and the rest are multiplied by this
 ---@field reads_gradients boolean? its hooks see dS before the derivatives
+---@field scales_output boolean? its hook on_output may do so at any tile
 ---@field changes_results boolean? it has the hook on_result
 ---@field orders_sums boolean? dQ is added up in a fixed order
 ---@field isolates_rows boolean? no row's arithmetic may depend on another's
@@ -46,7 +47,7 @@ local FIELDS = {}
 for name in ([[per_sequence first_key end_key first_row most_keys triangular mask fine_mask score derivative per_head
   adds weight_gain reads_gradients changes_results orders_sums caps_lengths uses_workspace helpers hooks kernels
   launches schedule most_rows registers check first_hooked_key isolates_rows pins mask_type
-  computes_mask]]):gmatch("%S+") do
+  computes_mask scales_output]]):gmatch("%S+") do
   FIELDS[name] = true
 end
 

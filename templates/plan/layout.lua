@@ -32,6 +32,7 @@ common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 ---@field listers integer threads of the kernel that writes those
 ---@field bits_bytes integer? that it can save for a tile whose mask is computed
 ---@field deal "own"|"static"|"dynamic"|"ordered" how CTAs get their work; each is a file, work/deal_*.cu
+---@field by_rows boolean? a thread holds one whole row of scores, and the output is in tensor memory
 ---@field stores_matrices boolean? staging may use stmatrix
 ---@field has_residual boolean a backward pass may follow, which wants what the rounding of the output drops
 ---@field checked boolean flasht_check_sequences runs first
@@ -49,6 +50,25 @@ common.CHUNK_COLUMNS, common.ROW_BYTES = 64, 128
 ---@return integer
 function common.divide_up(value, divisor)
   return (value + divisor - 1) // divisor
+end
+
+---@param value integer
+---@param step integer
+---@return integer
+function common.round_up(value, step)
+  return step * common.divide_up(value, step)
+end
+
+---Each stage of a ring has two. `at.NAME_barriers` gets the offset of each ring's.
+---@param budget Budget
+---@param at table<string, integer>
+---@param rings {[1]: string, [2]: integer}[] names and stages
+function common.take_barriers(budget, at, rings)
+  local bytes = 0
+  for _, ring in ipairs(rings) do
+    at[ring[1] .. "_barriers"], bytes = budget.used + bytes, bytes + 16 * ring[2]
+  end
+  budget:take("barriers", bytes)
 end
 
 ---Each of an SM's four quarters has 16,384 registers for the warps that it runs.

@@ -14,11 +14,13 @@ local planner = {}
 ---@field settle fun(key: Key, schedule: Schedule) makes definite the values that leave a choice to the family
 ---@field layout fun(key: Key, schedule: Schedule, chip: Chip): Layout or a refusal
 ---@field takes (fun(key: Key, override_text: string): boolean)? if not, the chip's next family is the default
+---@field declines (fun(key: Key): string?)? why it cannot take the key, which then falls to the chip's first family
 ---@field space (fun(key: Key, current: Schedule): Space)? what `flasht tune` tries
 
 ---@class Layout
 ---@field registers Budget
 ---@field shared Budget
+---@field tensor_memory Budget?
 ---@field tight boolean? it fits, but should be chosen only if it was measured or nothing else does
 ---@field output_columns integer
 ---@field sum_column integer? where the output's accumulators hold the row sum, if they do
@@ -30,7 +32,9 @@ local planner = {}
 ---@field family Family
 ---@field schedule Schedule
 ---@field layout Layout
+---@field target string what NVRTC compiles for
 ---@field origin string? the row of a tuning table that it starts from
+---@field fallback string? why it is not of the family that was asked for
 
 ---@class Row
 ---@field key string
@@ -107,6 +111,7 @@ function planner.fit(task, overrides)
     layout, reason = refusal.catch(family.layout, key, schedule, chip)
     if layout then
       local plan = { key = key, chip = chip, family = family, schedule = schedule, layout = layout }
+      plan.target = layout.tensor_memory and key.arch .. "a" or chip.target
       if not layout.tight then
         return plan
       end
@@ -187,6 +192,28 @@ local function follow_rows(task, name, rows)
   return nearest, origin
 end
 
+---Only a row for this very key shows that the unproven family has run. Overrides are meant for the usual one.
+---@param key Key
+---@param chip Chip
+---@param override_text string
+---@param rows Rows
+---@return string name
+---@return string override_text which is for that family
+---@return string? fallback
+local function choose_family(key, chip, override_text, rows)
+  local name = family_name(key, chip, override_text)
+  for _, row in ipairs(override_text:find("=") and {} or rows) do
+    name = row.fields:match("%f[%w_]family=(%S*)") == chip.unproven and chip.unproven or name
+  end
+  local declines = family_of(key, name).declines
+  local reason = declines and declines(key)
+  if not reason then
+    return name, override_text
+  end
+  local usual, given = chip.families[key.pass][1], override_text:match("%f[%w_]start=%S*") or ""
+  return usual, given, ("%s, and not %s: %s"):format(usual, name, reason)
+end
+
 ---@param key_text string
 ---@param override_text string
 ---@param rows Rows?
@@ -198,7 +225,10 @@ function planner.plan(key_text, override_text, rows)
   if key.dtype == "bf16" and chip.capability < 80 then
     refusal.raise("%s has no bf16: use fp16", key.arch)
   end
-  local name = key.pass ~= "merge" and family_name(key, chip, override_text)
+  local name, fallback
+  if key.pass ~= "merge" then
+    name, override_text, fallback = choose_family(key, chip, override_text, rows or {})
+  end
   local family = name and family_of(key, name) or require("merge.family")
   local overrides, start = planner.read_overrides(family, #family.fields > 0 and override_text or "", key)
   local task = { key = key, chip = chip, family = family }
@@ -207,7 +237,9 @@ function planner.plan(key_text, override_text, rows)
   if not plan then
     plan, reason = refusal.catch(planner.fit, task, overrides)
   end
-  return plan or refusal.raise("no schedule with '%s' fits '%s': %s", override_text, key_text, reason)
+  plan = plan or refusal.raise("no schedule with '%s' fits '%s': %s", override_text, key_text, reason)
+  plan.fallback = fallback
+  return plan
 end
 
 return planner

@@ -21,7 +21,7 @@ local search = {}
 local WIDTHS_FOR_A_BLOCK, WIDTHS_WITHOUT_TENSOR_SOFTMAX = 4, 2
 
 -- Where a step does not fit, these give way.
-local BUFFERS = { "stages", "q_stages", "q_registers", "kv_stages", "gradient_stages", "piece_stages" }
+local BUFFERS = { "stages", "q_stages", "q_registers", "kv_stages", "d_out_stages", "gradient_stages", "piece_stages" }
 
 ---@class Listing
 ---@field current Plan

@@ -13,18 +13,21 @@ local engine = require("engine")
 ---@field turing boolean sm_75 spells some primitives differently
 ---@field vector_adds boolean atomics can add four floats at once
 ---@field converts_e4m3 boolean
+---@field tensor_memory boolean
 ---@field seen table<string, boolean>
 local Ptx = {}
 Ptx.__index = Ptx
 
-Ptx.FILES = { "ptx/threads.cu", "ptx/memory.cu", "ptx/numbers.cu", "ptx/async.cu", "ptx/mma.cu", "ptx/wgmma.cu" }
+Ptx.FILES = {
+  "ptx/threads.cu", "ptx/memory.cu", "ptx/numbers.cu", "ptx/async.cu", "ptx/mma.cu", "ptx/wgmma.cu", "ptx/tcgen05.cu",
+}
 
 ---@param chip Chip
 ---@return Ptx
 function Ptx.new(chip)
   local capability = chip.capability
   local ptx = { turing = capability < 80, converts_e4m3 = capability >= 89, vector_adds = capability >= 90 }
-  ptx.shapes, ptx.seen = {}, {}
+  ptx.tensor_memory, ptx.shapes, ptx.seen = chip.unproven == "blackwell", {}, {}
   return setmetatable(ptx, Ptx)
 end
 
@@ -69,7 +72,7 @@ function Ptx:render(body)
     -- Each paragraph of these files defines one primitive, or the overloads of one.
     for paragraph in (engine.render_file(file, { ptx = self }) .. "\n\n"):gmatch("(.-)\n\n+") do
       local name = paragraph:match("\nDEVICE [%w_]+ ([%w_]+)") or paragraph:match("^DEVICE [%w_]+ ([%w_]+)")
-      if not name or code:find("%f[%w_]" .. name .. "[<(]") then
+      if not name and paragraph ~= "" or name and code:find("%f[%w_]" .. name .. "[<(]") then
         kept[#kept + 1] = paragraph
       end
     end

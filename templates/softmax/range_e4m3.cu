@@ -6,13 +6,13 @@ struct Range {
   bool is_flat[PerRow::SIZE] = {};
 
   // Adding 2 carries out of a byte that holds 448, where the conversion stops. Adding 0x78 does so out of a normal one.
-  // That second test samples one word of each row. On all of them it would cost 3% of the speed.
+  // That second test samples 16 keys of each row. On all of them it would cost 3% of the speed.
   DEVICE bool is_left(const Weights &weights) const {
     constexpr u32 CARRIES = 0x80808080;
     u32 too_large = 0;
     UNROLL for (u32 four : weights.at) too_large |= four + 0x02020202;
     bool left = (too_large & CARRIES) != 0;
-    UNROLL for (int i = 0; i < PerRow::SIZE; i++)
+    UNROLL for (int i = 0; i < PerRow::SIZE * 4 / Weights::LANES; i++)
       left |= is_flat[Weights::row_of_word(i)] & ((weights.at[i] + 0x78787878 & CARRIES) != CARRIES);
     return left;
   }

@@ -26,13 +26,14 @@ struct Softmax {
   Sum sum;
   Share share;
 
-  // Turns a tile's scores, times `gain`, into weights.
-  template <Step STEP> DEVICE Decay step(const Params &params, Scores &scores, PerRow gain) {
+  // Turns a tile's scores, times `gain`, into weights. `early` is told the decay before the exponentials begin.
+  template <Step STEP, class... Early> DEVICE Decay step(const Params &params, Scores &scores, PerRow gain, Early... early) {
     if (STEP == FIRST) max = {}, sum = {};
     PerRow shift;
     Decay decay = STEP == STEADY ? max.steady(params, scores, sum, shift)
                                  : max.raise<STEP == FIRST>(params, scores, scores.lane_maxima(), sum, shift);
     if (STEP == STEADY && Max::IS_SHARED) decay.eighths = share.eighths;
+    (early(decay), ...);
     exponentiate<STEP == STEADY>(params, scores, gain, shift);
     return decay;
   }
@@ -42,10 +43,18 @@ struct Softmax {
     UNROLL for (int first = 0; first < Scores::SIZE; first += 4) {
       float *x = scores.at + first;
       const bool shared = share.takes(first / 4);
+@if layout.by_rows then
+      UNROLL for (int i = 0; i < 4 && !SKIPS; i += 2) {
+        const Pair scaled = fma_pairs({x[i], x[i + 1]}, both(params.scale_log2 * gain.at[0]), both(-shift.at[0]));
+        const Pair weights = Exp::of(scaled, (first + i) / 2);
+        x[i] = weights.low, x[i + 1] = weights.high;
+      }
+@else
       if (STEADY && shared) share.multiply_add(x, params.scale_log2, shift);
       else if (!SKIPS) UNROLL for (int i = 0; i < 4; i++)
         x[i] = fmaf(x[i], params.scale_log2 * gain.at[Scores::row_of(i)], -shift.at[Scores::row_of(i)]);
       if (!SKIPS) UNROLL for (int i = 0; i < 4; i++) x[i] = Exp::of(x[i], first + i);
+@end
       if (shared && Sum::TAKES_SHARE) sum.add_share(x);
       else if (!SKIPS) sum.add_four(x);
     }

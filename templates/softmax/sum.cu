@@ -6,5 +6,6 @@ struct AnySum {
   DEVICE void add_four(const float *) {}
   DEVICE void add_share(const float *) {}
   DEVICE void end_tile() {}
+  DEVICE void resume(PerRow) {}  // from another thread's total
   DEVICE void add_rounded(const Weights &) {}
 };

@@ -1,8 +1,8 @@
-${include("tile/mma.cu")}
+${include_all({ "tile/mma.cu", layout.by_rows and "tile/one_row.cu" })}
 
 // ---- Fragments: a warp's share of a tile, in registers ----
 
-using Layout = Mma;  // of this kernel's scores and sums
+using Layout = ${layout.by_rows and "OneRow" or "Mma"};  // of this kernel's scores and sums
 
 // A number for each row of which a thread holds a part.
 struct PerRow {

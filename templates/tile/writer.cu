@@ -11,7 +11,7 @@ template <class Target> struct StagedWriter {
   DEVICE void send(int first_column) const {
     const int piece = lane_index() % 8, column = first_column + 8 * piece;
     warp_sync();
-    UNROLL for (int down = 0; down < 16; down += 4) {
+    UNROLL for (int down = 0; down < Layout::WARP_ROWS; down += 4) {
       const int row = down + lane_index() / 8;
       const u64 to = target.address(row, column);
       const Words values = shared_load(buffer() + swizzled(row, piece));

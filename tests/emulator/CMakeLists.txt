@@ -2,7 +2,8 @@
 add_compile_options(-O3 -Wno-unused-parameter -fno-sanitize=all)
 
 add_library(emulated_driver SHARED
-  cp_async.c driver.c memory.c mma.c numbers.c scheduler.c sync.c tma.c wgmma.c ${PROJECT_SOURCE_DIR}/check/half.c)
+  cp_async.c driver.c memory.c mma.c numbers.c scheduler.c sync.c tensor_memory.c tensor_mma.c tma.c wgmma.c
+  ${PROJECT_SOURCE_DIR}/check/half.c)
 add_library(emulated_nvrtc SHARED nvrtc.c ${PROJECT_SOURCE_DIR}/generator/error.c ${PROJECT_SOURCE_DIR}/generator/files.c)
 # Its calls to its own functions must not reach a real driver that the process has loaded.
 target_link_options(emulated_driver PRIVATE LINKER:-Bsymbolic)

@@ -5,12 +5,13 @@
 #include <stddef.h>
 
 #include "tests/emulator/primitives.h"
+#include "tests/emulator/tensor_memory.h"
 
 enum {
   MAX_SMS = 3,
   MAX_THREADS = 1024,
   MAX_SHARED_BYTES = 227 * 1024,
-  MAX_MBARRIERS = 64,
+  MAX_MBARRIERS = 96,
   MAX_COPIES = MAX_SHARED_BYTES / 128,
   MAX_WGMMAS = 64,
   LINE_BYTES = 128,
@@ -39,6 +40,7 @@ typedef struct {
   uint32_t values[2][32], arrived, round;
   wait_list waiting;
   uint32_t registers;
+  tensor_order tensor;
   const emu_mma_operands *mma_operands[32];
   pending_wgmma wgmmas[MAX_WGMMAS];
   uint32_t wgmmas_issued, wgmmas_done;
@@ -61,6 +63,8 @@ struct thread {
   thread *next_waiting;
   const char *waiting_for;  // with the number below, for the deadlock report
   uint32_t waiting_at;
+  emu_tensor_move tensor_loads[MAX_TENSOR_LOADS];
+  uint32_t tensor_load_count;
   uint64_t fenced_at;
   uint32_t proxy_fences, wgmmas_issued, wgmma_groups;
 };
@@ -68,6 +72,7 @@ struct thread {
 typedef struct {
   uint32_t address, arrivals, pending, phase;
   int64_t bytes_owed;
+  knowledge arriving, completed;  // of tensor memory: in this phase, and by the end of the last
   wait_list waiting;
 } mbarrier;
 
@@ -110,6 +115,7 @@ struct cta {
   warp warps[MAX_THREADS / 32];
   struct {
     uint32_t arrived, expected;
+    knowledge arriving, completed;
     wait_list waiting;
   } barriers[16];
   mbarrier mbarriers[MAX_MBARRIERS];
@@ -122,6 +128,7 @@ struct cta {
   wait_list waiting_for_registers;
   shared_line lines[MAX_SHARED_BYTES / LINE_BYTES];
   uint8_t shared[MAX_SHARED_BYTES];
+  tensor_memory tensor;
 };
 
 typedef struct {
@@ -147,6 +154,7 @@ void maybe_yield(void);
 uint32_t random_below(uint32_t limit);
 
 // sync.c
+void arrive_at(uint32_t address, uint32_t expected_bytes, const knowledge *told);
 void complete_bytes(cta *owner, uint32_t barrier, int64_t bytes);
 
 // memory.c

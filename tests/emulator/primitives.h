@@ -28,6 +28,7 @@ uint64_t emu_clock(void);
 void emu_set_registers(uint32_t count);
 
 void emu_mbarrier_init(uint32_t address, uint32_t arrivals);
+void emu_mbarrier_invalidate(uint32_t address);
 void emu_mbarrier_arrive(uint32_t address, uint32_t expected_bytes);
 void emu_mbarrier_wait(uint32_t address, uint32_t parity);
 
@@ -76,6 +77,37 @@ typedef struct {
 enum { EMU_MMA_FP16, EMU_MMA_BF16, EMU_MMA_TF32 };
 
 void emu_mma(const emu_mma_operands *operands);
+
+void emu_tensor_allocate(uint32_t slot, uint32_t columns);
+void emu_tensor_relinquish(void);
+void emu_tensor_free(uint32_t address, uint32_t columns);
+void emu_tensor_fence(bool after_sync);
+
+typedef enum { EMU_32X32B, EMU_16X128B, EMU_16X256B, EMU_16X32BX2 } emu_tensor_shape;
+typedef struct {
+  emu_tensor_shape shape;
+  uint32_t address, count;
+  void *registers;
+  uint32_t split;  // the immediate of 16x32bx2
+} emu_tensor_move;
+
+// Where a lane's register i lies, from the address on.
+uint32_t emu_tensor_cell(emu_tensor_shape shape, uint32_t split, uint32_t lane, uint32_t i);
+void emu_tensor_load(const emu_tensor_move *move);
+void emu_tensor_store(const emu_tensor_move *move);
+void emu_tensor_await(bool stores);
+
+typedef struct {
+  uint32_t d;
+  uint64_t a, b;
+  uint32_t instruction;
+  bool is_narrow, a_is_in_tensor_memory, accumulate;  // narrow is kind::f8f6f4
+} emu_tensor_operands;
+
+// Where an element of an operand lies in shared memory.
+uint32_t emu_operand_address(uint64_t descriptor, bool is_k_major, uint32_t element_bytes, uint32_t row, uint32_t k);
+void emu_tensor_mma(const emu_tensor_operands *operands);
+void emu_tensor_commit(uint32_t barrier);
 
 float emu_to_float(bool bf16, uint16_t bits);
 uint16_t emu_from_float(bool bf16, double value);

@@ -271,3 +271,30 @@ inline void wgmma_fresh(float *d, A a, u64 b) {
   for (int i = 0; i < N / 2; i++) d[i] = __builtin_nanf("");  // until the wait
   wgmma<FORMAT, N, B>(d, a, b, false);
 }
+
+// templates/ptx/tcgen05.cu
+
+inline void tensor_allocate(u32 slot) { emu_tensor_allocate(slot, 512), emu_tensor_relinquish(); }
+inline void tensor_free() { emu_tensor_free(0, 512); }
+inline void tensor_fence_before_sync() { emu_tensor_fence(false); }
+inline void tensor_fence_after_sync() { emu_tensor_fence(true); }
+inline void tensor_await_loads() { emu_tensor_await(false); }
+inline void tensor_await_stores() { emu_tensor_await(true); }
+inline void tensor_commit(u32 barrier) { emu_tensor_commit(barrier); }
+template <Format FORMAT, class A>
+inline void tensor_mma(u32 d, A a, u64 b, u32 instruction, bool accumulate) {
+  const emu_tensor_operands operands = {d, a, b, instruction, FORMAT == E4M3, sizeof a == 4, accumulate};
+  emu_tensor_mma(&operands);
+}
+#define TENSOR_MOVE(name, shape, function)                          \
+  template <int COUNT>                                              \
+  inline void name(u32 address, const void *values) {               \
+    const emu_tensor_move move = {shape, address, COUNT, (void *)values}; \
+    function(&move);                                                \
+  }
+TENSOR_MOVE(tensor_load_rows, EMU_32X32B, emu_tensor_load)
+TENSOR_MOVE(tensor_store_rows, EMU_32X32B, emu_tensor_store)
+TENSOR_MOVE(tensor_load_fragment, EMU_16X256B, emu_tensor_load)
+TENSOR_MOVE(tensor_store_fragment, EMU_16X256B, emu_tensor_store)
+TENSOR_MOVE(tensor_store_operands, EMU_16X128B, emu_tensor_store)
+inline Pair fma_pairs(Pair a, Pair b, Pair c) { return {fmaf(a.low, b.low, c.low), fmaf(a.high, b.high, c.high)}; }

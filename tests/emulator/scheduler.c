@@ -64,10 +64,11 @@ void fault(const char *format, ...) {
 static _Noreturn void run_thread(void) {
   current_launch->entry(current_launch->params);
   if (current->wgmmas_issued != current->warp->wgmmas_done) fault("it ended with a wgmma still running");
+  if (current->tensor_load_count) fault("it ended with a load from tensor memory under way");
   if (current->pieces) fault("it ended with a cp.async under way");
   if (--current->cta->threads_left == 0) {
     if (current->cta->copy_count > 0) fault("the CTA ended with a copy under way");
-    land_remaining_stores(current->cta);
+    land_remaining_stores(current->cta), check_tensor_memory_is_free(current->cta);
   }
   current->finished = true;
   current->warp->runnable &= ~(1U << current->index % 32);
@@ -95,7 +96,7 @@ __attribute__((noinline)) static void resume(thread *next) {
 
 static void start_cta(cta *sm, uint32_t index) {
   const uint32_t threads = current_launch->threads, registers = REGISTERS_PER_SM / threads / 8 * 8;
-  drop_stores(sm);
+  drop_stores(sm), reset_tensor_memory(sm);
   sm->index = index;
   sm->threads_left = threads;
   sm->mbarrier_count = sm->copy_count = sm->votes = sm->spare_registers = 0;
@@ -141,7 +142,10 @@ static warp *choose_warp(cta *sm, uint32_t straggler) {
 
 static void advance(cta *sm, uint32_t straggler) {
   warp *chosen = choose_warp(sm, straggler);
-  if (sm->copy_count > 0) {
+  const bool has_mmas = sm->tensor.mmas_done != sm->tensor.mmas_issued;
+  if (has_mmas && (chosen ? has_eager_mma(sm) : sm->copy_count == 0 || random_below(2))) {
+    run_next_mma(sm);
+  } else if (sm->copy_count > 0) {
     const uint32_t copy = random_below(sm->copy_count);
     if (!chosen || (!sm->copies[copy].lazy && random_below(4) == 0)) land_copy(sm, copy);
   } else if (!chosen) {

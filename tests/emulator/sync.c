@@ -29,12 +29,16 @@ void emu_barrier(uint32_t id, uint32_t threads, bool wait) {
   if (barrier->arrived > 0 && barrier->expected != threads)
     fault("named barrier %u expects both %u and %u threads", id, barrier->expected, threads);
   barrier->expected = threads;
+  const bool tells = current->cta->tensor.was_allocated;
+  if (tells) learn(&barrier->arriving, &current->warp->tensor.heard);
   if (++barrier->arrived == threads) {
     barrier->arrived = 0;
+    if (tells) barrier->completed = barrier->arriving;
     wake_all(&barrier->waiting);
   } else if (wait) {
     block_on(&barrier->waiting, "named barrier", id);
   }
+  if (wait && current->cta->tensor.was_allocated) learn(&current->warp->tensor.heard, &barrier->completed);
 }
 
 bool emu_cta_any(bool vote) {
@@ -63,6 +67,7 @@ void emu_set_registers(uint32_t count) {
 // A thread that waits for another CTA stays runnable, so only patience tells a deadlock.
 static bool keep_polling(uint32_t tries) {
   if (current->cta->copy_count > 0 && random_below(64) == 0) land_copy(current->cta, 0);  // lazy ones would never
+  if (current->cta->tensor.mmas_done != current->cta->tensor.mmas_issued) run_next_mma(current->cta);
   maybe_yield();
   return tries < 20000000;
 }
@@ -100,19 +105,30 @@ void emu_mbarrier_init(uint32_t address, uint32_t arrivals) {
   owner->mbarriers[owner->mbarrier_count++] = (mbarrier){.address = address, .arrivals = arrivals, .pending = arrivals};
 }
 
+void emu_mbarrier_invalidate(uint32_t address) {
+  mbarrier *barrier = require_mbarrier(current->cta, address);
+  *barrier = current->cta->mbarriers[--current->cta->mbarrier_count];
+}
+
 static void flip_if_complete(mbarrier *barrier) {
   if (barrier->pending > 0 || barrier->bytes_owed != 0) return;
   barrier->phase ^= 1;
+  barrier->completed = barrier->arriving;
   barrier->pending = barrier->arrivals;
   wake_all(&barrier->waiting);
 }
 
-void emu_mbarrier_arrive(uint32_t address, uint32_t expected_bytes) {
+void arrive_at(uint32_t address, uint32_t expected_bytes, const knowledge *told) {
   mbarrier *barrier = require_mbarrier(current->cta, address);
   if (barrier->pending == 0) fault("too many arrivals at the mbarrier at shared offset %u", address - EMU_SHARED_BASE);
   barrier->bytes_owed += expected_bytes;
   barrier->pending--;
+  learn(&barrier->arriving, told);
   flip_if_complete(barrier);
+}
+
+void emu_mbarrier_arrive(uint32_t address, uint32_t expected_bytes) {
+  arrive_at(address, expected_bytes, &current->warp->tensor.heard);
   maybe_yield();
 }
 
@@ -127,4 +143,5 @@ void emu_mbarrier_wait(uint32_t address, uint32_t parity) {
   mbarrier *barrier = require_mbarrier(current->cta, address);
   while (barrier->phase == parity)
     block_on(&barrier->waiting, "the mbarrier at shared offset", address - EMU_SHARED_BASE);
+  if (current->cta->tensor.was_allocated) learn(&current->warp->tensor.heard, &barrier->completed);
 }

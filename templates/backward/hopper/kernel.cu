@@ -1,4 +1,4 @@
-${include("backward/preamble.cu")}
+${include_all({ "backward/preamble.cu", "backward/rounding.cu" })}
 
 constexpr int CONSUMER_WARPS = BLOCK_N / 16;
 

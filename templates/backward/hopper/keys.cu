@@ -1,8 +1,6 @@
 // ---- Key owners: each warpgroup has 64 of the tile's keys. They do not wait for each other, so that one's vector
 // work runs under the other's products ----
 
-// Derivatives can join the weights at once, which frees their registers, unless a feature needs dS without them.
-constexpr bool FOLDS_DERIVATIVES = ${not features.have.reads_gradients};
 // dV runs beside the vector work where it takes the same weights as dS does. Otherwise it goes first.
 constexpr bool D_V_OVERLAPS = HAS_D_V && ${not (features.have.weight_gain or features.have.derivative)};
 constexpr bool D_V_LEADS = HAS_D_V && !D_V_OVERLAPS;
@@ -59,24 +57,17 @@ struct KeyOwner {
     return recompute_weights(at, features, normalizer, weights);
   }
 
-  DEVICE Operands rounded_if_kept(Places at, Scores weights) {
-    UNROLL for (int step = 0; step < WARP_ROWS / 16; step++) features.zero_dropped(at, step, weights);
-    return rounded(weights);
-  }
-
   DEVICE void issue_d_v(Operands &kept) {
     pin(kept.at);
     d_out.await_full();
     issue_sum(d_v, kept, d_out);
   }
 
-  // Issues dV on the way, if this sweep has it. Rounded into `held`, the weights leave their registers to dP.
+  // Issues dV on the way, if this sweep has it.
   DEVICE void compute_d_p(Places at, Scores &weights, Scores &derivatives, Operands &held, Scores &d_p) {
     Operands kept;
-    if (D_V_LEADS) kept = rounded_if_kept(at, weights);
-    UNROLL for (int i = 0; FOLDS_DERIVATIVES && i < Scores::SIZE; i++)
-      weights.at[i] *= derivatives.at[i], derivatives.at[i] = 1.f;
-    held = rounded(weights), pin(held.at);
+    if (D_V_LEADS) kept = rounded_if_kept(at, features, weights);
+    held = hold(weights, derivatives);
     if (D_V_LEADS) issue_d_v(kept), wgmma_wait<0>(), pin(kept.at);
 
     d_out.await_full();
@@ -89,7 +80,7 @@ struct KeyOwner {
   }
 
   DEVICE void add_d_v_alone(Places at, const Scores &weights) {
-    Operands kept = rounded_if_kept(at, weights);
+    Operands kept = rounded_if_kept(at, features, weights);
     issue_d_v(kept);
     q.release();
     wgmma_wait<0>(), pin(d_v.at), pin(kept.at);

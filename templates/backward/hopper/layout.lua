@@ -70,15 +70,11 @@ local function plan_shared_memory(sweep, layout, schedule, chip)
   at.pieces = budget:take("dQ", sweep.d_k and schedule.piece_stages * piece_bytes or 0)
   at.statistics = budget:take("statistics", sweep.stages * layout.statistics_bytes)
   at.queue = budget:take("work queue", QUEUE_SLOTS * 4 * (#layout.block_fields + #layout.part_fields))
-  local first_barrier, bytes = budget.used, 0
-  for _, ring in ipairs({
+  common.take_barriers(budget, at, {
     { "q", sweep.stages }, { "d_out", sweep.stages }, { "k", sweep.kv_stages }, { "v", sweep.kv_stages },
     { "gradient", schedule.gradient_stages }, { "piece", schedule.piece_stages }, { "queue", QUEUE_SLOTS },
     { "baton", SENDERS },
-  }) do
-    at[ring[1] .. "_barriers"], bytes = first_barrier + bytes, bytes + 16 * ring[2]
-  end
-  budget:take("barriers", bytes)
+  })
   budget:enforce("lower block_m, stages or kv_stages")
   sweep.shared, sweep.at = budget, at
 end

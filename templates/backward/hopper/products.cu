@@ -5,18 +5,6 @@
 
 ${include("pipeline/hopper/operands.cu")}
 
-DEVICE Operands rounded(const Scores &values) {
-  Operands pairs;
-  values.round(pairs);
-  return pairs;
-}
-
-DEVICE Scores widened(const Operands &pairs) {
-  Scores values;
-  UNROLL for (int i = 0; i < Scores::SIZE; i++) values.at[i] = unpack_pair<FORMAT>(pairs.at[i / 2], i % 2);
-  return values;
-}
-
 // A warpgroup's 64 rows of K or V, with the first HELD columns in registers.
 template <class Tiles, int COLUMNS, int HELD = 0> struct Keys : Tiles {
   Words held[HELD / 16 + 1];

@@ -15,6 +15,7 @@ return function(key)
     helpers = '${include("features/fp8/e4m3.cu")}',
     hooks = "features/fp8/descales.cu",
     caps_lengths = key.block_descales and not key.quantize,
+    scales_output = key.block_descales,
     check = key.block_descales and check,
   }
 end

@@ -17,7 +17,7 @@ local OTHER_REGISTERS, SPARE_REGISTERS = 48, 28
 ---@param chip Chip
 local function check_choices(key, schedule, chip)
   if key.e4m3 then
-    refusal.raise("e4m3 queries need the hopper family, on sm_90; the others take e4m3 for K and V alone")
+    refusal.raise("e4m3 queries need the hopper family, or family=blackwell; ampere takes e4m3 for K and V alone")
   end
   if schedule.block_m % schedule.warp_rows ~= 0 then
     refusal.raise("block_m=%d is no multiple of warp_rows=%d", schedule.block_m, schedule.warp_rows)

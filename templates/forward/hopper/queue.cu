@@ -26,6 +26,16 @@ struct WorkQueue : Ring<QUEUE_SLOTS, ${layout.at.queue_barriers}> {
 @end
     return item;
   }
+  // These two are for a whole warp.
+  DEVICE WorkItem look() const {
+    await_full();
+    const WorkItem item = read();
+    return {warp_uniform(item.block), warp_uniform(item.order)};
+  }
+  DEVICE WorkItem take() {
+    const WorkItem item = look();
+    return release(), item;
+  }
   DEVICE void post(WorkItem item) {
 @for first = 1, #fields, 4 do
     shared_store(slot() + ${4 * (first - 1)},

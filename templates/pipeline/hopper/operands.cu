@@ -5,7 +5,8 @@ struct Operand {
   static DEVICE Operand at(u32 address, u32 gap = 0) { return {(address & 0x3ffff) / 16 + (gap << 12)}; }
   DEVICE u64 descriptor(u32 bytes_on = 0, int gap_change = 0) const {
     constexpr u64 SWIZZLE_128 = 1ull << 62, EIGHT_ROWS_APART = u64(1024 / 16) << 32;
-    return SWIZZLE_128 | EIGHT_ROWS_APART | u32(word + bytes_on / 16 + gap_change * 4096);
+    constexpr u64 VERSION = ${layout.tensor_memory and "1ull << 46" or 0};
+    return VERSION | SWIZZLE_128 | EIGHT_ROWS_APART | u32(word + bytes_on / 16 + gap_change * 4096);
   }
 };
 
