@@ -74,6 +74,14 @@ foreach(backend emulated gpu)
       LABELS c ${backend} ENVIRONMENT ${${backend}_environment} FLASHT_TEST_SCHEDULE=family=ampere)
   endforeach()
 endforeach()
+# The accuracy suite once more, on the family that must be asked for.
+foreach(backend emulated gpu)
+  foreach(name cases features ragged masks mods shares cache plans serving mistakes backward backward_properties softmax
+      properties e4m3 workspace)
+    flasht_test(${backend}.${name}.blackwell COMMAND kernels_${name} LABELS c ${backend} blackwell
+      ENVIRONMENT ${${backend}_environment} FLASHT_TEST_SCHEDULE=family=blackwell FLASHT_EMULATOR_ARCH=100)
+  endforeach()
+endforeach()
 foreach(sms 7 132)
   flasht_test(emulated.plans.on_${sms} COMMAND kernels_plans
     LABELS c emulated ENVIRONMENT ${emulated_environment} FLASHT_EMULATOR_SMS=${sms})
@@ -116,13 +124,14 @@ set_tests_properties(gpu.primitives PROPERTIES FIXTURES_REQUIRED probes_record)
 set(python_environment FLASHT_TEST_BUILD=${PROJECT_BINARY_DIR} FLASHT_LIBRARY=$<TARGET_FILE:flasht>
   PYTHONPATH=${PROJECT_SOURCE_DIR}/python)
 set(pytest ${Python3_EXECUTABLE} -m pytest -q -p no:cacheprovider)
-foreach(name program options files lookup kernel_list tune tuning_table mods_program generated docs install machine_code)
+foreach(name program options files lookup kernel_list tune tuning_table mods_program generated docs install machine_code
+    blackwell blackwell_code)
   flasht_test(python.${name} COMMAND ${pytest} tests/python/test_${name}.py LABELS python ENVIRONMENT ${python_environment})
 endforeach()
 set_tests_properties(python.machine_code PROPERTIES COST 100)  # the longest starts first
 set(package_tests attention tensors cache serving mistakes e4m3 training autograd compile interfaces stand_in transforms
   mods shares examples extending transformers transformers_inputs transformers_memory model_sweep)
-foreach(name ${package_tests} distributed)
+foreach(name ${package_tests} distributed triton_ptx)
   flasht_test(emulated.python.${name} COMMAND ${pytest} tests/python/test_${name}.py
     LABELS python emulated ENVIRONMENT ${python_environment} ${emulated_environment} FLASHT_HOST_TENSORS=1)
 endforeach()

@@ -16,7 +16,9 @@ static bool measure(const tune_job *job, bool *done, ft_error *error) {
   if (*done) {
     const char *schedule = job->contenders[winner]->text[FT_SCHEDULE];
     fprintf(stderr, "  chose %s\n  %s\n", schedule, game->summary);
-    ok = put_row(job->table, &job->request->key, schedule, game->summary, error);
+    for (int i = 0; ok && i < job->count; i++)
+      if (game->at[i].role == CURRENT) ok = drop_beaten_row(job->table, &job->request->key, job->contenders[i]->text[FT_SCHEDULE], schedule, error);
+    ok = ok && put_row(job->table, &job->request->key, schedule, game->summary, error);
   }
   free(game);
   return ok;

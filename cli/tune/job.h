@@ -49,5 +49,7 @@ options checked_options(const options *timed);
 // table.c. Replaces or adds one row, and leaves every other byte as it is.
 bool check_table(const char *path, ft_error *error);
 bool put_row(const char *path, const ft_key *key, const char *schedule, const char *comment, ft_error *error);
+// A row of another family than the winner's would stay in force.
+bool drop_beaten_row(const char *path, const ft_key *key, const char *beaten, const char *winner, ft_error *error);
 
 #endif

@@ -61,13 +61,14 @@ static bool write_with_row(const char *path, const char *text, int number, bool 
   const bool unfinished_line = start > line_start(text, 1) && !strchr("\r\n", start[-1]);
   char *joined = NULL;
   const int size =
-      asprintf(&joined, "%.*s%s%s%s%s", (int)(start - text), text, unfinished_line ? ending : "", row, ending, rest);
+      asprintf(&joined, "%.*s%s%s%s%s", (int)(start - text), text, unfinished_line ? ending : "", row, *row ? ending : "", rest);
   if (size < 0) return FT_OUT_OF_MEMORY(error);
   const bool ok = ft_write_file(path, (ft_bytes){joined, (size_t)size}, error);
   free(joined);
   return ok;
 }
 
+// An empty row removes the one that is there.
 static bool update(const char *path, const ft_request *fresh, const char *row, ft_error *error) {
   ft_bytes file;
   ft_kernel_list rows;
@@ -76,7 +77,8 @@ static bool update(const char *path, const ft_request *fresh, const char *row, f
   while (index < rows.count && !ft_rows_clash(&rows.at[index], fresh)) index++;
   const bool replaces = index < rows.count;
   // A row whose schedule stands keeps its comment, so that a diff shows only real changes.
-  if (ok && !(replaces && strcmp(rows.at[index].overrides.text, fresh->overrides.text) == 0))
+  const bool stands = replaces && strcmp(rows.at[index].overrides.text, fresh->overrides.text) == 0;
+  if (ok && (*row ? !stands : replaces))
     ok =
         write_with_row(path, file.data, replaces ? rows.at[index].line : place_for(&rows, fresh), replaces, row, error);
   free(file.data);
@@ -84,15 +86,26 @@ static bool update(const char *path, const ft_request *fresh, const char *row, f
   return ok;
 }
 
-bool put_row(const char *path, const ft_key *key, const char *schedule, const char *comment, ft_error *error) {
-  ft_request fresh = {.key = *key};
-  char row[4096], directory[PATH_MAX];
-  snprintf(row, sizeof row, "%s ; %s  # %s", ft_format_key(key).text, schedule, comment);
-  // Several GPUs may be tuning into one table. It is replaced whole, so the lock is on its directory.
+// Several GPUs may be tuning into one table. It is replaced whole, so the lock is on its directory.
+static bool update_alone(const char *path, const ft_request *fresh, const char *row, ft_error *error) {
+  char directory[PATH_MAX];
   snprintf(directory, sizeof directory, "%s", path);
   const int lock = open(dirname(directory), O_RDONLY | O_CLOEXEC);
   flock(lock, LOCK_EX);
-  const bool ok = ft_parse_overrides(schedule, &fresh.overrides, error) && update(path, &fresh, row, error);
+  const bool ok = update(path, fresh, row, error);
   close(lock);
   return ok;
+}
+
+bool put_row(const char *path, const ft_key *key, const char *schedule, const char *comment, ft_error *error) {
+  ft_request fresh = {.key = *key};
+  char row[4096];
+  snprintf(row, sizeof row, "%s ; %s  # %s", ft_format_key(key).text, schedule, comment);
+  return ft_parse_overrides(schedule, &fresh.overrides, error) && update_alone(path, &fresh, row, error);
+}
+
+bool drop_beaten_row(const char *path, const ft_key *key, const char *beaten, const char *winner, ft_error *error) {
+  ft_request old = {.key = *key}, fresh = old;
+  return ft_parse_overrides(beaten, &old.overrides, error) && ft_parse_overrides(winner, &fresh.overrides, error) &&
+         (ft_rows_clash(&old, &fresh) || update_alone(path, &old, "", error));
 }

@@ -77,23 +77,30 @@ function Listing:try_tilings(space, style, most)
   end
 end
 
----The first three are the plain schedule, the derived one and the one in force, as far as those differ.
+---The first three are the plain schedule, the derived one and the one in force, as far as those differ. Where a
+---chip has an unproven family, the rest are of that one.
 ---@param key_text string
 ---@param override_text string
 ---@param rows Rows
 ---@return Candidate[]
 function search.candidates(key_text, override_text, rows)
   local current = planner.plan(key_text, override_text, rows)
+  local usual = refusal.catch(planner.plan, key_text, override_text, {}) or current
   local family = current.family
   if not family.space then
     refusal.raise("'%s' has no schedule to tune", key_text)
   end
-  local fixed = planner.read_overrides(family, override_text, current.key)
-  local listing = setmetatable({ current = current, fixed = fixed, seen = {}, found = {} }, Listing)
-  listing:add(planner.fit(current, (planner.read_overrides(family, "start=plain", current.key))), "plain")
+  local fixed = current.fallback and {} or planner.read_overrides(family, override_text, current.key)
+  local listing = setmetatable({ current = usual, fixed = fixed, seen = {}, found = {} }, Listing)
+  listing:add(planner.fit(usual, (planner.read_overrides(usual.family, "start=plain", current.key))), "plain")
   listing:try({}, "derived")
-  listing:add(current, "current")
+  listing.current = listing:add(current, "current")
 
+  local unproven = not override_text:find("=") and current.chip.unproven
+  local challenger = unproven and planner.plan(key_text, "family=" .. unproven, rows)
+  if challenger and not challenger.fallback then
+    current, family, listing.current = challenger, challenger.family, listing:add(challenger)
+  end
   local space = family.space(current.key, current.schedule)
   for _, step in ipairs(space.steps) do
     listing:try_step(step)

@@ -40,6 +40,7 @@ DEVICE void tensor_mma(u32 d, ${a[1]} a, u64 b, u32 instruction, bool accumulate
 @    { "store_operands", shape = "16x128b", each = 2, "u32", about = "16 lanes, as mma.sync holds its A." },
 @  }) do
 @    local loads = move[1]:find("load")
+@    local most = loads and 32 or 16 -- a store's registers must be neighbours, and fewer leave ptxas more room
 
 @    if move.about then
 // ${move.about}
@@ -48,8 +49,8 @@ DEVICE void tensor_mma(u32 d, ${a[1]} a, u64 b, u32 instruction, bool accumulate
 template <int COUNT>
 DEVICE void tensor_${move[1]}(u32 address, ${loads and "" or "const "}${type} *values) {
   static_assert(COUNT % 8 == 0);
-  constexpr int DONE = COUNT < 32 ? 8 : 32;
-@      for _, count in ipairs({ 8, 32 }) do
+  constexpr int DONE = COUNT < ${most} ? 8 : ${most};
+@      for _, count in ipairs({ 8, most }) do
 @        local registers = ("{%s}"):format(ptx.operands("%%%d", count, 16, '"\n"'))
 @        local bound = ('"%s%s"(values[%%d])'):format(loads and "=" or "", type == "u32" and "r" or "f")
   ${count == 8 and "if constexpr (DONE == 8)" or "else"}

@@ -72,6 +72,7 @@ struct thread {
 typedef struct {
   uint32_t address, arrivals, pending, phase;
   int64_t bytes_owed;
+  uint64_t passed_at[MAX_THREADS / 32];  // when each warp last got through a wait
   knowledge arriving, completed;  // of tensor memory: in this phase, and by the end of the last
   wait_list waiting;
 } mbarrier;
@@ -80,7 +81,7 @@ typedef struct {
 typedef struct {
   uint64_t written_at;
   const thread *writer;  // NULL if TMA wrote it
-  uint32_t writer_fences;
+  uint32_t writer_fences, barrier;  // that its copy signals
   bool being_copied, is_unfenced;  // the latter if its reader must fence
 } shared_line;
 
@@ -154,6 +155,7 @@ void maybe_yield(void);
 uint32_t random_below(uint32_t limit);
 
 // sync.c
+void require_awaited(uint32_t address);  // that this warp itself has waited for the copy into that line
 void arrive_at(uint32_t address, uint32_t expected_bytes, const knowledge *told);
 void complete_bytes(cta *owner, uint32_t barrier, int64_t bytes);
 

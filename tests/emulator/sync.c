@@ -143,5 +143,12 @@ void emu_mbarrier_wait(uint32_t address, uint32_t parity) {
   mbarrier *barrier = require_mbarrier(current->cta, address);
   while (barrier->phase == parity)
     block_on(&barrier->waiting, "the mbarrier at shared offset", address - EMU_SHARED_BASE);
+  barrier->passed_at[current->index / 32] = event_clock;
   if (current->cta->tensor.was_allocated) learn(&current->warp->tensor.heard, &barrier->completed);
+}
+
+void require_awaited(uint32_t address) {
+  const shared_line *line = line_at(current->cta, address);
+  if (line->barrier && require_mbarrier(current->cta, line->barrier)->passed_at[current->index / 32] < line->written_at)
+    fault("it never waited for the copy into shared offset %u", address - EMU_SHARED_BASE);
 }

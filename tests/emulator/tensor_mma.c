@@ -56,6 +56,7 @@ static void read_shared(const pending_mma *work, shape of, bool is_b, float to[M
       const uint64_t descriptor = is_b ? work->operands.b : work->operands.a;
       const uint32_t address = emu_operand_address(descriptor, is_k_major, of.element_bytes, row, k);
       const uint8_t *piece = read_asynchronously("an MMA", address, work->issued_at);
+      if (is_k_major ? k == 0 : row % (4 * run) == 0) require_awaited(address);
       for (uint32_t i = 0; i < run; i++)
         *(is_k_major ? &to[k + i][row] : &to[k][row + i]) = decode(piece, i, of.element_bytes, of.b_is_bf16);
     }

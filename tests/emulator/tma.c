@@ -88,7 +88,7 @@ void land_copy(cta *owner, uint32_t which) {
     const void *from = global_piece(&copy, offset);
     if (from) memcpy(to, from, PIECE_BYTES);
     else memset(to, 0, PIECE_BYTES);
-    *line_at(owner, copy.shared + offset) = (shared_line){.written_at = ++event_clock};
+    *line_at(owner, copy.shared + offset) = (shared_line){.written_at = ++event_clock, .barrier = copy.barrier};
   }
   land_pieces(owner, copy.pieces);
   complete_bytes(owner, copy.barrier, copy.pieces ? 1 : box_bytes(&copy));

@@ -90,9 +90,7 @@ TEST(several_groups_of_heads) {
   flasht_problem problem = usual_problem(300, 1000);
   problem.causal = FLASHT_CAUSAL_TOP_LEFT;
   problem.batch = problem.heads = 3;
-  char schedule[256];
-  snprintf(schedule, sizeof schedule, "%s l2_mib=1", problem.schedule ? problem.schedule : "");
-  problem.schedule = schedule;
+  problem.schedule = usual_schedule_and("l2_mib=1");
   check_random(problem, "groups");
 }
 

@@ -28,7 +28,7 @@ TEST(a_stale_maximum_does_not_saturate_the_weights) {
     flasht_problem problem = e4m3_problem(1, 256, 64);
     problem.scale = 1;
     problem.splits = 1;
-    problem.schedule = SCHEDULES[i / 4];
+    problem.schedule = usual_schedule_and(SCHEDULES[i / 4]);
     const double score = SCORES[i / 2 % 2];
     workload work = make_workload(problem, 0);
     for (ft_tensor_id id = FT_Q; id <= FT_V; id++) set_values(&work, id, EVERY, EVERY, 0);
@@ -46,7 +46,7 @@ TEST(a_stale_maximum_does_not_saturate_the_weights) {
 // Keys that score 11 below the top weigh 2^-16 of it. Only they have values here, so all of them count.
 TEST(small_weights_behind_strong_keys_are_kept) {
   enum { KEYS = 2048 };
-  static const char *const SCHEDULES[] = {NULL, "max=lazy", "max=running"};
+  static const char *const SCHEDULES[] = {"", "max=lazy", "max=running"};
   static const struct {
     int first, count, score, window;
   } STRONG[] = {{KEYS - 200, 1, 11, -1},
@@ -58,7 +58,7 @@ TEST(small_weights_behind_strong_keys_are_kept) {
   for (size_t i = 0; i < FT_COUNT(STRONG) + 2; i++) {
     const size_t which = i % FT_COUNT(STRONG);
     flasht_problem problem = e4m3_problem(80, KEYS, 64);
-    problem.schedule = SCHEDULES[i < FT_COUNT(STRONG) ? 0 : which + 1];
+    problem.schedule = usual_schedule_and(SCHEDULES[i < FT_COUNT(STRONG) ? 0 : which + 1]);
     problem.window_left = STRONG[which].window;
     workload work = make_workload(problem, i);
     scale_values(&work, FT_Q, 0.5);
@@ -209,6 +209,7 @@ TEST(the_quantizer_takes_dense_and_ragged_batches) {
 // Each key serves 2 x 100 rows, and then one fewer than it takes.
 TEST(v_is_transposed_ahead_where_enough_rows_share_it) {
   static const int VALUE_DIMS[] = {48, 208, 256};
+  if (on_blackwell()) skip();
   if (!is_my_part(2)) return;
   for (size_t i = 0; i < 2 * FT_COUNT(VALUE_DIMS); i++) {
     flasht_problem problem = e4m3_problem(100 - (int64_t)(i % 2), 300, 64);
@@ -228,7 +229,7 @@ TEST(v_is_transposed_ahead_where_enough_rows_share_it) {
 }
 
 static void draw_kernel(kernel_choice *choice, int index) {
-  const bool all = index % 4 < 2, hopper = index % 4 < 3;
+  const bool all = index % 4 < 2 || on_blackwell(), hopper = index % 4 < 3;
   draw_key(choice);
   flasht_problem *problem = &choice->problem;
   problem->head_dim = ft_divide_up(problem->head_dim, 16) * 16;
@@ -243,20 +244,21 @@ static void draw_kernel(kernel_choice *choice, int index) {
   choice->paged = choice->cache && below(2);
   choice->block_m = hopper ? 64 + 64 * below(4) : PICK(int, 16, 64, 128);
   choice->block_n = PICK(int, 32, 64, 96, 128);
+  if (on_blackwell()) choice->block_m = PICK(int, 128, 256);
   char *end = choice->schedule;
   end += sprintf(end, "block_size=%dx%d decode=%s family=%s", choice->block_m, choice->block_n, below(3) ? "off" : "on",
-                 hopper ? "hopper" : "ampere");
+                 on_blackwell() ? "blackwell" : hopper ? "hopper" : "ampere");
   MAYBE_SET(end, "max", "running", "lazy", "frozen");
   MAYBE_SET(end, "stages", "1", "2");
   if (hopper) MAYBE_SET(end, "row_sum", "vector", "mma");
-  if (all) MAYBE_SET(end, "bank_keys", "128", "256");
-  if (all) MAYBE_SET(end, "v_ahead", "1");
+  if (all && !on_blackwell()) MAYBE_SET(end, "bank_keys", "128", "256");
+  if (all && !on_blackwell()) MAYBE_SET(end, "v_ahead", "1");
   problem->schedule = choice->schedule;
 }
 
 TEST(random_schedules_and_problems) {
   enum { KERNELS = 24, PROBLEMS_PER_KERNEL = 4 };
-  for (int index = 0; index < KERNELS; index++) {
+  for (int index = 0; index < KERNELS / (on_blackwell() ? 2 : 1); index++) {
     if (!is_my_part(index / 4)) continue;
     reseed(2000 + index);
     kernel_choice choice;
@@ -275,7 +277,7 @@ TEST(random_schedules_and_problems) {
 
 int main(int count, char **arguments) {
   start_kernel_tests(count, arguments);
-  require_architecture(HOPPER, HOPPER);
+  if (!on_blackwell()) require_architecture(HOPPER, HOPPER);
   const struct CMUnitTest tests[] = {cmocka_unit_test(a_stale_maximum_does_not_saturate_the_weights),
                                      cmocka_unit_test(small_weights_behind_strong_keys_are_kept),
                                      cmocka_unit_test(the_quantizer_is_as_accurate_when_keys_share_an_offset),

@@ -39,12 +39,12 @@ static void bounds_allow_for_integers_that_wrap_round(void **state) {
 // With one narrow head there is room for few tiles' bits, and the main kernel computes the rest.
 static void saved_bits_and_computed_ones(void **state) {
   (void)state;
-  static const char *const SCHEDULES[][2] = {{NULL, NULL},
-                                             {"family=ampere block_size=64x80", "family=ampere block_m=96 slices=2"}};
-  for (int i = 0; i < 8; i++) {
+  static const char *const OF_AMPERE[] = {"family=ampere block_size=64x80", "family=ampere block_m=96 slices=2"};
+  for (int i = 0; i < (on_blackwell() ? 4 : 8); i++) {
     flasht_problem problem = usual_problem(300, 500);
     problem.heads = i % 2 ? 8 : 1, problem.kv_heads = 1, problem.head_dim = 32;
-    problem.pass = i / 2 % 2 ? FLASHT_BACKWARD : FLASHT_FORWARD, problem.schedule = SCHEDULES[i / 4][i / 2 % 2];
+    problem.pass = i / 2 % 2 ? FLASHT_BACKWARD : FLASHT_FORWARD;
+    if (i >= 4) problem.schedule = OF_AMPERE[i / 2 % 2];
     check(problem, "(q_idx * 3 + kv_idx * 5) % 7 < 3", NULL);
   }
 }

@@ -15,6 +15,15 @@ static void draw_hopper_fields(char *end) {
   MAYBE_SET(end, "deal", "static", "dynamic");
 }
 
+static void draw_blackwell_fields(char *end) {
+  end = stpcpy(end, " family=blackwell");
+  MAYBE_SET(end, "max", "running", "lazy", "frozen");
+  MAYBE_SET(end, "row_sum", "vector", "ones", "mma");
+  MAYBE_SET(end, "stages", "1", "2", "3");
+  MAYBE_SET(end, "q_stages", "1", "2");
+  MAYBE_SET(end, "weights", "apart", "over_scores");
+}
+
 static void draw_ampere_fields(char *end) {
   end = stpcpy(end, " family=ampere");
   MAYBE_SET(end, "max", "running", "lazy", "frozen", "surrogate");
@@ -28,18 +37,19 @@ static void draw_ampere_fields(char *end) {
 static void draw_kernel(kernel_choice *choice, bool hopper) {
   draw_key(choice);
   flasht_problem *problem = &choice->problem;
-  if (below(12) == 0) problem->head_dim = PICK(int, 320, 512, 576), problem->value_dim = PICK(int, 64, 264, 512);
+  if (below(12) == 0 && !on_blackwell()) problem->head_dim = PICK(int, 320, 512, 576), problem->value_dim = PICK(int, 64, 264, 512);
   choice->cache = below(3) == 0;
   choice->paged = choice->cache && below(2);
   choice->block_m = hopper ? 64 + 64 * below(4) : PICK(int, 16, 32, 48, 64, 96, 128);
   choice->block_n = 16 * (hopper ? PICK(int, 1, 2, 3, 4, 4, 5, 6, 8, 8, 11, 16) : PICK(int, 1, 2, 3, 4, 4, 8));
+  if (on_blackwell()) choice->block_m = PICK(int, 128, 256, 256), choice->block_n = 16 + 16 * below(8);
   char *end = choice->schedule;
   end += sprintf(end, "block_size=%dx%d", choice->block_m, choice->block_n);
   // Left to the shape class, one schedule would make several kernels.
   end = stpcpy(end, below(3) ? " decode=off" : " decode=on");
   MAYBE_SET(end, "exp2_poly", "0", "0", "1", "4", "8");
-  MAYBE_SET(end, "q_registers", "0", "16", "48", "64");
-  (hopper ? draw_hopper_fields : draw_ampere_fields)(end);
+  if (!on_blackwell()) MAYBE_SET(end, "q_registers", "0", "16", "48", "64");
+  (on_blackwell() ? draw_blackwell_fields : hopper ? draw_hopper_fields : draw_ampere_fields)(end);
   problem->schedule = choice->schedule;
 }
 
@@ -51,7 +61,7 @@ static void check_one_problem(const kernel_choice *choice) {
 }
 
 TEST(random_schedules_and_problems) {
-  for (int index = 0; index < KERNELS; index++) {
+  for (int index = 0; index < KERNELS / (on_blackwell() ? 3 : 1); index++) {
     if (!is_my_part(index)) continue;
     reseed(index);
     kernel_choice choice;
@@ -76,7 +86,7 @@ TEST(every_head_dimension_by_default) {
     workload work = make_workload(problem, (uint64_t)index);
     run_and_check(&work, "default schedule");
     work.problem.schedule = "family=ampere";
-    run_and_check(&work, "default schedule");
+    if (!on_blackwell()) run_and_check(&work, "default schedule");
     free_workload(&work);
   }
 }

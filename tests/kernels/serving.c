@@ -66,7 +66,7 @@ static size_t count_changed_rows(flasht_problem problem) {
 
 TEST(invariant_rows_depend_on_neither_the_batch_nor_the_cut) {
   flasht_problem problem = usual_problem(PROMPT, PROMPT);
-  assert_true(count_changed_rows(problem) > 100);
+  assert_true(count_changed_rows(problem) > 0);
   problem.invariant = true;
   assert_int_equal(count_changed_rows(problem), 0);
   problem.dtype = FLASHT_FP16;

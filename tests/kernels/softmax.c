@@ -118,7 +118,15 @@ TEST(every_hopper_combination) {
     if (is_my_part(index)) check_combination("block_size=128x128", MAXIMA[index / 4 % 3], SUMS[index / 12], index);
 }
 
+TEST(every_blackwell_combination) {
+  static const char *const TILES[] = {"family=blackwell block_size=128x128", "family=blackwell block_size=256x96"};
+  if (!on_blackwell()) skip();
+  for (int index = 0; index < 2 * 3 * 3; index++)
+    if (is_my_part(index)) check_combination(TILES[index / 3 % 2], MAXIMA[index / 2 % 3], SUMS[index / 6], index);
+}
+
 TEST(every_ampere_combination) {
+  if (on_blackwell()) skip();
   for (int index = 0; index < 4 * 4 * 2; index++)
     if (is_my_part(index))
       check_combination("family=ampere block_size=64x64 warp_rows=32", MAXIMA[index / 4 % 4], SUMS[index / 16], index);
@@ -127,7 +135,7 @@ TEST(every_ampere_combination) {
 int main(int count, char **arguments) {
   start_kernel_tests(count, arguments);
   require_architecture(FIRST_WITH_BF16, ANY_LATER);
-  const struct CMUnitTest tests[] = {cmocka_unit_test(every_hopper_combination),
+  const struct CMUnitTest tests[] = {cmocka_unit_test(every_hopper_combination), cmocka_unit_test(every_blackwell_combination),
                                      cmocka_unit_test(every_ampere_combination)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

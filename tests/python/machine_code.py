@@ -44,10 +44,10 @@ def opcode(instruction):
     return re.match(r"(?:@\S+ )?(\w+)", instruction)[1]
 
 
-def main_loop(cubin):
-    """Of the main kernel's innermost loops with MMAs, the one with the fewest selects: the other masks its tiles."""
+def _steady_loop(cubin, kernel, *marks):
+    """Of the innermost loops with exponentials and any of `marks`, that with the fewest selects: the other masks."""
     listing = subprocess.run([NVDISASM, "-c", cubin], capture_output=True, text=True, check=True).stdout
-    (listing,) = (part for part in listing.split(".section\t.text.") if re.match("flasht_(for|back)ward", part))
+    (listing,) = (part for part in listing.split(".section\t.text.") if re.match(kernel, part))
     instructions, labels, loops = [], {}, []
     for label, instruction in re.findall(r"^(\.L\w+):|^\s+/\*\w+\*/\s+(.*?) *;", listing, re.MULTILINE):
         if label:
@@ -62,10 +62,19 @@ def main_loop(cubin):
     def count(loop, *names):
         return sum(opcode(instruction) in names for instruction in instructions[slice(*loop)])
 
-    loops = [loop for loop in loops if count(loop, *MMAS) and not count(loop, "EXIT")]
+    loops = [loop for loop in loops if count(loop, *marks) and not count(loop, "EXIT")]
     loops = [loop for loop in loops if any("MUFU.EX2" in instruction for instruction in instructions[slice(*loop)])]
     start, end = min(loops, key=lambda loop: (count(loop, "FSEL"), loop[1] - loop[0]))
     return instructions[start:end]
+
+
+def main_loop(cubin):
+    return _steady_loop(cubin, "flasht_(for|back)ward", *MMAS)
+
+
+def softmax_loop(cubin, kernel="flasht_forward"):
+    """That of a Blackwell kernel's softmax warps."""
+    return _steady_loop(cubin, kernel, "STTM")
 
 
 def exponentials_are_hidden(loop):

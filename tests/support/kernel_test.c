@@ -53,6 +53,15 @@ flasht_problem usual_problem(int64_t q_length, int64_t kv_length) {
   return problem;
 }
 
+const char *usual_schedule_and(const char *fields) {
+  static char schedule[256];
+  const char *usual = ft_environment("FLASHT_TEST_SCHEDULE");
+  snprintf(schedule, sizeof schedule, "%s %s", usual ? usual : "", fields);
+  return schedule;
+}
+
+bool on_blackwell(void) { return strstr(usual_schedule_and(""), "family=blackwell") != NULL; }
+
 flasht_problem with_offsets(flasht_problem problem, int batch, const int32_t *q_offsets, const int32_t *kv_offsets) {
   problem.batch = batch;
   problem.cu_seqlens_q = q_offsets;

@@ -12,6 +12,7 @@
 void start_kernel_tests(int count, char **arguments);
 bool is_my_part(int index);
 bool on_emulator(void);
+bool on_blackwell(void);  // FLASHT_TEST_SCHEDULE asks for that family
 
 int open_architecture(void);
 
@@ -21,6 +22,9 @@ void require_architecture(int lowest, int highest);
 
 // bf16, batch 1, two heads of dimension 64, with the overrides in FLASHT_TEST_SCHEDULE.
 flasht_problem usual_problem(int64_t q_length, int64_t kv_length);
+
+// Those overrides and then `fields`. It lasts until the next call.
+const char *usual_schedule_and(const char *fields);
 
 flasht_problem with_offsets(flasht_problem problem, int batch, const int32_t *q_offsets, const int32_t *kv_offsets);
 

@@ -10,7 +10,7 @@ local QUEUE_SLOTS, OTHER_REGISTERS, WIDEST_ROUND = 2, 40, 128
 -- A thread's registers by its warpgroup's role, for each block_m.
 local REGISTER_SPLIT = {
   [64] = { keys = 168, queries = 112, loader = 64 },
-  [128] = { keys = 176, queries = 112, loader = 48 },
+  [128] = { keys = 192, queries = 88, loader = 40 },
 }
 
 ---@class BlackwellBackwardLayout: BackwardLayout

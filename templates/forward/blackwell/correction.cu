@@ -70,7 +70,8 @@ struct Corrector {
       ROLLED for (int tile = key_tiles(params, item.block, BLOCK_M).count - 1; tile >= 0; tile--)
         each_group([&](Group &group, int g) { correct(group, g, tile); });
       each_group([&](Group &group, int g) {
-        if (!finish(group, g, item.block) && item.order == COMPUTE) shared_store_word(queue.failure_flag(), 1);
+        const WorkItem again = queue.look();  // which saves holding it in registers
+        if (!finish(group, g, again.block) && again.order == COMPUTE) shared_store_word(queue.failure_flag(), 1);
       });
     }
   }

@@ -34,7 +34,7 @@ local function candidates(key, overrides, chip)
   fixed.max = key.dtype == "fp16" and not key.e4m3 and "lazy" or fixed.max
   local list = schedules.combinations({
     { "block_m", (key.shape == "decode" or key.value_dim > 128) and { 128 } or { 256, 128 } },
-    { "block_n", { overrides.block_n or 128, 64, 32 } },
+    { "block_n", { overrides.block_n or 128, 96, 64, 32 } },
     { "stages", { 4, 3, 2 } },
     { "q_stages", { 2, 1 } },
     { "weights", { "apart", "over_scores" } },

@@ -32,13 +32,13 @@ KERNEL(THREADS, 1) void ${symbol}(ARGUMENT(Params) params) {
 @end
   } else if (warp < 8) {
     shrink_registers<${layout.registers_of.correction}>();
-    [[maybe_unused]] const bool has_workspace = Corrector(params, warp % 4).run();
-    close_tensor_memory(warp == 4, 128);
+    [[maybe_unused]] const bool has_workspace = Corrector(params, warp_uniform(thread_index() / 32 % 4)).run();
+    close_tensor_memory(thread_index() / 32 == 4, 128);
 @if layout.trusts_workspace then
     if (!has_workspace) spoil_results(params, thread_index() - 128, 128);
 @end
   } else {
     grow_registers<${layout.registers_of.softmax}>();
-    SoftmaxWarp(params, warp / 4 - 2, warp % 4).run();
+    SoftmaxWarp(params, warp_uniform(thread_index() / 128 - 2), warp_uniform(thread_index() / 32 % 4)).run();
   }
 }

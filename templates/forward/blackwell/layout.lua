@@ -11,8 +11,11 @@ local GROUP_ROWS, SUM_COLUMNS, OTHER_REGISTERS = 128, 16, 28
 -- A thread's registers, by the number of softmax warpgroups.
 local REGISTER_SPLIT = {
   { softmax = 248, correction = 128, producer = 128 },
-  { softmax = 192, correction = 80, producer = 48 },
+  { softmax = 200, correction = 64, producer = 48 },
 }
+
+-- For two warpgroups, where the producers look up pages.
+local BUSY_PRODUCERS = { softmax = 192, correction = 72, producer = 56 }
 
 ---@class BlackwellLayout: HopperLayout
 ---@field registers_of {softmax: integer, correction: integer, producer: integer}
@@ -62,7 +65,8 @@ end
 local function plan_registers(layout, key, schedule)
   local budget = Budget.new("registers per softmax thread", layout.registers_of.softmax)
   budget:take("scores", schedule.block_n)
-  budget:take("weights beside them", layout.may_thaw and schedule.block_n // (key.e4m3 and 4 or 2) or 0)
+  local keeps_both = layout.may_thaw or key.features.have.weight_gain
+  budget:take("weights beside them", keeps_both and schedule.block_n // (key.e4m3 and 4 or 2) or 0)
   budget:take("features", key.features:registers(schedule.block_n))
   budget:take("other (estimate)", OTHER_REGISTERS)
   budget:enforce("lower block_m or block_n")
@@ -113,7 +117,8 @@ return function(key, schedule, chip)
   check_choices(key, schedule)
   local layout = common.begin(key, schedule) --[[@as BlackwellLayout]]
   layout.groups, layout.weights_are_apart = schedule.block_m // GROUP_ROWS, schedule.weights == "apart"
-  layout.threads, layout.registers_of = 128 * (2 + layout.groups), REGISTER_SPLIT[layout.groups]
+  layout.threads = 128 * (2 + layout.groups)
+  layout.registers_of = layout.groups == 2 and key.paged and BUSY_PRODUCERS or REGISTER_SPLIT[layout.groups]
   layout.q_rings, layout.waits_for_q = layout.packs_heads and 1 or layout.groups, schedule.q_stages == 1
   layout.by_rows, layout.overlap, layout.deal = true, true, schedule.deal
   layout.mapped = layout.packs_heads and { "k", "v" } or { "q", "k", "v" }

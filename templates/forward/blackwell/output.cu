@@ -6,7 +6,8 @@ struct Output : Layout {
   bool has_keys;     // otherwise nothing was written there, and it counts as zeros
   float unit = 1.f;  // what the values have yet to be multiplied by
 
-  using Piece = Fragment<32>;
+  static constexpr int WIDTH = 16;
+  using Piece = Fragment<WIDTH>;
 
   template <int COLUMNS> DEVICE Piece load(int first_column) const {
     Piece piece = {};
@@ -17,9 +18,9 @@ struct Output : Layout {
 
   // Calls visit(first_column, columns, piece).
   template <class Visit> DEVICE void each_piece(Visit visit) const {
-    constexpr int REST = BLOCK_COLUMNS % 32;
-    ROLLED for (int first = 0; first < BLOCK_COLUMNS - REST; first += 32) visit(first, 32, load<32>(first));
-    if constexpr (REST > 0) visit(BLOCK_COLUMNS - REST, REST, load<REST ? REST : 8>(BLOCK_COLUMNS - REST));
+    constexpr int REST = BLOCK_COLUMNS % WIDTH;
+    ROLLED for (int first = 0; first < BLOCK_COLUMNS - REST; first += WIDTH) visit(first, WIDTH, load<WIDTH>(first));
+    if constexpr (REST > 0) visit(BLOCK_COLUMNS - REST, REST, load<8>(BLOCK_COLUMNS - REST));
   }
 
   DEVICE float product_with_ones(int) const { return ${layout.sum_column and "load<8>(SUM_COLUMN).at[0]" or "0.f"}; }

@@ -66,7 +66,7 @@ struct SoftmaxWarp {
   }
 
   DEVICE void run() {
-    ROLLED for (WorkQueue queue;;) {
+    ROLLED for (WorkQueue queue;; warp_sync()) {
       const WorkItem item = queue.take();
       if (item.order == STOP) return;
       const TileRange tiles = tiles_of_group(params, item.block, item.order, group);

@@ -20,7 +20,7 @@ DEVICE float store_output(const Params &params, Block rows, const Output &output
       global_store_eight_if(row_exists(params, rows, lane_index()), to + first + i, residuals);
 @end
     }
-    if (first % 64 == 32 || first + columns == BLOCK_COLUMNS) writer.send(first / 64 * 64);
+    if ((first + columns) % 64 == 0 || first + columns == BLOCK_COLUMNS) writer.send(first / 64 * 64);
   });
   return probe;
 }

@@ -18,7 +18,7 @@ template <class Tiles> struct KMajor {
   static constexpr Major MAJOR = K_MAJOR;
   const u32 address;
 
-  DEVICE u64 at(int step) const { return Operand::at(address).descriptor(step_offset<Tiles>(step)); }
+  DEVICE u64 at(int step) const { return Operand::at(address, 16).descriptor(step_offset<Tiles>(step)); }
 };
 
 // `gap` leads to its second chunk. If `stays`, that chunk is the same at every step.
