@@ -43,7 +43,8 @@ static bool report_gpu(int ordinal) {
            "%d runs the ampere family (mma.sync), whose only hardware so far is the H100: check with `flasht run`",
            ordinal);
   if (ft_can_compile(&probe, "family=blackwell", &error))
-    REPORT("GPU", "%d can run the blackwell family, which has never run on hardware: `flasht tune` checks it and turns it on",
+    REPORT("GPU",
+           "%d can run the blackwell family, which has never run on hardware: `flasht tune` checks it and turns it on",
            ordinal);
   return true;
 }

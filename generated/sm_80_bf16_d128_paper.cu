@@ -16,6 +16,7 @@ struct Table { u64 address; int sizes[4]; };
 struct ModValues { Table tables[6]; int integers[24]; float floats[12]; };
 struct TableAddresses { u64 at[6]; };
 struct Words { u32 at[4]; };
+struct Pair { float low, high; };
 enum Format { FP16, BF16, E4M3 };
 enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
 struct MMajor { u64 descriptor; };  // an A operand whose rows are contiguous
@@ -716,6 +717,8 @@ constexpr u32 SLICES = 1;
 DEVICE u32 split_count(const Params &params) { return 1; }
 DEVICE bool is_split(const Params &params, Block) { return split_count(params) > 1; }
 
+DEVICE bool is_left_to_others(Block, int) { return false; }
+
 struct Work {
   using Item = Block;
 
@@ -925,11 +928,13 @@ struct AnySum {
   DEVICE void add_four(const float *) {}
   DEVICE void add_share(const float *) {}
   DEVICE void end_tile() {}
+  DEVICE void resume(PerRow) {}  // from another thread's total
   DEVICE void add_rounded(const Weights &) {}
 };
 
 struct Exp {
   static DEVICE float of(float x, int) { return fast_exp2(x); }
+  static DEVICE Pair of(Pair x, int) { return {fast_exp2(x.low), fast_exp2(x.high)}; }
 };
 
 // Softmax arithmetic on TF32 MMAs, as in FlashAttention-T. They cut each value to 10 mantissa bits, and turn a whole
@@ -982,6 +987,7 @@ struct LaneSum : AnySum {
   PerRow lane = {};  // this lane's share
 
   DEVICE void scale(PerRow factor) { lane.scale(factor); }
+  DEVICE void resume(PerRow total) { lane = total; }
   DEVICE float total(int r, float) const { return Scores::row_sum(lane.at[r]); }
 };
 
@@ -1102,13 +1108,14 @@ struct Softmax {
   Sum sum;
   Share share;
 
-  // Turns a tile's scores, times `gain`, into weights.
-  template <Step STEP> DEVICE Decay step(const Params &params, Scores &scores, PerRow gain) {
+  // Turns a tile's scores, times `gain`, into weights. `early` is told the decay before the exponentials begin.
+  template <Step STEP, class... Early> DEVICE Decay step(const Params &params, Scores &scores, PerRow gain, Early... early) {
     if (STEP == FIRST) max = {}, sum = {};
     PerRow shift;
     Decay decay = STEP == STEADY ? max.steady(params, scores, sum, shift)
                                  : max.raise<STEP == FIRST>(params, scores, scores.lane_maxima(), sum, shift);
     if (STEP == STEADY && Max::IS_SHARED) decay.eighths = share.eighths;
+    (early(decay), ...);
     exponentiate<STEP == STEADY>(params, scores, gain, shift);
     return decay;
   }
@@ -1163,12 +1170,13 @@ DEVICE u32 output_staging(Block rows) {
 // ---- From scores to weights: the two halves of a step that every family shares ----
 
 // The scores become weights in float32. The output may meanwhile be busy with the tile before.
-template <Step STEP> DEVICE Decay exponentiate(Where at, Features &features, Softmax &softmax, Scores &scores) {
+template <Step STEP, class... Early>
+DEVICE Decay exponentiate(Where at, Features &features, Softmax &softmax, Scores &scores, Early... early) {
   features.modify(at, scores);
   if (STEP != STEADY) make_scale_positive(at.params, scores), mask(at, scores), features.on_edge(at, scores);
   PerRow gain = PerRow::all(1.f);
   features.on_gain(at, gain);
-  return softmax.step<STEP>(at.params, scores, gain);
+  return softmax.step<STEP>(at.params, scores, gain, early...);
 }
 
 // Rounds them for P V, and brings the output to their scale.
@@ -1276,7 +1284,7 @@ template <class Target> struct StagedWriter {
   DEVICE void send(int first_column) const {
     const int piece = lane_index() % 8, column = first_column + 8 * piece;
     warp_sync();
-    UNROLL for (int down = 0; down < 16; down += 4) {
+    UNROLL for (int down = 0; down < Layout::WARP_ROWS; down += 4) {
       const int row = down + lane_index() / 8;
       const u64 to = target.address(row, column);
       const Words values = shared_load(buffer() + swizzled(row, piece));

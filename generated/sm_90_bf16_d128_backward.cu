@@ -15,6 +15,7 @@ struct Table { u64 address; int sizes[4]; };
 struct ModValues { Table tables[6]; int integers[24]; float floats[12]; };
 struct TableAddresses { u64 at[6]; };
 struct Words { u32 at[4]; };
+struct Pair { float low, high; };
 enum Format { FP16, BF16, E4M3 };
 enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
 struct MMajor { u64 descriptor; };  // an A operand whose rows are contiguous
@@ -960,7 +961,7 @@ template <class Target> struct StagedWriter {
   DEVICE void send(int first_column) const {
     const int piece = lane_index() % 8, column = first_column + 8 * piece;
     warp_sync();
-    UNROLL for (int down = 0; down < 16; down += 4) {
+    UNROLL for (int down = 0; down < Layout::WARP_ROWS; down += 4) {
       const int row = down + lane_index() / 8;
       const u64 to = target.address(row, column);
       const Words values = shared_load(buffer() + swizzled(row, piece));
@@ -1149,7 +1150,7 @@ template <int COLUMNS, int PIECE = 64> struct Sums {
 };
 
 // dQ is added up in pieces of this many columns.
-constexpr int PIECE_COLUMNS = 64, PIECES_ACROSS = 2;
+[[maybe_unused]] constexpr int PIECE_COLUMNS = 64, PIECES_ACROSS = 2;
 using Piece = Fragment<PIECE_COLUMNS>;
 using QuerySums = Sums<HEAD_DIM, PIECE_COLUMNS>;
 
@@ -1600,8 +1601,10 @@ DEVICE Scores recompute_weights(Places at, Features &features, const Normalizer 
 }
 
 // dK is kept at the gain of the block that adds to it next.
+DEVICE bool changes_gain(float from, float to) { return false; }
+
 template <int COLUMNS> DEVICE void change_gain(Fragment<COLUMNS> &d_k, float from, float to) {
-  if (false)
+  if (changes_gain(from, to))
     UNROLL for (float &value : d_k.at) value *= to * fast_reciprocal(from);
 }
 
@@ -1978,6 +1981,35 @@ KERNEL(SLOT_THREADS, 768 / SLOT_THREADS) void flasht_finish(ARGUMENT(Params) par
     give_up_workspace(params), spoil_results(params, thread_index(), SLOT_THREADS, from_last, closers);
 }
 
+// ---- Rounding: the weights wait for dP rounded, which leaves it their registers ----
+
+DEVICE Operands rounded(const Scores &values) {
+  Operands pairs;
+  values.round(pairs);
+  return pairs;
+}
+
+DEVICE Scores widened(const Operands &pairs) {
+  Scores values;
+  UNROLL for (int i = 0; i < Scores::SIZE; i++) values.at[i] = unpack_pair<FORMAT>(pairs.at[i / 2], i % 2);
+  return values;
+}
+
+// For dV.
+DEVICE Operands rounded_if_kept(Places at, Features &features, Scores weights) {
+  UNROLL for (int step = 0; step < WARP_ROWS / 16; step++) features.zero_dropped(at, step, weights);
+  return rounded(weights);
+}
+
+// For dS. Derivatives can join the weights at once, unless a feature needs dS without them.
+DEVICE Operands hold(Scores &weights, Scores &derivatives) {
+  UNROLL for (int i = 0; true && i < Scores::SIZE; i++)
+    weights.at[i] *= derivatives.at[i], derivatives.at[i] = 1.f;
+  Operands held = rounded(weights);
+  pin(held.at);
+  return held;
+}
+
 constexpr int CONSUMER_WARPS = BLOCK_N / 16;
 
 DEVICE const TensorMap &q_map(const Params &params) { return params.q_map; }
@@ -2067,7 +2099,8 @@ struct Operand {
   static DEVICE Operand at(u32 address, u32 gap = 0) { return {(address & 0x3ffff) / 16 + (gap << 12)}; }
   DEVICE u64 descriptor(u32 bytes_on = 0, int gap_change = 0) const {
     constexpr u64 SWIZZLE_128 = 1ull << 62, EIGHT_ROWS_APART = u64(1024 / 16) << 32;
-    return SWIZZLE_128 | EIGHT_ROWS_APART | u32(word + bytes_on / 16 + gap_change * 4096);
+    constexpr u64 VERSION = 0;
+    return VERSION | SWIZZLE_128 | EIGHT_ROWS_APART | u32(word + bytes_on / 16 + gap_change * 4096);
   }
 };
 
@@ -2078,18 +2111,6 @@ template <class Tiles> DEVICE constexpr u32 step_offset(int step) {
 
 // In any other tile a step is 16 rows.
 [[maybe_unused]] constexpr int STEP_BYTES = 16 * 128;
-
-DEVICE Operands rounded(const Scores &values) {
-  Operands pairs;
-  values.round(pairs);
-  return pairs;
-}
-
-DEVICE Scores widened(const Operands &pairs) {
-  Scores values;
-  UNROLL for (int i = 0; i < Scores::SIZE; i++) values.at[i] = unpack_pair<FORMAT>(pairs.at[i / 2], i % 2);
-  return values;
-}
 
 // A warpgroup's 64 rows of K or V, with the first HELD columns in registers.
 template <class Tiles, int COLUMNS, int HELD = 0> struct Keys : Tiles {
@@ -2257,8 +2278,6 @@ DEVICE void load_tiles(const Params &params, int sweep) {
 // ---- Key owners: each warpgroup has 64 of the tile's keys. They do not wait for each other, so that one's vector
 // work runs under the other's products ----
 
-// Derivatives can join the weights at once, which frees their registers, unless a feature needs dS without them.
-constexpr bool FOLDS_DERIVATIVES = true;
 // dV runs beside the vector work where it takes the same weights as dS does. Otherwise it goes first.
 constexpr bool D_V_OVERLAPS = HAS_D_V && true;
 constexpr bool D_V_LEADS = HAS_D_V && !D_V_OVERLAPS;
@@ -2315,24 +2334,17 @@ struct KeyOwner {
     return recompute_weights(at, features, normalizer, weights);
   }
 
-  DEVICE Operands rounded_if_kept(Places at, Scores weights) {
-    UNROLL for (int step = 0; step < WARP_ROWS / 16; step++) features.zero_dropped(at, step, weights);
-    return rounded(weights);
-  }
-
   DEVICE void issue_d_v(Operands &kept) {
     pin(kept.at);
     d_out.await_full();
     issue_sum(d_v, kept, d_out);
   }
 
-  // Issues dV on the way, if this sweep has it. Rounded into `held`, the weights leave their registers to dP.
+  // Issues dV on the way, if this sweep has it.
   DEVICE void compute_d_p(Places at, Scores &weights, Scores &derivatives, Operands &held, Scores &d_p) {
     Operands kept;
-    if (D_V_LEADS) kept = rounded_if_kept(at, weights);
-    UNROLL for (int i = 0; FOLDS_DERIVATIVES && i < Scores::SIZE; i++)
-      weights.at[i] *= derivatives.at[i], derivatives.at[i] = 1.f;
-    held = rounded(weights), pin(held.at);
+    if (D_V_LEADS) kept = rounded_if_kept(at, features, weights);
+    held = hold(weights, derivatives);
     if (D_V_LEADS) issue_d_v(kept), wgmma_wait<0>(), pin(kept.at);
 
     d_out.await_full();
@@ -2345,7 +2357,7 @@ struct KeyOwner {
   }
 
   DEVICE void add_d_v_alone(Places at, const Scores &weights) {
-    Operands kept = rounded_if_kept(at, weights);
+    Operands kept = rounded_if_kept(at, features, weights);
     issue_d_v(kept);
     q.release();
     wgmma_wait<0>(), pin(d_v.at), pin(kept.at);

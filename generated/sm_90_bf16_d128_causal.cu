@@ -16,6 +16,7 @@ struct Table { u64 address; int sizes[4]; };
 struct ModValues { Table tables[6]; int integers[24]; float floats[12]; };
 struct TableAddresses { u64 at[6]; };
 struct Words { u32 at[4]; };
+struct Pair { float low, high; };
 enum Format { FP16, BF16, E4M3 };
 enum Major { K_MAJOR, N_MAJOR };  // which way an MMA's B operand is contiguous
 struct MMajor { u64 descriptor; };  // an A operand whose rows are contiguous
@@ -684,6 +685,7 @@ constexpr int BLOCK_N = 128;  // keys in a tile
 // Query rows from `row` on, counted within their sequence.
 struct Block {
   int batch, head, row;
+  int half;  // 1 or 2, if the item is only that half
 
   DEVICE Block down(int rows) const {
     Block lower = *this;
@@ -699,6 +701,7 @@ DEVICE Block warp_uniform(Block block) {
   block.batch = warp_uniform(block.batch);
   block.head = warp_uniform(block.head);
   block.row = warp_uniform(block.row);
+  block.half = warp_uniform(block.half);
   return block;
 }
 
@@ -857,6 +860,20 @@ constexpr u32 SLICES = 1;
 DEVICE u32 split_count(const Params &params) { return 1; }
 DEVICE bool is_split(const Params &params, Block) { return split_count(params) > 1; }
 
+// A last wave that leaves half of the CTAs idle is split: each of its blocks makes two items, in which every other
+// warpgroup works. A row's arithmetic stays the same, and nothing needs merging.
+DEVICE u32 block_count(const Params &params);
+
+DEVICE u32 first_halved(u32 blocks) {
+  const u32 left = blocks % cta_count();
+  return 2 * left <= cta_count() && left == blocks ? blocks - left : blocks;
+}
+
+// It is -1 for a whole block.
+DEVICE int among_halves(const Params &params, u32 index) { return max(int(index - first_halved(block_count(params))), -1); }
+
+DEVICE bool is_left_to_others(Block block, int group) { return block.half == 2 - group % 2; }
+
 struct Work {
   using Item = Block;
 
@@ -875,10 +892,11 @@ struct Work {
     return {heads - 1 - heads_after - within % group, within / group * BLOCK_M};
   }
 
-  static DEVICE u32 items_in(const Params &params, u32 blocks) { return blocks * split_count(params) * SLICES; }
-  static DEVICE u32 block_number(const Params &params, u32 index) { return index / SLICES / split_count(params); }
+  static DEVICE u32 items_in(const Params &, u32 blocks) { return 2 * blocks - first_halved(blocks); }
+  static DEVICE u32 block_number(const Params &params, u32 index) { return index - (among_halves(params, index) + 1) / 2; }
 
   static DEVICE Item item(const Params &params, Block block, u32 index) {
+    block.half = among_halves(params, index) < 0 ? 0 : 1 + among_halves(params, index) % 2;
     return block;
   }
 };
@@ -1120,11 +1138,13 @@ struct AnySum {
   DEVICE void add_four(const float *) {}
   DEVICE void add_share(const float *) {}
   DEVICE void end_tile() {}
+  DEVICE void resume(PerRow) {}  // from another thread's total
   DEVICE void add_rounded(const Weights &) {}
 };
 
 struct Exp {
   static DEVICE float of(float x, int) { return fast_exp2(x); }
+  static DEVICE Pair of(Pair x, int) { return {fast_exp2(x.low), fast_exp2(x.high)}; }
 };
 
 // No arithmetic goes to the tensor cores in TF32.
@@ -1203,13 +1223,14 @@ struct Softmax {
   Sum sum;
   Share share;
 
-  // Turns a tile's scores, times `gain`, into weights.
-  template <Step STEP> DEVICE Decay step(const Params &params, Scores &scores, PerRow gain) {
+  // Turns a tile's scores, times `gain`, into weights. `early` is told the decay before the exponentials begin.
+  template <Step STEP, class... Early> DEVICE Decay step(const Params &params, Scores &scores, PerRow gain, Early... early) {
     if (STEP == FIRST) max = {}, sum = {};
     PerRow shift;
     Decay decay = STEP == STEADY ? max.steady(params, scores, sum, shift)
                                  : max.raise<STEP == FIRST>(params, scores, scores.lane_maxima(), sum, shift);
     if (STEP == STEADY && Max::IS_SHARED) decay.eighths = share.eighths;
+    (early(decay), ...);
     exponentiate<STEP == STEADY>(params, scores, gain, shift);
     return decay;
   }
@@ -1267,12 +1288,13 @@ DEVICE u32 output_staging(Block rows) {
 // ---- From scores to weights: the two halves of a step that every family shares ----
 
 // The scores become weights in float32. The output may meanwhile be busy with the tile before.
-template <Step STEP> DEVICE Decay exponentiate(Where at, Features &features, Softmax &softmax, Scores &scores) {
+template <Step STEP, class... Early>
+DEVICE Decay exponentiate(Where at, Features &features, Softmax &softmax, Scores &scores, Early... early) {
   features.modify(at, scores);
   if (STEP != STEADY) make_scale_positive(at.params, scores), mask(at, scores), features.on_edge(at, scores);
   PerRow gain = PerRow::all(1.f);
   features.on_gain(at, gain);
-  return softmax.step<STEP>(at.params, scores, gain);
+  return softmax.step<STEP>(at.params, scores, gain, early...);
 }
 
 // Rounds them for P V, and brings the output to their scale.
@@ -1454,6 +1476,8 @@ template <int STAGES, u32 BARRIERS> struct Ring {
   }
 };
 
+DEVICE void fence_gathered_tiles(const Params &) {}
+
 // What must be done to an e4m3 tile between its landing and its use.
 enum Reformat { AS_IS, TRANSPOSE, WIDEN };
 
@@ -1520,11 +1544,25 @@ struct WorkQueue : Ring<QUEUE_SLOTS, 213264> {
     item.block.head = words.at[1];
     item.block.row = words.at[2];
     item.order = words.at[3];
+    words = shared_load(slot() + 16);
+    item.block.half = words.at[0];
     return item;
+  }
+  // These two are for a whole warp.
+  DEVICE WorkItem look() const {
+    await_full();
+    const WorkItem item = read();
+    return {warp_uniform(item.block), warp_uniform(item.order)};
+  }
+  DEVICE WorkItem take() {
+    const WorkItem item = look();
+    return release(), item;
   }
   DEVICE void post(WorkItem item) {
     shared_store(slot() + 0,
                  {{(u32)item.block.batch, (u32)item.block.head, (u32)item.block.row, (u32)item.order}});
+    shared_store(slot() + 16,
+                 {{(u32)item.block.half}});
     mbarrier_arrive_if(true, full());
     advance();
   }
@@ -1532,10 +1570,8 @@ struct WorkQueue : Ring<QUEUE_SLOTS, 213264> {
 
 // Calls visit(block, tiles) for each item. A whole warp does so.
 template <bool RELEASES = true, class Visit> DEVICE void each_item(const Params &params, Visit visit) {
-  ROLLED for (WorkQueue queue;;) {
-    queue.await_full();
-    const WorkItem item = queue.read();
-    warp_sync();
+  ROLLED for (WorkQueue queue;; warp_sync()) {
+    const WorkItem item = queue.look();
     RELEASES ? queue.release() : queue.advance();
     if (item.order == STOP) return;
     visit(item.block, key_tiles(params, item.block, BLOCK_M).count);
@@ -1651,7 +1687,8 @@ struct Operand {
   static DEVICE Operand at(u32 address, u32 gap = 0) { return {(address & 0x3ffff) / 16 + (gap << 12)}; }
   DEVICE u64 descriptor(u32 bytes_on = 0, int gap_change = 0) const {
     constexpr u64 SWIZZLE_128 = 1ull << 62, EIGHT_ROWS_APART = u64(1024 / 16) << 32;
-    return SWIZZLE_128 | EIGHT_ROWS_APART | u32(word + bytes_on / 16 + gap_change * 4096);
+    constexpr u64 VERSION = 0;
+    return VERSION | SWIZZLE_128 | EIGHT_ROWS_APART | u32(word + bytes_on / 16 + gap_change * 4096);
   }
 };
 
@@ -1762,6 +1799,7 @@ struct Consumer {
     const auto at = [&] { return Where{params, rows, STEP, tile}; };
     if (STEP == FIRST) query.take(q, warp_row);
     if (STEP == FIRST || !AWAITS_K_AHEAD) k.await_full();
+    fence_gathered_tiles(params);
     features.begin_tile(at());
 
     Scores scores;
@@ -1793,7 +1831,7 @@ struct Consumer {
   }
 
   DEVICE void issue_values() {
-    v.await_full();
+    v.await_full(), fence_gathered_tiles(params);
     issue_output(output, weights, v, accumulate);
   }
 
@@ -1835,6 +1873,7 @@ struct Consumer {
       const int order = warp_uniform(item.order);
       rows = block.down(warp_row);
       TileRange tiles = key_tiles(params, block.down(64 * group), 64);
+      if (is_left_to_others(block, group)) tiles = {};
       const int unseen = key_tiles(params, block, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
 
       if (unseen > 0) turns.skip();
@@ -1849,7 +1888,7 @@ struct Consumer {
       }
       if (tiles.count == 0) {
         if (unseen > 0) q.skip();
-        store_rows_without_keys(params, unfinished_rows());
+        if (!is_left_to_others(block, group)) store_rows_without_keys(params, unfinished_rows());
         unfinished.release();
         continue;
       }

@@ -17,7 +17,8 @@ static bool measure(const tune_job *job, bool *done, ft_error *error) {
     const char *schedule = job->contenders[winner]->text[FT_SCHEDULE];
     fprintf(stderr, "  chose %s\n  %s\n", schedule, game->summary);
     for (int i = 0; ok && i < job->count; i++)
-      if (game->at[i].role == CURRENT) ok = drop_beaten_row(job->table, &job->request->key, job->contenders[i]->text[FT_SCHEDULE], schedule, error);
+      if (game->at[i].role == CURRENT)
+        ok = drop_beaten_row(job->table, &job->request->key, job->contenders[i]->text[FT_SCHEDULE], schedule, error);
     ok = ok && put_row(job->table, &job->request->key, schedule, game->summary, error);
   }
   free(game);

@@ -60,8 +60,8 @@ static bool write_with_row(const char *path, const char *text, int number, bool 
   const char *ending = strstr(text, "\r\n") ? "\r\n" : strchr(text, '\r') ? "\r" : "\n";
   const bool unfinished_line = start > line_start(text, 1) && !strchr("\r\n", start[-1]);
   char *joined = NULL;
-  const int size =
-      asprintf(&joined, "%.*s%s%s%s%s", (int)(start - text), text, unfinished_line ? ending : "", row, *row ? ending : "", rest);
+  const int size = asprintf(&joined, "%.*s%s%s%s%s", (int)(start - text), text, unfinished_line ? ending : "", row,
+                            *row ? ending : "", rest);
   if (size < 0) return FT_OUT_OF_MEMORY(error);
   const bool ok = ft_write_file(path, (ft_bytes){joined, (size_t)size}, error);
   free(joined);

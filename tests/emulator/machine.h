@@ -73,16 +73,16 @@ typedef struct {
   uint32_t address, arrivals, pending, phase;
   int64_t bytes_owed;
   uint64_t passed_at[MAX_THREADS / 32];  // when each warp last got through a wait
-  knowledge arriving, completed;  // of tensor memory: in this phase, and by the end of the last
+  knowledge arriving, completed;         // of tensor memory: in this phase, and by the end of the last
   wait_list waiting;
 } mbarrier;
 
 // What is known about one 128-byte line of shared memory, to find races.
 typedef struct {
   uint64_t written_at;
-  const thread *writer;  // NULL if TMA wrote it
+  const thread *writer;             // NULL if TMA wrote it
   uint32_t writer_fences, barrier;  // that its copy signals
-  bool being_copied, is_unfenced;  // the latter if its reader must fence
+  bool being_copied, is_unfenced;   // the latter if its reader must fence
 } shared_line;
 
 typedef struct {

@@ -286,11 +286,11 @@ inline void tensor_mma(u32 d, A a, u64 b, u32 instruction, bool accumulate) {
   const emu_tensor_operands operands = {d, a, b, instruction, FORMAT == E4M3, sizeof a == 4, accumulate};
   emu_tensor_mma(&operands);
 }
-#define TENSOR_MOVE(name, shape, function)                          \
-  template <int COUNT>                                              \
-  inline void name(u32 address, const void *values) {               \
+#define TENSOR_MOVE(name, shape, function)                                \
+  template <int COUNT>                                                    \
+  inline void name(u32 address, const void *values) {                     \
     const emu_tensor_move move = {shape, address, COUNT, (void *)values}; \
-    function(&move);                                                \
+    function(&move);                                                      \
   }
 TENSOR_MOVE(tensor_load_rows, EMU_32X32B, emu_tensor_load)
 TENSOR_MOVE(tensor_store_rows, EMU_32X32B, emu_tensor_store)

@@ -61,7 +61,8 @@ void note_access(cell_access by, bool writes, uint64_t product, uint32_t lane, u
 // Returns whether this lane acts for the warp. The others go on once it has.
 static bool leads(const char *instruction, uint32_t operand) {
   const bool is_last = current->warp->arrived == 31;
-  if (emu_exchange(instruction, operand)[0] != operand) fault("the lanes of its warp give %s different operands", instruction);
+  if (emu_exchange(instruction, operand)[0] != operand)
+    fault("the lanes of its warp give %s different operands", instruction);
   return is_last;
 }
 
@@ -85,7 +86,8 @@ void emu_tensor_relinquish(void) {
 void emu_tensor_free(uint32_t address, uint32_t columns) {
   tensor_memory *memory = &current->cta->tensor;
   if (!leads("tcgen05.dealloc", address)) return;
-  if (address != memory->first_column || columns != memory->columns) fault("it frees tensor memory that it does not have");
+  if (address != memory->first_column || columns != memory->columns)
+    fault("it frees tensor memory that it does not have");
   const cell_access by = next_access(STORE);
   for (uint32_t lane = 0; lane < TENSOR_LANES; lane += BAND_LANES)
     for (uint32_t column = address; column < address + columns; column++) note_access(by, true, 0, lane, column);
@@ -116,7 +118,8 @@ static void begin_move(const emu_tensor_move *move, access_kind kind) {
   for (uint32_t band = lane; band < lane + lanes; band += BAND_LANES)
     for (uint32_t column = first; column <= first + last; column++) {
       note_access(by, kind == STORE, 0, band, column);
-      if (move->shape == EMU_16X32BX2 && move->split > last) note_access(by, kind == STORE, 0, band, column + move->split);
+      if (move->shape == EMU_16X32BX2 && move->split > last)
+        note_access(by, kind == STORE, 0, band, column + move->split);
     }
 }
 
@@ -128,7 +131,8 @@ void emu_tensor_store(const emu_tensor_move *move) {
 // The registers hold poison until the wait.
 void emu_tensor_load(const emu_tensor_move *move) {
   begin_move(move, LOAD);
-  if (current->tensor_load_count == MAX_TENSOR_LOADS) fault("the emulator holds only %d loads under way", MAX_TENSOR_LOADS);
+  if (current->tensor_load_count == MAX_TENSOR_LOADS)
+    fault("the emulator holds only %d loads under way", MAX_TENSOR_LOADS);
   current->tensor_loads[current->tensor_load_count++] = *move;
   memset(move->registers, POISON, move->count * sizeof(uint32_t));
 }
@@ -140,5 +144,6 @@ void emu_tensor_await(bool stores) {
   }
   const access_kind kind = stores ? STORE : LOAD;
   tensor_order *order = &current->warp->tensor;
-  if (leads("tcgen05.wait", stores)) order->seen.done[ACCESS_KINDS * (current->index / 32) + kind] = order->issued[kind];
+  if (leads("tcgen05.wait", stores))
+    order->seen.done[ACCESS_KINDS * (current->index / 32) + kind] = order->issued[kind];
 }

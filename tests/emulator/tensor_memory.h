@@ -1,14 +1,21 @@
 // The state of an SM's tensor memory, and of what orders the accesses to it.
 //
 // Each warp's loads, stores and MMAs are three agents, whose accesses have numbers. An access is legal only if its warp
-// has seen the end of those that it conflicts with. A wait lets a warp see its own, and fences and barriers pass that on.
+// has seen the end of those that it conflicts with. A wait lets a warp see its own, and fences and barriers pass that
+// on.
 #ifndef EMULATOR_TENSOR_MEMORY_H
 #define EMULATOR_TENSOR_MEMORY_H
 
 #include "tests/emulator/primitives.h"
 
 typedef enum { LOAD, STORE, MMA, ACCESS_KINDS } access_kind;
-enum { TENSOR_LANES = 128, TENSOR_COLUMNS = 512, BAND_LANES = 16, WARPGROUPS = 8, AGENTS = 4 * WARPGROUPS * ACCESS_KINDS };
+enum {
+  TENSOR_LANES = 128,
+  TENSOR_COLUMNS = 512,
+  BAND_LANES = 16,
+  WARPGROUPS = 8,
+  AGENTS = 4 * WARPGROUPS * ACCESS_KINDS
+};
 enum { MAX_MMAS = 256, MAX_TENSOR_LOADS = 8 };
 
 typedef struct {

@@ -10,14 +10,18 @@ typedef struct {
   bool a_is_bf16, b_is_bf16, a_is_m_major, b_is_n_major;
 } shape;
 
-static uint32_t field(uint64_t descriptor, int first, int bits) { return (uint32_t)(descriptor >> first) & ((1U << bits) - 1); }
+static uint32_t field(uint64_t descriptor, int first, int bits) {
+  return (uint32_t)(descriptor >> first) & ((1U << bits) - 1);
+}
 
 static shape decode_instruction(const emu_tensor_operands *operands) {
   const uint32_t word = operands->instruction, a_type = field(word, 7, 3), b_type = field(word, 10, 3);
-  const shape found = {16 * field(word, 24, 5), 8 * field(word, 17, 6), operands->is_narrow ? 1 : 2, a_type == 1,
-                       b_type == 1,             field(word, 15, 1),     field(word, 16, 1)};
+  const shape found = {
+      16 * field(word, 24, 5), 8 * field(word, 17, 6), operands->is_narrow ? 1 : 2, a_type == 1, b_type == 1,
+      field(word, 15, 1),      field(word, 16, 1)};
   const bool types_are_modelled = field(word, 4, 2) == 1 && a_type == b_type && a_type <= !operands->is_narrow;
-  if (!types_are_modelled || word & 0xe080604f) fault("the emulator does not model the instruction descriptor %#x", word);
+  if (!types_are_modelled || word & 0xe080604f)
+    fault("the emulator does not model the instruction descriptor %#x", word);
   if ((found.rows != 64 && found.rows != 128) || found.columns == 0 || found.columns > MAX_COLUMNS ||
       found.columns % (found.rows / 8) != 0)
     fault("an MMA of %u x %u is illegal", found.rows, found.columns);
@@ -75,7 +79,8 @@ static void multiply(const pending_mma *work, float cells[TENSOR_LANES][TENSOR_C
     float *lane = cells[lane_of(of, row)], *sums = lane + operands->d, product[MAX_COLUMNS];
     memset(product, 0, sizeof(float) * of.columns);
     for (uint32_t k = 0; k < depth; k++) {
-      const float left = operands->a_is_in_tensor_memory ? decode(lane + operands->a, k, of.element_bytes, of.a_is_bf16) : a[k][row];
+      const float left =
+          operands->a_is_in_tensor_memory ? decode(lane + operands->a, k, of.element_bytes, of.a_is_bf16) : a[k][row];
       for (uint32_t n = 0; n < of.columns; n++) product[n] += left * b[k][n];
     }
     for (uint32_t n = 0; n < of.columns; n++) sums[n] = (operands->accumulate ? sums[n] : 0) + product[n];

@@ -247,7 +247,9 @@ static void draw_kernel(kernel_choice *choice, int index) {
   if (on_blackwell()) choice->block_m = PICK(int, 128, 256);
   char *end = choice->schedule;
   end += sprintf(end, "block_size=%dx%d decode=%s family=%s", choice->block_m, choice->block_n, below(3) ? "off" : "on",
-                 on_blackwell() ? "blackwell" : hopper ? "hopper" : "ampere");
+                 on_blackwell() ? "blackwell"
+                 : hopper       ? "hopper"
+                                : "ampere");
   MAYBE_SET(end, "max", "running", "lazy", "frozen");
   MAYBE_SET(end, "stages", "1", "2");
   if (hopper) MAYBE_SET(end, "row_sum", "vector", "mma");

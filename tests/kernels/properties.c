@@ -37,7 +37,8 @@ static void draw_ampere_fields(char *end) {
 static void draw_kernel(kernel_choice *choice, bool hopper) {
   draw_key(choice);
   flasht_problem *problem = &choice->problem;
-  if (below(12) == 0 && !on_blackwell()) problem->head_dim = PICK(int, 320, 512, 576), problem->value_dim = PICK(int, 64, 264, 512);
+  if (below(12) == 0 && !on_blackwell())
+    problem->head_dim = PICK(int, 320, 512, 576), problem->value_dim = PICK(int, 64, 264, 512);
   choice->cache = below(3) == 0;
   choice->paged = choice->cache && below(2);
   choice->block_m = hopper ? 64 + 64 * below(4) : PICK(int, 16, 32, 48, 64, 96, 128);

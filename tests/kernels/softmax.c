@@ -135,7 +135,8 @@ TEST(every_ampere_combination) {
 int main(int count, char **arguments) {
   start_kernel_tests(count, arguments);
   require_architecture(FIRST_WITH_BF16, ANY_LATER);
-  const struct CMUnitTest tests[] = {cmocka_unit_test(every_hopper_combination), cmocka_unit_test(every_blackwell_combination),
+  const struct CMUnitTest tests[] = {cmocka_unit_test(every_hopper_combination),
+                                     cmocka_unit_test(every_blackwell_combination),
                                      cmocka_unit_test(every_ampere_combination)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

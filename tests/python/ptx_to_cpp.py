@@ -1,4 +1,7 @@
-"""Turns the loop-free PTX of a small Triton kernel into C++ that calls the emulator. It knows nothing of tcgen05's layouts."""
+"""Turns the loop-free PTX of a small Triton kernel into C++ that calls the emulator.
+
+It knows nothing of tcgen05's layouts.
+"""
 
 import re
 
@@ -61,7 +64,8 @@ STATEMENTS = {
     "tcgen05.wait::ld": "",  # at the load, since its registers are copied there
     "tcgen05.mma": "emu_tensor_operands m = {{{0}, {1}, {2}, {3}, {narrow}, {a_in_cells}, !!{4}}}; emu_tensor_mma(&m)",
     "tcgen05.st": "emu_tensor_move m = {{{shape}, {0}, {count}, words, {split}}}; emu_tensor_store(&m)",
-    "tcgen05.ld": "emu_tensor_move m = {{{shape}, {1}, {count}, words, {split}}}; emu_tensor_load(&m); emu_tensor_await(0)",
+    "tcgen05.ld": "emu_tensor_move m = {{{shape}, {1}, {count}, words, {split}}}; "
+    "emu_tensor_load(&m); emu_tensor_await(0)",
 }
 
 

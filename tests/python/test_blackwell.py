@@ -1,4 +1,4 @@
-"""The Blackwell family is chosen only on request or by tuning, and the emulator catches the faults that matter in it."""
+"""The Blackwell family is chosen only on request or by tuning, and the emulator catches faults planted in it."""
 
 import re
 
@@ -56,7 +56,12 @@ def test_doctor_says_how_to_turn_it_on(emulated, b200):
 
 def test_tuning_turns_it_on_for_one_key_and_off_again_if_it_fails(b200, templates):
     edited, table = b200.using(FLASHT_TEMPLATES=templates), b200.directory / "table.txt"
-    plant(templates, "forward/ampere/kernel.cu", "params) {\n", "params) {\nfor (volatile int i = 0; i < 999999; i = i + 1) {}\n")
+    plant(
+        templates,
+        "forward/ampere/kernel.cu",
+        "params) {\n",
+        "params) {\nfor (volatile int i = 0; i < 999999; i = i + 1) {}\n",
+    )
     edited(*TUNE)
     assert f"{KEY} ; family=blackwell " in table.read_text()
     assert "family=blackwell" in edited(*SMALL_RUN, "--tuning", table)
@@ -72,25 +77,45 @@ def test_tuning_turns_it_on_for_one_key_and_off_again_if_it_fails(b200, template
 
 UNORDERED = "nothing orders"
 FORWARD_FAULTS = {
-    "no wait for the scores": ("softmax", "await_cells(score_ring.full(), score_ring.lap), ", "", f"{UNORDERED}|deadlock"),
+    "no wait for the scores": (
+        "softmax",
+        "await_cells(score_ring.full(), score_ring.lap), ",
+        "",
+        f"{UNORDERED}|deadlock",
+    ),
     "no wait for the load": ("softmax", "tensor_await_loads(), ", "", UNORDERED),
     "no wait for the store": ("softmax", "    tensor_await_stores();\n", "", UNORDERED),
     "no wait for the other's scores": ("issuer", "await_cells(taken.free(), taken.lap ^ 1), ", "", UNORDERED),
-    "no wait for the output": ("correction", "await_cells(group.weights.free(), group.weights.lap ^ 1);", "", UNORDERED),
+    "no wait for the output": (
+        "correction",
+        "await_cells(group.weights.free(), group.weights.lap ^ 1);",
+        "",
+        UNORDERED,
+    ),
     "no wait for V": ("issuer", "v.await_full(), ", "", "being written|never waited"),
     "a wrong lane": ("softmax", "lane(32 * quarter)", "lane(32 * (quarter ^ 1))", "cannot reach"),
     "weights in the scores' place": ("issuer", "{weights_column(group)}", "{scores_column(group)}", UNORDERED),
     "no dealloc": ("kernel", "thread_index() / 32 == 4", "false", "still allocated"),
 }
 BACKWARD_FAULTS = {
-    "no wait for dQ's readers": ("issuer", "if (queries.COLUMN == gradients.COLUMN) queries.await_readers();", "", UNORDERED),
+    "no wait for dQ's readers": (
+        "issuer",
+        "if (queries.COLUMN == gradients.COLUMN) queries.await_readers();",
+        "",
+        UNORDERED,
+    ),
     "no wait for the results": ("keys", "results.await_product(), ", "", UNORDERED),
     "no proxy fence": ("keys", "    fence_async_proxy();\n", "", "no proxy fence"),
 }
 SHARED_FAULTS = {
     "no fence before": ("tensor_memory", "  tensor_fence_before_sync();\n  warp_sync();", "  warp_sync();", UNORDERED),
     "no fence after": ("tensor_memory", "parity);\n  tensor_fence_after_sync();", "parity);", UNORDERED),
-    "a swapped offset": ("products", "Operand::at(address, gap).descriptor(", "Operand::at(address, 1024).descriptor(", "error"),
+    "a swapped offset": (
+        "products",
+        "Operand::at(address, gap).descriptor(",
+        "Operand::at(address, 1024).descriptor(",
+        "error",
+    ),
     "swapped majors": ("products", "<< 15 | (b != K_MAJOR) << 16", "<< 16 | (b != K_MAJOR) << 15", "K-major"),
 }
 FAULTS = {

@@ -9,16 +9,33 @@ from machine_code import NVDISASM, read_kernels, softmax_loop
 
 FLASH_ATTENTION_4 = 515  # instructions in its steady loop: bench/softmax_loop.py
 FEATURES = (
-    *("--window 9 --chunk 99", "--softcap 9", "--alibi", "--bias", "--mask", "--block-mask", "--dropout 0.1", "--ragged"),
+    *(
+        "--window 9 --chunk 99",
+        "--softcap 9",
+        "--alibi",
+        "--bias",
+        "--mask",
+        "--block-mask",
+        "--dropout 0.1",
+        "--ragged",
+    ),
     *("--mask-mod abs(q_idx//i0-kv_idx//i0)<i1", "--score-mod f0*tanh(score/f0)+f1*(kv_idx-q_idx)"),
 )
 OF_BOTH = (
-    *(f"--head-dim {dim} --dtype {('bf16', 'fp16')[i % 2]}" for i, dim in enumerate((8, 40, 64, 64, 96, 120, 128, 128))),
+    *(
+        f"--head-dim {dim} --dtype {('bf16', 'fp16')[i % 2]}"
+        for i, dim in enumerate((8, 40, 64, 64, 96, 120, 128, 128))
+    ),
     *("--head-dim 192 --value-dim 128 --causal", "--head-dim 72 --causal --arch 103"),
     *(f"--causal {feature}" for feature in FEATURES),
 )
 FORWARD = (
-    *("--head-dim 256", "--head-dim 160 --dtype fp16 --causal", "--e4m3", "--e4m3 --head-dim 64 --causal --block-descales"),
+    *(
+        "--head-dim 256",
+        "--head-dim 160 --dtype fp16 --causal",
+        "--e4m3",
+        "--e4m3 --head-dim 64 --causal --block-descales",
+    ),
     *("--e4m3 --head-dim 256", "--quantize --causal", "--causal --sinks --cache", "--causal --page-size 16"),
     *(f"--causal --page-size 16 --ragged --shape {shape}" for shape in ("decode", "mixed")),
     *(f"--set {fields}" for fields in ("max=lazy", "softmax=vector", "softmax=paper", "row_sum=vector", "exp2_poly=3")),

@@ -1,4 +1,4 @@
-"""Triton chooses every descriptor, swizzle and address of these kernels, and the emulator's tcgen05 functions run them."""
+"""Triton chooses every descriptor, swizzle and address of these kernels, and the emulator's tcgen05 runs them."""
 
 import ctypes
 import re
@@ -18,7 +18,7 @@ DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp8e4nv": torch.float8
 
 
 @triton.jit
-def products(q, k, v, out, ROWS: tl.constexpr, KEYS: tl.constexpr, WIDTH: tl.constexpr, TRANSPOSES: tl.constexpr):  # noqa: N803
+def products(q, k, v, out, ROWS: tl.constexpr, KEYS: tl.constexpr, WIDTH: tl.constexpr, TRANSPOSES: tl.constexpr):
     columns = tl.arange(0, WIDTH)
     of_rows, of_keys = tl.arange(0, ROWS)[:, None] * WIDTH + columns, tl.arange(0, KEYS)[:, None] * WIDTH + columns
     queries, keys, values = tl.load(q + of_rows), tl.load(k + of_keys), tl.load(v + of_keys)

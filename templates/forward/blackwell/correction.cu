@@ -1,5 +1,6 @@
 // ---- Correction warps: they rescale both warpgroups' output in tensor memory, and write it out ----
 
+// Its warps branch on votes: the compiler then keeps their state in uniform registers, without which it spills.
 struct Corrector {
   struct Group {
     MessageRing messages;
@@ -46,11 +47,11 @@ struct Corrector {
   DEVICE bool finish(Group &group, int g, Block block) {
     const Block rows = block.down(GROUP_ROWS * g + lane);
 @if key.cache then
-    if (mistake_of(rows)) return store_mistaken_rows(params, rows), true;
+    if (warp_any(mistake_of(rows))) return store_mistaken_rows(params, rows), true;
 @end
     Softmax softmax;
     Output output = {};
-    if (group.tiles.count > 0) {
+    if (tiles_of_group(params, block, COMPUTE, g).count > 0) {
       const Four last = group.messages.receive();
       output = await_output(group, g), output.unit = last.at[2];
       softmax.max.top.at[0] = last.at[0], softmax.sum.resume({{last.at[1]}});
@@ -63,7 +64,7 @@ struct Corrector {
   // Returns whether the call still has its workspace.
   DEVICE bool run() {
     each_group([&](Group &group, int) { pass_cells_on(group.weights.full()); });
-    ROLLED for (WorkQueue queue;; warp_sync(), queue.release()) {
+    ROLLED for (WorkQueue queue;; queue.release()) {
       const WorkItem item = queue.look();
       if (item.order == STOP) return item.block.head == 0;
       each_group([&](Group &group, int g) { group.tiles = tiles_of_group(params, item.block, item.order, g); });
@@ -71,7 +72,8 @@ struct Corrector {
         each_group([&](Group &group, int g) { correct(group, g, tile); });
       each_group([&](Group &group, int g) {
         const WorkItem again = queue.look();  // which saves holding it in registers
-        if (!finish(group, g, again.block) && again.order == COMPUTE) shared_store_word(queue.failure_flag(), 1);
+        const bool failed = warp_any(!finish(group, g, again.block));
+        if (failed && again.order == COMPUTE) shared_store_word(queue.failure_flag(), 1);
       });
     }
   }

@@ -89,7 +89,7 @@ struct Issuer {
   }
 
   DEVICE void run() {
-    ROLLED for (WorkQueue queue;;) {
+    ROLLED for (WorkQueue queue;; warp_sync()) {
       const WorkItem item = queue.take();
       const int tiles = key_tiles(params, item.block, BLOCK_M).count;
       UNROLL for (int g = 0; g < GROUPS; g++) groups[g].tiles = tiles_of_group(params, item.block, item.order, g).count;

@@ -14,11 +14,9 @@ local REGISTER_SPLIT = {
   { softmax = 200, correction = 64, producer = 48 },
 }
 
--- For two warpgroups, where the producers look up pages.
-local BUSY_PRODUCERS = { softmax = 192, correction = 72, producer = 56 }
-
 ---@class BlackwellLayout: HopperLayout
 ---@field registers_of {softmax: integer, correction: integer, producer: integer}
+---@field has_lean_loader boolean it has few registers
 ---@field columns {scores: integer[], weights: integer[], output: integer[]} of tensor memory, for each warpgroup
 ---@field weights_are_apart boolean so that a tile's scores need not wait for the P V before
 ---@field may_thaw boolean a tile's decay is not known until its weights are rounded
@@ -118,7 +116,7 @@ return function(key, schedule, chip)
   local layout = common.begin(key, schedule) --[[@as BlackwellLayout]]
   layout.groups, layout.weights_are_apart = schedule.block_m // GROUP_ROWS, schedule.weights == "apart"
   layout.threads = 128 * (2 + layout.groups)
-  layout.registers_of = layout.groups == 2 and key.paged and BUSY_PRODUCERS or REGISTER_SPLIT[layout.groups]
+  layout.registers_of, layout.has_lean_loader = REGISTER_SPLIT[layout.groups], layout.groups == 2
   layout.q_rings, layout.waits_for_q = layout.packs_heads and 1 or layout.groups, schedule.q_stages == 1
   layout.by_rows, layout.overlap, layout.deal = true, true, schedule.deal
   layout.mapped = layout.packs_heads and { "k", "v" } or { "q", "k", "v" }

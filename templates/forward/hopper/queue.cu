@@ -48,10 +48,8 @@ struct WorkQueue : Ring<QUEUE_SLOTS, ${layout.at.queue_barriers}> {
 
 // Calls visit(block, tiles) for each item. A whole warp does so.
 template <bool RELEASES = true, class Visit> DEVICE void each_item(const Params &params, Visit visit) {
-  ROLLED for (WorkQueue queue;;) {
-    queue.await_full();
-    const WorkItem item = queue.read();
-    warp_sync();
+  ROLLED for (WorkQueue queue;; warp_sync()) {
+    const WorkItem item = queue.look();
     RELEASES ? queue.release() : queue.advance();
     if (item.order == STOP) return;
     visit(item.block, key_tiles(params, item.block, BLOCK_M).count);

@@ -4,6 +4,7 @@
 template <class Tiles, int COLUMNS> struct Gatherer {
   static constexpr int ROUNDS = (BLOCK_N + 31) / 32;
   static constexpr bool IS_WHOLE = COLUMNS == 64 * Tiles::BOXES;  // no box reaches past the last column
+  static constexpr bool STAYS_ROLLED = ${layout.has_lean_loader == true};  // unrolled copies hold more registers
   const Params &params;
   const Tensor &cache;
   const ClippedMap map;
@@ -37,7 +38,7 @@ template <class Tiles, int COLUMNS> struct Gatherer {
     }
     if (tile > 0) look_ahead(block, tile - 1);
     tiles.await_free();
-    if (warp_any(least < 0)) {
+    if (STAYS_ROLLED || warp_any(least < 0)) {
       UNROLL for (int i = 0; i < ROUNDS; i++)
         ROLLED for (int down = 0; down < min(BLOCK_N - 32 * i, 32); down += 4)
           copy_rows<false>(32 * i, down, entries[i], first_column);
