@@ -35,10 +35,8 @@ def continuations(backend: str, model: str) -> list[Choices]:
     words = (Path(__file__).parents[1] / "LICENSE").read_text().split()
     prompts = [" ".join(words[:count]) for count in range(20, 660, 20)]  # GPT-2 takes 1,024 tokens
     engine = LLM(model, dtype="bfloat16", attention_backend=backend)
-    answers = [
-        result.outputs[0]
-        for result in engine.generate(prompts, SamplingParams(temperature=0, max_tokens=64, logprobs=5))
-    ]
+    sampling = SamplingParams(temperature=0, max_tokens=64, logprobs=5)
+    answers = [result.outputs[0] for result in engine.generate(prompts, sampling, use_tqdm=False)]
     return [
         [
             (token, {other: entry.logprob for other, entry in likeliest.items()})
@@ -55,9 +53,9 @@ def tokens_per_second(backend: str, model: str) -> float:
     options: dict[str, Any] = {"load_format": "dummy", "skip_tokenizer_init": True, "enable_prefix_caching": False}
     engine = LLM(model, dtype="bfloat16", attention_backend=backend, **options)
     sampling = SamplingParams(temperature=0, max_tokens=128, ignore_eos=True, detokenize=False)
-    engine.generate(prompts[:8], sampling)
+    engine.generate(prompts[:8], sampling, use_tqdm=False)
     start = time.perf_counter()
-    engine.generate(prompts, sampling)
+    engine.generate(prompts, sampling, use_tqdm=False)
     return (sum(lengths) + 128 * len(prompts)) / (time.perf_counter() - start)
 
 

@@ -1872,8 +1872,7 @@ struct Consumer {
       const Block block = warp_uniform(item.block);
       const int order = warp_uniform(item.order);
       rows = block.down(warp_row);
-      TileRange tiles = key_tiles(params, block.down(64 * group), 64);
-      if (is_left_to_others(block, group)) tiles = {};
+      TileRange tiles = is_left_to_others(block, group) ? TileRange{} : key_tiles(params, block.down(64 * group), 64);
       const int unseen = key_tiles(params, block, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
 
       if (unseen > 0) turns.skip();

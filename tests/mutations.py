@@ -24,7 +24,8 @@ SUITES = {
         "huge-logits-unhandled": ("softmax/max.cu", "fabsf(shift) > HUGE_SHIFT", "false"),
         "fallback-disabled": ("forward/hopper/consumer.cu", "!trusted && !exact", "false"),
         "fallback-races-first-attempt": ("forward/hopper/consumer.cu", "if (exact) tma_await_stores();", ""),
-        "dropped-wait-for-v": ("forward/hopper/consumer.cu", "    v.await_full();", ""),
+        "dropped-wait-for-v": ("forward/hopper/consumer.cu", "v.await_full(), fence", "fence"),
+        "halves-both-left-to-others": ("forward/last_wave.cu", "block.half == 2 - group % 2", "block.half != 0"),
         "dropped-wait-for-scores": ("forward/hopper/consumer.cu", "wgmma_wait<1>()", "wgmma_wait<2>()"),
         "dropped-wait-for-free-buffer": (
             "pipeline/hopper/rings.cu",
@@ -129,7 +130,8 @@ SUITES = {
     },
     "latent": {
         "second-warpgroup-keeps-its-sum": ("forward/latent/consumer.cu", "softmax.sum.scale(decay.factor);", ""),
-        "gathered-tile-not-awaited": ("pipeline/hopper/gatherer.cu", "    await_copies();\n", ""),
+        "gathered-tile-not-awaited": ("pipeline/hopper/gatherer.cu", "mbarrier_await_copies(tiles.landed());", ""),
+        "gathered-tile-not-fenced": ("pipeline/hopper/rings.cu", "proxy_if(has_small_pages(params))", "proxy_if(false)"),
         "weights-overwritten-in-handoff": ("forward/latent/pipeline.cu", "    await_free();", ""),
     },
     "softmax": {
