@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import multiprocessing
 import random
 import tempfile
@@ -25,16 +26,15 @@ LLAMA_8B = {
     "vocab_size": 128256,
     "max_position_embeddings": 32768,
 }
-NEAR_TIE = 0.13  # in log-probability: one step of bf16 at a logit of 16 to 32
 
 Result = TypeVar("Result")
-Choices = list[tuple[int, dict[int, float]]]  # each token, and the log-probabilities of the likeliest
+Choices = list[tuple[int, dict[int, float]]]  # each token, and the logits of the likeliest
 
 
 def continuations(backend: str, model: str) -> list[Choices]:
     words = (Path(__file__).parents[1] / "LICENSE").read_text().split()
     prompts = [" ".join(words[:count]) for count in range(20, 660, 20)]  # GPT-2 takes 1,024 tokens
-    engine = LLM(model, dtype="bfloat16", attention_backend=backend)
+    engine = LLM(model, dtype="bfloat16", attention_backend=backend, logprobs_mode="raw_logits")
     sampling = SamplingParams(temperature=0, max_tokens=64, logprobs=5)
     answers = [result.outputs[0] for result in engine.generate(prompts, sampling, use_tqdm=False)]
     return [
@@ -68,10 +68,16 @@ def under_each_backend(measure: Callable[[str, str], Result], model: str) -> lis
     return results
 
 
+def bf16_step(value: float) -> float:
+    return 2.0 ** (math.frexp(value)[1] - 8)
+
+
 def verdict(ours: Choices, theirs: Choices) -> str:
+    """Logits are in bf16, so a near tie is between equal or neighbouring values of that type."""
     for (token, _), (their_token, likeliest) in zip(ours, theirs, strict=False):
         if token != their_token:
-            is_tie = likeliest[their_token] - likeliest.get(token, -float("inf")) <= NEAR_TIE
+            second = likeliest.get(token, -math.inf)
+            is_tie = likeliest[their_token] - second <= bf16_step(second)
             return "part at a near tie" if is_tie else "differ"
     return "agree"
 

@@ -205,8 +205,9 @@ typedef struct flasht_problem {
   float *d_sinks;              /* optional result */
   int64_t deterministic;       /* if not 0, the gradients repeat bit for bit; d_bias may then not overlap itself */
 
-  /* FP8, for flasht_forward. K and V may be e4m3 under any q, and q only together with them and on sm_90. Their head
-   * dimensions are then multiples of 16. New keys have q's dtype; 16-bit ones are divided by the descales as stored. */
+  /* FP8, for flasht_forward. K and V may be e4m3 under any q, and q only together with them, on sm_90 or in the
+   * blackwell family. Their head dimensions are then multiples of 16. New keys have q's dtype; 16-bit ones are divided
+   * by the descales as stored. */
   int32_t q_dtype, kv_dtype; /* the problem's dtype (default 0) or FLASHT_E4M3 */
 
   /* Optional floats, by which an e4m3 tensor's values are multiplied. They are indexed [batch][block][head],

@@ -1,4 +1,4 @@
--- The part of a backward layout that both families work out alike: the workspace's slots and the small kernels.
+-- The part of a backward layout that all families work out alike: the workspace's slots and the small kernels.
 local common = require("plan.layout")
 local Record = require("plan.record")
 
