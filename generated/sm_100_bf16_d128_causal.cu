@@ -897,7 +897,7 @@ constexpr u32 SLICES = 1;
 DEVICE u32 split_count(const Params &params) { return 1; }
 DEVICE bool is_split(const Params &params, Block) { return split_count(params) > 1; }
 
-DEVICE bool is_left_to_others(Block, int) { return false; }
+DEVICE bool sits_out(Block, int) { return false; }
 
 struct Work {
   using Item = Block;

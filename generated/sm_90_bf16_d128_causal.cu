@@ -872,7 +872,7 @@ DEVICE u32 first_halved(u32 blocks) {
 // It is -1 for a whole block.
 DEVICE int among_halves(const Params &params, u32 index) { return max(int(index - first_halved(block_count(params))), -1); }
 
-DEVICE bool is_left_to_others(Block block, int group) { return block.half == 2 - group % 2; }
+DEVICE bool sits_out(Block block, int group) { return block.half == 2 - group % 2; }
 
 struct Work {
   using Item = Block;
@@ -1872,7 +1872,7 @@ struct Consumer {
       const Block block = warp_uniform(item.block);
       const int order = warp_uniform(item.order);
       rows = block.down(warp_row);
-      TileRange tiles = is_left_to_others(block, group) ? TileRange{} : key_tiles(params, block.down(64 * group), 64);
+      TileRange tiles = sits_out(block, group) ? TileRange{} : key_tiles(params, block.down(64 * group), 64);
       const int unseen = key_tiles(params, block, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
 
       if (unseen > 0) turns.skip();
@@ -1887,7 +1887,7 @@ struct Consumer {
       }
       if (tiles.count == 0) {
         if (unseen > 0) q.skip();
-        if (!is_left_to_others(block, group)) store_rows_without_keys(params, unfinished_rows());
+        if (!sits_out(block, group)) store_rows_without_keys(params, unfinished_rows());
         unfinished.release();
         continue;
       }

@@ -25,7 +25,7 @@ SUITES = {
         "fallback-disabled": ("forward/hopper/consumer.cu", "!trusted && !exact", "false"),
         "fallback-races-first-attempt": ("forward/hopper/consumer.cu", "if (exact) tma_await_stores();", ""),
         "dropped-wait-for-v": ("forward/hopper/consumer.cu", "v.await_full(), fence", "fence"),
-        "halves-both-left-to-others": ("forward/last_wave.cu", "block.half == 2 - group % 2", "block.half != 0"),
+        "both-halves-sit-out": ("forward/last_wave.cu", "block.half == 2 - group % 2", "block.half != 0"),
         "dropped-wait-for-scores": ("forward/hopper/consumer.cu", "wgmma_wait<1>()", "wgmma_wait<2>()"),
         "dropped-wait-for-free-buffer": (
             "pipeline/hopper/rings.cu",

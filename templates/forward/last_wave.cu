@@ -10,4 +10,4 @@ DEVICE u32 first_halved(u32 blocks) {
 // It is -1 for a whole block.
 DEVICE int among_halves(const Params &params, u32 index) { return max(int(index - first_halved(block_count(params))), -1); }
 
-DEVICE bool is_left_to_others(Block block, int group) { return block.half == 2 - group % 2; }
+DEVICE bool sits_out(Block block, int group) { return block.half == 2 - group % 2; }

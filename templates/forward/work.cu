@@ -15,7 +15,7 @@ DEVICE bool is_split(const Params &params, Block) { return split_count(params) >
 @if layout.halves_blocks then
 ${include("forward/last_wave.cu")}
 @else
-DEVICE bool is_left_to_others(Block, int) { return false; }
+DEVICE bool sits_out(Block, int) { return false; }
 @end
 
 struct Work {

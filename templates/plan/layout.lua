@@ -195,8 +195,7 @@ function common.begin(key, schedule, sharers, may_halve)
     transposes_ahead = (schedule.v_ahead or 0) > 0,
     has_e4m3 = key.e4m3 or key.e4m3_kv,
     staging_pitch = common.ROW_BYTES,
-    -- A ragged batch's blocks are uneven anyway, and its kernels have no register to spare.
-    halves_blocks = may_halve and schedule.decode == "off" and not key.ragged and value_columns == key.value_dim,
+    halves_blocks = may_halve and schedule.decode == "off",
   }
   return common.add_features(key, schedule, layout)
 end

@@ -124,7 +124,7 @@ struct Consumer {
       const Block block = warp_uniform(item.block);
       const int order = warp_uniform(item.order);
       rows = block.down(warp_row);
-      TileRange tiles = is_left_to_others(block, group) ? TileRange{} : key_tiles(params, block.down(64 * group), 64);
+      TileRange tiles = sits_out(block, group) ? TileRange{} : key_tiles(params, block.down(64 * group), 64);
       const int unseen = key_tiles(params, block, BLOCK_M).count - tiles.count;  // loaded for other warpgroups
 
       if (unseen > 0) turns.skip();
@@ -139,7 +139,7 @@ struct Consumer {
       }
       if (tiles.count == 0) {
         if (unseen > 0) q.skip();
-        if (!is_left_to_others(block, group)) store_rows_without_keys(params, unfinished_rows());
+        if (!sits_out(block, group)) store_rows_without_keys(params, unfinished_rows());
         unfinished.release();
         continue;
       }

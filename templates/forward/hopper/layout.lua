@@ -183,7 +183,8 @@ end
 ---@param interleaved boolean
 ---@return HopperLayout
 local function place(key, schedule, chip, interleaved)
-  local layout = common.begin(key, schedule, nil, schedule.block_m > 64) --[[@as HopperLayout]]
+  local has_spare_registers = not key.ragged and not key.e4m3 and key.value_dim <= 192
+  local layout = common.begin(key, schedule, nil, schedule.block_m > 64 and has_spare_registers) --[[@as HopperLayout]]
   layout.groups = schedule.block_m // 64
   layout.waits_for_q = schedule.q_stages == 1 and layout.q_register_steps < layout.q_steps
   -- Each warpgroup's rows can then load as soon as it is done. That slows e4m3.
