@@ -14,7 +14,7 @@ step() {
 step 10 git describe --always --dirty
 step 60 nvidia-smi --query-gpu=name,driver_version,power.limit --format=csv
 step 60 build/flasht doctor
-if ! build/flasht doctor | grep -q "can run the blackwell family"; then
+if [[ $(build/flasht doctor) != *"can run the blackwell family"* ]]; then
   echo -e "\nThis machine has no GPU that runs the Blackwell family (sm_100 or sm_103)."
   exit 1
 fi
