@@ -86,6 +86,8 @@ foreach(sms 7 132)
   flasht_test(emulated.plans.on_${sms} COMMAND kernels_plans
     LABELS c emulated ENVIRONMENT ${emulated_environment} FLASHT_EMULATOR_SMS=${sms})
 endforeach()
+flasht_test(emulated.cases.on_7 COMMAND kernels_cases  # a single SM halves no block
+  LABELS c emulated ENVIRONMENT ${emulated_environment} FLASHT_EMULATOR_SMS=7)
 foreach(edge start end)
   foreach(name cases ragged masks cache plans serving latent mistakes backward e4m3)
     flasht_test(gpu.${name}.${edge} COMMAND kernels_${name}

@@ -25,7 +25,6 @@ SUITES = {
         "fallback-disabled": ("forward/hopper/consumer.cu", "!trusted && !exact", "false"),
         "fallback-races-first-attempt": ("forward/hopper/consumer.cu", "if (exact) tma_await_stores();", ""),
         "dropped-wait-for-v": ("forward/hopper/consumer.cu", "v.await_full(), fence", "fence"),
-        "both-halves-sit-out": ("forward/last_wave.cu", "block.half == 2 - group % 2", "block.half != 0"),
         "dropped-wait-for-scores": ("forward/hopper/consumer.cu", "wgmma_wait<1>()", "wgmma_wait<2>()"),
         "dropped-wait-for-free-buffer": (
             "pipeline/hopper/rings.cu",
@@ -99,6 +98,7 @@ SUITES = {
         ),
     },
     "backward": {
+        "both-halves-sit-out": ("forward/last_wave.cu", "block.half == 2 - group % 2", "block.half != 0"),
         "dq-added-before-the-first-store": ("backward/hopper/senders.cu", "if (rank > 0)", "if (false)"),
         "next-rank-admitted-before-dq-lands": ("backward/hopper/senders.cu", "tma_await_stores(), ", ""),
         "unvisited-dq-left-unwritten": ("backward/finish.cu", "if (!were_written)", "if (false)"),

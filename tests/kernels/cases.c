@@ -135,6 +135,21 @@ TEST(results_repeat_bit_for_bit) {
   free_workload(&work);
 }
 
+// Each head is one block, so one head more than there are SMs leaves a last wave of one.
+TEST(blocks_of_a_short_last_wave_are_halved) {
+  if (open_architecture() != HOPPER) skip();
+  static const char *const SCHEDULES[] = {"family=hopper block_m=128", "family=hopper block_m=192"};
+  ft_error error;
+  for (size_t i = 0; i < FT_COUNT(SCHEDULES); i++) {
+    flasht_problem problem = usual_problem(125 + 64 * (int64_t)i, 300);
+    problem.schedule = SCHEDULES[i];
+    problem.heads = open_gpu(FLASHT_AUTO, &error)->sm_count + 1;
+    workload work = make_workload(problem, i);
+    run_and_check(&work, SCHEDULES[i]);
+    free_workload(&work);
+  }
+}
+
 // The counter that a call leaves behind must not pass for a number that a larger call could draw.
 TEST(a_workspace_serves_a_larger_call_as_it_was_left) {
   if (open_architecture() != HOPPER) skip();
@@ -173,6 +188,7 @@ int main(int count, char **arguments) {
       cmocka_unit_test(batch_past_the_grid_limits),
       cmocka_unit_test(long_rows),
       cmocka_unit_test(results_repeat_bit_for_bit),
+      cmocka_unit_test(blocks_of_a_short_last_wave_are_halved),
       cmocka_unit_test(a_workspace_serves_a_larger_call_as_it_was_left),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
