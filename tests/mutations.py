@@ -131,7 +131,11 @@ SUITES = {
     "latent": {
         "second-warpgroup-keeps-its-sum": ("forward/latent/consumer.cu", "softmax.sum.scale(decay.factor);", ""),
         "gathered-tile-not-awaited": ("pipeline/hopper/gatherer.cu", "mbarrier_await_copies(tiles.landed());", ""),
-        "gathered-tile-not-fenced": ("pipeline/hopper/rings.cu", "proxy_if(has_small_pages(params))", "proxy_if(false)"),
+        "gathered-tile-not-fenced": (
+            "pipeline/hopper/rings.cu",
+            "proxy_if(has_small_pages(params))",
+            "proxy_if(false)",
+        ),
         "weights-overwritten-in-handoff": ("forward/latent/pipeline.cu", "    await_free();", ""),
     },
     "softmax": {
