@@ -22,13 +22,13 @@ local backward = {}
 ---@param bytes integer
 ---@return integer
 local function whole_lines(bytes)
-  return divide_up(bytes, ROW_BYTES) * ROW_BYTES
+  return common.round_up(bytes, ROW_BYTES)
 end
 
 ---@param columns integer
 ---@return integer for one row of float32 sums
 function backward.sum_bytes(columns)
-  return 4 * divide_up(columns, 16) * 16
+  return 4 * common.round_up(columns, 16)
 end
 
 ---@param schedule Schedule

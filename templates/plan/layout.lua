@@ -96,7 +96,7 @@ end
 ---@param key Key
 ---@return integer
 function common.q_columns(key)
-  return depth(key) * common.divide_up(key.head_dim, depth(key))
+  return common.round_up(key.head_dim, depth(key))
 end
 
 ---A thread's accumulators hold at most 256 columns. Wider values make two blocks, which overlap if need be.
