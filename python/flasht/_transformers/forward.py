@@ -59,17 +59,17 @@ def _attend(
 
     The kernels take one sink for each head. Row sinks are [batch, heads, queries, 1], or broadcast to that.
     """
-    if offsets is None and row_sinks is None:
-        return attention(q, k, v, **options).contiguous(), None
-    if offsets is None:
-        out, lse = attention(q, k, v, return_lse=True, **options)
-    else:
+    rows = q.shape[:2]
+    if offsets is not None:
         options["cu_seqlens"] = offsets[0].to(q.device), offsets[1].to(q.device)
-        out, lse = attention(q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1), return_lse=True, **options)
-        out, lse = out.unflatten(0, q.shape[:2]), lse.unflatten(1, q.shape[:2]).transpose(0, 1)
-    if row_sinks is not None:
-        out = (out * torch.sigmoid(lse[..., None] - row_sinks).transpose(1, 2)).to(out.dtype)
-    return out.contiguous(), None
+        q, k, v = q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1)
+    if row_sinks is None:
+        out = attention(q, k, v, **options)
+        return (out if offsets is None else out.unflatten(0, rows)).contiguous(), None
+    out, lse = attention(q, k, v, return_lse=True, **options)
+    if offsets is not None:
+        out, lse = out.unflatten(0, rows), lse.unflatten(1, rows).transpose(0, 1)
+    return (out * torch.sigmoid(lse[..., None] - row_sinks).transpose(1, 2)).to(out.dtype).contiguous(), None
 
 
 def _usable_pattern(mask: Tensor | None, q: Tensor, k: Tensor, has_offsets: bool, by_score: bool) -> Pattern | None:

@@ -27,9 +27,10 @@ class Pattern:
         """A token then sees only its own run of equal numbers in [batch, keys]. This waits for the GPU."""
         batch, keys = groups.shape
         starts = pad(groups[:, 1:] != groups[:, :-1], (1, 0), value=True).flatten().nonzero()[:, 0]
-        k_offsets = pad(starts, (0, 1), value=batch * keys)
-        q_offsets = k_offsets // keys * queries + (k_offsets % keys - (keys - queries)).clamp(min=0)
-        self.offsets = q_offsets.int(), k_offsets.int()
+        q_offsets = k_offsets = pad(starts.int(), (0, 1), value=batch * keys)
+        if queries != keys:
+            q_offsets = k_offsets // keys * queries + (k_offsets % keys - (keys - queries)).clamp(min=0)
+        self.offsets = q_offsets, k_offsets
         if self.key_mask is not None:
             places = starts[:, None] + torch.arange(longest, device=groups.device)
             self.key_mask = self.key_mask.flatten()[places.clamp(max=batch * keys - 1)][:, None, None, :]
