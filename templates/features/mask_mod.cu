@@ -16,30 +16,39 @@ struct MaskMod : MaskParts {
     return ${code:name(graph.result)};
   }
 
-  // Sets a bit for each of a thread's scores in a fragment that is hidden. The warp's lanes share out the columns' parts.
+@local held, passing = table.unpack(forward and { "row", "key" } or { "key", "row" })
+@for _, part in ipairs({ "row", "key" }) do
+@  local type_name = "Of" .. part:gsub("^.", string.upper)
+  static DEVICE ${type_name} of_lane(${type_name} ${part}, u32 lane) {
+@  for _, node in ipairs(bounds.inputs(code, results, part, "cell")) do
+    ${code:name(node)} = mod::of_lane(${code:name(node)}, lane);
+@  end
+    return ${part};
+  }
+@end
+
+  // Sets a bit for each of a thread's scores in a fragment that is hidden. The warp's lanes share out the rows' and the
+  // keys' parts. The loops stay rolled, since each copy of a part lengthens a new mod's first call.
   template <int WIDTH> static DEVICE void compute_bits(const Params &params, Block rows, int first_key, u32 *words) {
+    constexpr int IN_A_WORD = 32 * SPREAD, COUNT = (WIDTH + IN_A_WORD - 1) / IN_A_WORD;
     const OfBlock block = of_block(params, rows);
     const int last_key = sequence_of(params, rows).kv_length - 1;
     const auto row = [&](int down) { return of_row(params, block, nearest_query(params, rows, down)); };
     const auto key = [&](int across) { return of_key(params, block, min(first_key + across, last_key)); };
-@local held, passing = table.unpack(forward and { "row", "key" } or { "key", "row" })
+    const auto own = ${held}(lane_index());
     decltype(${held}(0)) held[Layout::ROWS];
-    UNROLL for (int r = 0; r < Layout::ROWS; r++) held[r] = ${held}(Layout::lane_row(r));
-    UNROLL for (int first = 0; first < WIDTH; first += 32 * SPREAD) {
-      u32 &word = words[first / (32 * SPREAD)] = 0;
-      const decltype(${passing}(0)) own[2] = {${passing}(first + 2 * lane_index()), ${passing}(first + 2 * lane_index() + 1)};
-      ROLLED for (int column = 0; column < min(WIDTH - first, 32 * SPREAD); column += 2 * Layout::LANES) {
-        u32 bits = 0;
-        UNROLL for (int j = 0; j < 2; j++) {
-          auto passing = own[j];
-@for _, node in ipairs(bounds.inputs(code, results, passing, "cell")) do
-          passing.x${node.id} = mod::of_lane(passing.x${node.id}, (column + Layout::lane_column()) / 2);
-@end
-          UNROLL for (int r = 0; r < Layout::ROWS; r++)
-            bits |= !keeps(params, block, ${forward and "held[r], passing" or "passing, held[r]"}) << Layout::index_of(r, j);
-        }
-        word |= bits << column / SPREAD;
+    UNROLL for (int r = 0; r < Layout::ROWS; r++) held[r] = of_lane(own, Layout::lane_row(r));
+    UNROLL for (int i = 0; i < COUNT; i++) words[i] = 0;
+    ROLLED for (int round = 0; round < 2 * COUNT; round++) {  // each word's even columns, and then its odd ones
+      const int first = round / 2 * IN_A_WORD;
+      const auto spread = ${passing}(first + 2 * lane_index() + round % 2);
+      u32 bits = 0;
+      ROLLED for (int column = 0; column < min(WIDTH - first, IN_A_WORD); column += 2 * Layout::LANES) {
+        const auto passing = of_lane(spread, (column + Layout::lane_column()) / 2);
+        UNROLL for (int r = 0; r < Layout::ROWS; r++)
+          bits |= !keeps(params, block, ${forward and "held[r], passing" or "passing, held[r]"}) << Layout::index_of(r, 0) << column / SPREAD;
       }
+      UNROLL for (int i = 0; i < COUNT; i++) words[i] |= i == round / 2 ? bits << round % 2 : 0;
     }
   }
 

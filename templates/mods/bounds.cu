@@ -57,12 +57,15 @@ DEVICE Bounds divide(Bounds a, Bounds b) {
   return b.low > 0 ? at_corners(a, b, [](float x, float y) { return x / y; }) : unknown();
 }
 DEVICE Bounds quotient(Bounds a, Bounds b) {
-  return b.low > 0 ? at_corners(a, b, [](int x, int y) { return float(mod::quotient(x, y)); }) : unknown();
+  if (b.low <= 0) return unknown();
+  return {float(mod::quotient(int(a.low), int(a.low < 0 ? b.low : b.high))),
+          float(mod::quotient(int(a.high), int(a.high < 0 ? b.high : b.low)))};
 }
 DEVICE Bounds remainder(Bounds a, Bounds b) {
   if (b.low <= 0) return unknown();
-  if (!b.is_point() || !quotient(a, b).is_point()) return {0.f, b.high - 1};
-  return {float(mod::remainder<int>(a.low, b.low)), float(mod::remainder<int>(a.high, b.low))};
+  const float low = mod::remainder<int>(a.low, b.low), high = low + (a.high - a.low);
+  if (b.is_point() && high < b.low) return {low, high};
+  return {0.f, b.high - 1};
 }
 DEVICE Bounds minimum(Bounds a, Bounds b) { return {fminf(a.low, b.low), fminf(a.high, b.high)}; }
 DEVICE Bounds maximum(Bounds a, Bounds b) { return {fmaxf(a.low, b.low), fmaxf(a.high, b.high)}; }

@@ -1,21 +1,26 @@
 -- Prints how bounds pass through a mask's nodes. bounds.cu has the arithmetic.
 local bounds = {}
 
-local HAS_RULE = {}
-for name in ([[add negate subtract multiply divide quotient remainder minimum maximum absolute floor sqrt less at_most
-  equal where index log log2]]):gmatch("%S+") do
-  HAS_RULE[name] = true
+-- A tight rule gives one value where each operand has one, and any divisor is positive. A loose one may not.
+local RULES = {}
+for kind, names in pairs({
+  tight = "add negate subtract multiply quotient remainder minimum maximum absolute floor less at_most equal where",
+  loose = "divide sqrt index log log2",
+}) do
+  for name in names:gmatch("%S+") do
+    RULES[name] = kind
+  end
 end
 
 ---@param node Node
----@return boolean
-local function has_rule(node)
+---@return "tight"|"loose"|nil
+local function rule_kind(node)
   local operation = node.operation
   if operation == "cast" then
-    return node.type ~= "bool"
+    return node.type ~= "bool" and "loose" or nil
   end
-  return HAS_RULE[operation]
-    or node.type == "bool" and (operation == "bit_and" or operation == "bit_or" or operation == "invert")
+  local is_logical = node.type == "bool" and (operation == "bit_and" or operation == "bit_or" or operation == "invert")
+  return is_logical and "tight" or RULES[operation]
 end
 
 ---@param code Printer
@@ -39,7 +44,7 @@ function bounds.inputs(code, results, part, user)
   return inputs
 end
 
----Any operation is exact where each operand has one value.
+---Any operation is exact where each operand has one value. Under a tight rule, that case would only slow the compiler.
 ---@param code Printer
 ---@param node Node
 ---@return string
@@ -55,9 +60,10 @@ function bounds.expression(code, node)
     return ("%s(x%d.low)"):format(code.TYPES[operand.type], operand.id)
   end)
   local rule = node.operation == "cast" and node[1].type == "float" and "truncate" or node.operation
-  local wide = ("%s ? bounds::%s(%s)\n  : "):format(all(".is_known()"), rule, table.concat(names, ", "))
-  return ("bounds::of_%s(\n  %s ? bounds::point(%s)\n  : %sbounds::unknown())")
-    :format(node.type, all(".is_point()"), exact, has_rule(node) and wide or "")
+  local at_points = ("%s ? bounds::point(%s)\n  : "):format(all(".is_point()"), exact)
+  local by_rule = ("%s ? bounds::%s(%s)\n  : "):format(all(".is_known()"), rule, table.concat(names, ", "))
+  return ("bounds::of_%s(\n  %s%sbounds::unknown())")
+    :format(node.type, rule_kind(node) ~= "tight" and at_points or "", rule_kind(node) and by_rule or "")
 end
 
 ---@param code Printer
