@@ -59,5 +59,5 @@ def compare_adapter(length: int = 8192, device: str = "cuda") -> None:
         runs: dict[str, Callable[[], object]] = {
             name: partial(step, model.to(device), name, keywords) for name in names
         }
-        ours, bare, rest = median_seconds(runs, 1, with_gpu_time=True, rounds=3).values()
+        ours, bare, rest = median_seconds(runs, 1, with_gpu_time=True).values()
         print(f"| {label} | {(ours - rest) / (bare - rest):.3f} |")

@@ -12,16 +12,14 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import flasht
 
-LENGTH = 8192
+LENGTH, ROUNDS = 8192, 5
 LLAMA = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8}
 LAYERS, VOCABULARY = 4, 32000
 
 
-def median_seconds(
-    runs: dict[str, Callable[[], object]], calls: int, with_gpu_time: bool, rounds: int = 5
-) -> dict[str, float]:
+def median_seconds(runs: dict[str, Callable[[], object]], calls: int, with_gpu_time: bool) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(1 + rounds):
+    for _ in range(1 + ROUNDS):
         for name, run in runs.items():
             torch.cuda.synchronize()
             start = time.perf_counter()
