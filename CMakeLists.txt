@@ -32,8 +32,9 @@ include(cmake/Dependencies.cmake)
 # Everything in the library. The program and the tests link it whole, to reach what it does not export.
 add_library(flasht_core STATIC
   generator/error.c generator/files.c generator/hash.c generator/kernel_list.c generator/key.c generator/overrides.c
-  generator/mod.c generator/mod_graph.c generator/mod_parser.c generator/mod_text.c generator/pack_read.c
-  runtime/api.c runtime/device.c runtime/driver.c runtime/kernel.c runtime/launch.c runtime/lookup.c
+  generator/mod.c generator/mod_band.c generator/mod_graph.c generator/mod_parser.c generator/mod_text.c
+  generator/pack_read.c
+  runtime/api.c runtime/band.c runtime/device.c runtime/driver.c runtime/kernel.c runtime/launch.c runtime/lookup.c
   runtime/mistakes.c runtime/mods.c runtime/packs.c runtime/params.c runtime/parts.c runtime/problem.c runtime/record.c
   runtime/recording.c runtime/settings.c runtime/splits.c runtime/tensor_maps.c runtime/tensors.c runtime/version_1.c
   runtime/work.c)

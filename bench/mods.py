@@ -36,10 +36,13 @@ def gallery(heads: int, length: int = LENGTH, device: str = "cuda", learns: bool
 
 def twins(heads: int) -> dict[str, tuple[Keywords, Keywords]]:
     slopes = torch.exp2(-8 * torch.arange(1, heads + 1, device="cuda") / heads)
-    causal = {"causal": True}
+    causal, window = {"causal": True}, {"window": (1023, 0)}
     return {
         "causal": (causal, {"mask_mod": lambda b, h, i, j: j <= i}),
-        "window": ({"window": (1023, 0)}, {"mask_mod": lambda b, h, i, j: (j <= i) & (i - j < 1024)}),
+        "window": (window, {"mask_mod": lambda b, h, i, j: (j <= i) & (i - j < 1024)}),
+        # With one more condition these are no longer bands, and show what a list of tiles costs.
+        "causal, listed": (causal, {"mask_mod": lambda b, h, i, j: (j <= i) & (j >= 0)}),
+        "window, listed": (window, {"mask_mod": lambda b, h, i, j: (j <= i) & (i - j < 1024) & (j >= 0)}),
         "ALiBi": (
             causal | {"alibi_slopes": slopes},
             causal | {"score_mod": lambda s, b, h, i, j: s + slopes[h] * (j - i)},

@@ -56,6 +56,7 @@ static bool request_list(const options *given, const char *path, ft_kernel_list 
   if (ok && lines.count == 0 && given->list_count > 1) fprintf(stderr, "%s names no kernel\n", ft_input_name(path));
   for (size_t i = 0; ok && i < lines.count; i++) {
     ft_request request = lines.at[i];
+    request.key = ft_essential_key(request.key);  // again, since its mod may be defined further down
     const int_list archs = or_default(given->archs, (int_list){{request.key.arch}, 1});
     for (int which = 0; ok && which < archs.count; which++) {
       request.key.arch = archs.values[which];

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "generator/mod_band.h"
 #include "generator/overrides.h"
 
 static const char *const DTYPE_SPELLINGS[FT_DTYPE_COUNT][4] = {
@@ -45,8 +46,18 @@ ft_key_text ft_format_key(const ft_key *key) {
   return result;
 }
 
+// Where each sequence has its own lengths, the kernels' diagonals follow from those and cannot be set freely.
+static void replace_band(ft_key *key) {
+  const ft_mod *mod = ft_find_mod(key->mods[FT_MASK_MOD], FT_MASK_MOD);
+  if (!mod || key->features[FT_RAGGED] || key->features[FT_CACHE]) return;
+  const ft_mod_band found = ft_find_band(mod, &(ft_corner){0});
+  key->causal |= found.band.has_high, key->features[FT_WINDOW] |= found.band.has_low;
+  if (found.is_band) key->mods[FT_MASK_MOD] = (ft_digest){0};
+}
+
 ft_key ft_essential_key(ft_key key) {
   int *has = key.features;
+  replace_band(&key);
   has[FT_ALL_E4M3] |= key.dtype == FT_E4M3 || has[FT_QUANTIZE];
   has[FT_KV_E4M3] &= !has[FT_ALL_E4M3];
   has[FT_BLOCK_DESCALES] = has[FT_QUANTIZE] || (has[FT_BLOCK_DESCALES] && (has[FT_ALL_E4M3] || has[FT_KV_E4M3]));

@@ -67,6 +67,17 @@ bool ft_parse_digest(const char *text, ft_digest *digest, ft_error *error) {
   return true;
 }
 
+ft_product ft_last_product(const ft_mod *mod) {
+  const ft_node *result = &mod->nodes[mod->count - 1];
+  for (int side = 0; result->operation == FT_MULTIPLY && side < 2; side++) {
+    const ft_node *number = &mod->nodes[result->operands[side]];
+    if (number->operation == FT_CAST) number = &mod->nodes[number->operands[0]];
+    if (number->operation == FT_LITERAL || number->operation == FT_SCALAR)
+      return (ft_product){&mod->nodes[result->operands[1 - side]], number};
+  }
+  return (ft_product){0};
+}
+
 float ft_float_of(const ft_node *literal) {
   const uint32_t bits = (uint32_t)literal->value;
   float value;

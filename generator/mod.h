@@ -132,6 +132,12 @@ bool ft_is_set(ft_digest digest);
 ft_digest_text ft_format_digest(ft_digest digest);
 bool ft_parse_digest(const char *text, ft_digest *digest, ft_error *error);
 
+// A result of the form x * number. The number is a literal or a scalar, before any conversion, or NULL for other forms.
+typedef struct {
+  const ft_node *x, *number;
+} ft_product;
+ft_product ft_last_product(const ft_mod *mod);
+
 float ft_float_of(const ft_node *literal);
 int ft_bytes_of(ft_element element);
 bool ft_is_float_table(const ft_mod *mod, int table);

@@ -67,6 +67,8 @@ static int read_mod(lua_State *lua) {
     for (int j = 0; j < node->arity; j++) lua_pushinteger(lua, node->operands[j] + 1), lua_seti(lua, -2, j + 1);
     lua_seti(lua, -2, i + 1);
   }
+  if (mod && ft_last_product(mod).number)
+    lua_pushinteger(lua, ft_last_product(mod).x - mod->nodes + 1), lua_setfield(lua, -2, "unscaled");
   return 1;
 }
 

@@ -1,5 +1,6 @@
 #include "runtime/mods.h"
 
+#include <math.h>
 #include <stdio.h>
 
 _Static_assert((int)FT_MOD_TABLES == FLASHT_MOD_TABLES && (int)FT_MOD_INTEGERS == FLASHT_MOD_INTEGERS &&
@@ -14,6 +15,16 @@ const ft_mod *ft_mod_of(const flasht_problem *problem, ft_mod_kind kind) {
   const char *text = ft_given_mod(problem, kind)->text;
   ft_error ignored;
   return text ? ft_intern_mod(text, kind, &ignored) : NULL;
+}
+
+double ft_last_factor(const flasht_problem *problem) {
+  const ft_mod *mod = ft_mod_of(problem, FT_SCORE_MOD);
+  const ft_node *number = mod ? ft_last_product(mod).number : NULL;
+  if (!number) return 1;
+  const bool is_literal = number->operation == FT_LITERAL;
+  if (number->type != FT_FLOAT) return (float)(is_literal ? number->value : problem->score_mod.integers[number->value]);
+  const float factor = is_literal ? ft_float_of(number) : problem->score_mod.floats[number->value];
+  return isfinite(factor) ? factor : NAN;
 }
 
 bool ft_has_table_gradients(const flasht_problem *problem) {

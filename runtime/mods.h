@@ -10,6 +10,9 @@ const flasht_mod *ft_given_mod(const flasht_problem *problem, ft_mod_kind kind);
 // NULL if there is none, or if its text has a mistake.
 const ft_mod *ft_mod_of(const flasht_problem *problem, ft_mod_kind kind);
 
+// The number that a score_mod's result is last multiplied by, or else 1. It is NaN in place of an infinity.
+double ft_last_factor(const flasht_problem *problem);
+
 bool ft_has_table_gradients(const flasht_problem *problem);
 
 // Pointers may still be NULL.

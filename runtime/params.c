@@ -6,6 +6,8 @@
 #include <string.h>
 
 #include "generator/hash.h"
+#include "runtime/band.h"
+#include "runtime/mods.h"
 
 static ft_tensor_view in_bytes(const flasht_tensor *tensor, int64_t bytes) {
   return (ft_tensor_view){(uintptr_t)tensor->data, bytes * tensor->batch_stride, bytes * tensor->row_stride,
@@ -38,13 +40,12 @@ static void set_origin(const flasht_problem *problem, ft_params *params) {
 }
 
 static void set_mask(const flasht_problem *problem, ft_params *params) {
-  const int64_t aligned = problem->causal == FLASHT_CAUSAL_TOP_LEFT ? 0 : problem->kv_length - problem->q_length;
-  const int64_t position = problem->origin.row == FLASHT_AUTO ? aligned : problem->origin.row - problem->origin.key;
+  const ft_band band = ft_band_of(problem);
   const int64_t right = problem->causal || problem->window_right < 0 ? 0 : problem->window_right;
   const int64_t left = problem->window_left < 0 ? 0 : problem->window_left;
-  params->position = (int32_t)position;
-  params->diagonal = within_the_keys(problem, position + ft_at_most(right, INT32_MAX));
-  params->lower_diagonal = within_the_keys(problem, position - ft_at_most(left, INT32_MAX));
+  params->position = (int32_t)ft_position_of(problem);
+  params->diagonal = within_the_keys(problem, band.high);
+  params->lower_diagonal = within_the_keys(problem, band.low);
   params->bottom_right = problem->causal != FLASHT_CAUSAL_TOP_LEFT;
   params->window_left = (int32_t)ft_at_most(left, INT32_MAX);
   params->window_right = (int32_t)ft_at_most(right, INT32_MAX);
@@ -60,11 +61,11 @@ static void set_scales(const flasht_problem *problem, ft_params *params) {
   }
   if (problem->alibi_slopes || problem->bias.data || problem->score_mod.text) {
     params->bias_gain = (float)scale;
-    scale = 1;
+    scale = problem->alibi_slopes || problem->bias.data ? 1 : ft_last_factor(problem);
   }
   params->scale = (float)scale;
   // Kernels multiply masked scores (minus infinity) by this, so it must not be 0.
-  params->scale_log2 = (float)fmin(fmax(fabs(scale) * M_LOG2E, FLT_TRUE_MIN), FLT_MAX);
+  params->scale_log2 = isnan(scale) ? NAN : (float)fmin(fmax(fabs(scale) * M_LOG2E, FLT_TRUE_MIN), FLT_MAX);
 }
 
 static void set_explicit_masks(const flasht_problem *problem, const ft_work *work, ft_params *params) {

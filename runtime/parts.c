@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "runtime/band.h"
+
 // Work is counted in visits: one tile of keys with one block of rows of one query head.
 static const double ITEM_COST = 3.9, SUMS_COST = 5.2, SHORTEST_FIRST_PART = 8;
 
@@ -22,14 +24,15 @@ typedef struct {
 } lengths;
 
 static lengths measure(const ft_tiling *tiling, const flasht_problem *problem, double rows, double keys) {
-  const int64_t right = problem->causal ? 0 : problem->window_right, group = problem->heads / problem->kv_heads;
-  const bool slides = problem->window_left >= 0 && right >= 0;
-  const double period = slides ? fmin(rows, (double)problem->window_left + (double)right + tiling->keys) : rows;
+  const ft_band band = ft_band_of(problem);
+  const int64_t group = problem->heads / problem->kv_heads;
+  const bool slides = band.has_low && band.has_high;
+  const double period = slides ? fmin(rows, (double)(band.high - band.low) + tiling->keys) : rows;
   const double longest = problem->chunk > 0 ? fmin(period, (double)problem->chunk) : period;
   double mean = longest;
   const bool is_below_the_diagonal =
       problem->origin.row != FLASHT_AUTO && problem->origin.row >= problem->origin.key + problem->kv_length;
-  if (problem->causal && !is_below_the_diagonal) {
+  if (band.has_high && band.high <= ft_position_of(problem) && !is_below_the_diagonal) {
     const double side = fmin(rows, keys);
     const double beside = problem->causal == FLASHT_CAUSAL_TOP_LEFT ? (rows - side) * keys : (keys - side) * rows;
     mean = fmin(problem->chunk > 0 ? longest / 2 : longest,

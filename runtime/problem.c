@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "runtime/band.h"
 #include "runtime/mods.h"
 
 enum {
@@ -308,8 +309,8 @@ static bool resolve_copy(flasht_problem *problem, ft_error *error) {
   if (problem->pass == FLASHT_MERGE) keep_only_the_output(problem);
   return ft_check_mods(problem, error) && check_raggedness(problem, error) && resolve_sizes(problem, error) &&
          resolve_options(problem, error) && check_modifiers(problem, error) && resolve_cache(problem, error) &&
-         resolve_serving(problem, error) && check_origin(problem, error) && check_backward(problem, error) &&
-         check_e4m3(problem, error) && ft_resolve_tensors(problem, error);
+         resolve_serving(problem, error) && check_origin(problem, error) && ft_check_band(problem, error) &&
+         check_backward(problem, error) && check_e4m3(problem, error) && ft_resolve_tensors(problem, error);
 }
 
 bool ft_resolve_problem(const flasht_problem *given, flasht_problem *problem, ft_error *error) {

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "runtime/band.h"
+
 enum { ROW_ALIGNMENT = 16 };
 static const int64_t MAX_STRIDE_BYTES = (INT64_C(1) << 40) - 1;  // a tensor map's limit
 
@@ -28,7 +30,8 @@ bool ft_has_cache(const flasht_problem *problem) {
 }
 
 bool ft_has_masks(const flasht_problem *problem) {
-  return (problem->mask.data && !problem->draft_mask) || problem->block_mask.data || problem->mask_mod.text;
+  return (problem->mask.data && !problem->draft_mask) || problem->block_mask.data ||
+         (problem->mask_mod.text && !ft_band_of_mod(problem).is_band);
 }
 
 const flasht_tensor *ft_descales_of(const flasht_problem *problem, ft_tensor_id id) {

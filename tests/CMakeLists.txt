@@ -29,7 +29,7 @@ function(flasht_test_program directory name)
   target_link_libraries(${directory}_${name} PRIVATE test_support ${ARGN})
 endfunction()
 
-foreach(name contest half layouts mods pack problem texts work)
+foreach(name bands contest half layouts mods pack problem texts work)
   flasht_test_program(unit ${name})
   flasht_test(unit.${name} COMMAND unit_${name} LABELS c)
 endforeach()

@@ -13,7 +13,9 @@
 @    keeps_inputs = keeps_inputs or node.reads.score or slopes[node].reads.score
 @  end
 @end
-@local roots = { graph.result, slope or nil }
+@-- Unless something is added afterwards, runtime/params.c makes the last factor the softmax's scale.
+@local result = not (key.alibi or key.bias) and graph.unscaled or graph.result
+@local roots = { result, slope or nil }
 @local code, of_tables = Printer.new(graph, roots, options), Printer.new(graph, learning, options)
 @-- Far from the diagonal, a table by distance gives a whole fragment one element. Bounds on these nodes tell where.
 @local bounded = false
@@ -93,7 +95,7 @@ struct ScoreMod : Feature, ScoreParts {
       const mod::Input input = {scores.at[i], ${gain}};
       if (!IS_EVEN) cell = of_cell(params, block, row, key, gaps_of<Tile>(at, i));
       [[maybe_unused]] const OfScore score = of_score(params, block, row, key, cell, input);
-      scores.at[i] = ${code:name(graph.result)};
+      scores.at[i] = ${code:name(result)};
 @if slope and require("mods.derivative").is_tame(graph, slope) then
       derivatives.at[i] *= ${code:name(slope)};
 @elseif slope then
@@ -111,8 +113,8 @@ struct ScoreMod : Feature, ScoreParts {
     if (is_even) return modify<true>(at, scores, derivatives);
 @end
     modify<false>(at, scores, derivatives);
-@if key.pass == "backward" then
-    // No mask hides the rows past the end.
+@if key.pass == "backward" and not require("mods.derivative").is_tame(graph, result) then
+    // No mask hides the rows past the end, and the mod may give them NaN.
     if (!row_exists(at.params, at.rows, Tile::SIZE * Tile::LANES / Tile::ROWS - 1))
       UNROLL for (int i = 0; i < Tile::SIZE; i++)
         if (!row_exists(at.params, mod::query_of<Tile>(at, i), 0)) scores.at[i] = 0.f;

@@ -20,6 +20,7 @@ local RULES = {
   negate = function() return -1 end,
   multiply = function(_, _, a, b) return b, a end,
   divide = function(f, y, _, b) return f("divide", 1, b), f("divide", f("negate", y), b) end,
+  reciprocal = function(f, y) return f("negate", f("multiply", y, y)) end,
   absolute = function(f, _, a) return f("where", f("less", a, 0), -1, f("where", f("less", 0, a), 1, 0)) end,
   minimum = function(f, _, a, b)
     return share_of_extreme(f, f("less", a, b), a, b), share_of_extreme(f, f("less", b, a), a, b)
@@ -77,10 +78,10 @@ end
 local TAME = { add = true, subtract = true, multiply = true, negate = true, tanh = true, sigmoid = true }
 
 ---@param graph Graph
----@param slope Node
+---@param root Node
 ---@return boolean whether it is finite wherever the score and the mod's numbers are
-function derivative.is_tame(graph, slope)
-  for _, node in ipairs(graph:needed_by({ slope })) do
+function derivative.is_tame(graph, root)
+  for _, node in ipairs(graph:needed_by({ root })) do
     if next(node.reads) and node.value ~= "score" and not TAME[node.operation] then
       return false
     end

@@ -15,6 +15,7 @@
 ---@field nodes Node[] each after its operands
 ---@field known table<string, Node>
 ---@field result Node
+---@field unscaled Node? the result without its last factor, where that is a plain number
 local Graph = {}
 Graph.__index = Graph
 
@@ -110,7 +111,7 @@ end
 ---@return Node? cheaper one for a score modifier
 function Graph:shortcut(node)
   if node.operation == "divide" and node[1].reads.score and not node[2].reads.score then
-    return self:apply("multiply", node[1], self:apply("divide", self:number(1), node[2]))
+    return self:apply("multiply", node[1], self:apply("reciprocal", node[2]))
   end
   return node.operation == "cast" and node.type == "float" and self:as_gap(node[1]) or nil
 end
@@ -118,8 +119,8 @@ end
 ---@param kind "mask_mod"|"score_mod"
 ---@return Graph
 function Graph.read(kind)
-  local graph, added = setmetatable({ nodes = {}, known = {} }, Graph), {}
-  for number, node in ipairs(read_mod(kind)) do
+  local graph, given, added = setmetatable({ nodes = {}, known = {} }, Graph), read_mod(kind), {}
+  for number, node in ipairs(given) do
     for place, operand in ipairs(node) do
       node[place] = added[operand]
     end
@@ -127,7 +128,7 @@ function Graph.read(kind)
       or node.operation == "read" and graph:add_read(node)
       or graph:add(node)
   end
-  graph.result = added[#added]
+  graph.result, graph.unscaled = added[#added], added[given.unscaled]
   return graph
 end
 

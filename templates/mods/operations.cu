@@ -43,6 +43,7 @@ DEVICE float subtract(float a, float b) { return a - b; }
 DEVICE float multiply(float a, float b) { return a * b; }
 DEVICE float multiply_unfused(float a, float b) { return fmaf(a, b, 0.f); }
 DEVICE float divide(float a, float b) { return a / b; }
+DEVICE float reciprocal(float a) { return fast_reciprocal(a); }  // of a score's divisor: `/` would branch in each tile
 DEVICE float negate(float a) { return -a; }
 DEVICE float minimum(float a, float b) { return min_keeping_nan(a, b); }
 DEVICE float maximum(float a, float b) { return max_keeping_nan(a, b); }

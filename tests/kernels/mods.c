@@ -1,6 +1,7 @@
 // Mods from C, in both passes: chosen ones, and masks drawn at random.
 #include "check/mods.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #include "tests/support/kernel_test.h"
@@ -57,6 +58,45 @@ static void tables_by_distance(void **state) {
     check(problem, NULL, "float32 t0; score + t0[h, min(int(log2(abs(position - kv_idx) + 1.0)), 7)]");
     check(problem, NULL, "float32 t0; gap = abs(position - kv_idx); score * (gap / 256) + t0[h, min(gap, 64)]");
   }
+}
+
+// No option can ask for these diagonals: the last two bands lie beside every key, and hold none.
+static void bands_run_as_windows(void **state) {
+  (void)state;
+  static const int32_t ENDS[][2] = {{-200, -3}, {40, 250}, {-1000, 1000}, {7, 7}, {900, 950}, {60, -60}};
+  flasht_problem problem = usual_problem(300, 400);
+  problem.mask_mod.text = "(kv_idx >= q_idx + i0) & (kv_idx - q_idx <= i1)";
+  for (size_t i = 0; i < 2 * FT_COUNT(ENDS); i++) {
+    problem.pass = i % 2 ? FLASHT_BACKWARD : FLASHT_FORWARD;
+    memcpy(problem.mask_mod.integers, ENDS[i / 2], sizeof *ENDS);
+    workload work = make_workload(problem, i);
+    run_and_check(&work, "a band");
+    free_workload(&work);
+  }
+}
+
+// It becomes the softmax's scale, unless ALiBi follows.
+static void a_last_factor_may_be_any_number(void **state) {
+  (void)state;
+  static const float FACTORS[] = {3, -2, 0, 5000};
+  flasht_problem problem = usual_problem(150, 300);
+  problem.causal = FLASHT_CAUSAL_BOTTOM_RIGHT, problem.score_mod.text = "f0 * (score + sin(kv_idx) / f1)";
+  problem.score_mod.floats[1] = 4;
+  for (size_t i = 0; i < 2 * FT_COUNT(FACTORS); i++) {
+    problem.pass = i % 2 ? FLASHT_BACKWARD : FLASHT_FORWARD, problem.score_mod.floats[0] = FACTORS[i / 2];
+    workload work = make_workload(problem, i);
+    run_and_check(&work, "a last factor");
+    free_workload(&work);
+  }
+  ft_error error;
+  problem.pass = FLASHT_FORWARD, problem.score_mod.floats[0] = NAN;
+  workload work = make_workload(problem, 0);
+  ASSERT_OK(run_workload(&work, &error));
+  assert_true(isnan(output_at(&work, 100, 0)));
+  free_workload(&work);
+  check(problem, NULL, "tanh(score / i1) * i0");
+  problem.alibi_slopes = ANY_VALUES;
+  check(problem, NULL, "tanh(score) * 2.5");
 }
 
 static const char *pick(uint64_t *state, const char *const *choices, size_t count) {
@@ -138,6 +178,8 @@ int main(int count, char **arguments) {
                                      cmocka_unit_test(bounds_allow_for_integers_that_wrap_round),
                                      cmocka_unit_test(saved_bits_and_computed_ones),
                                      cmocka_unit_test(tables_by_distance),
+                                     cmocka_unit_test(bands_run_as_windows),
+                                     cmocka_unit_test(a_last_factor_may_be_any_number),
                                      cmocka_unit_test(bounds_lose_no_tile),
                                      cmocka_unit_test(mistakes_are_refused)};
   return cmocka_run_group_tests(tests, NULL, NULL);

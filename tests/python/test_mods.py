@@ -55,7 +55,7 @@ def test_learned_tables_get_gradients(family):
         biased = gallery.relative_positions(table)["score_mod"]
         return dict(
             score_mod=lambda s, b, h, i, j: biased(torch.tanh(s * gains[h]) * 3, b, h, i, j) + by_key[b, j],
-            mask_mod=causal,
+            mask_mod=lambda b, h, i, j: (j <= i) | (j < 9),
         )
 
     def attend(function):
@@ -136,6 +136,17 @@ def test_new_numbers_and_tensors_need_no_new_kernel(monkeypatch):
     inputs = leaves()
     for window, documents in (30, PLACES // 140), (200, PLACES // 77), (1, PLACES // 3):
         options = gallery.documents_with_window(documents, window)
+        assert_accurate(flasht.attention(**inputs, **options), None, **inputs, **options)
+    assert len(keys) == 1
+
+
+def test_a_band_takes_the_kernel_of_a_window(monkeypatch):
+    keys, prepare = set(), _library.prepare
+    monkeypatch.setattr(_library, "prepare", lambda problem: keys.add((info := prepare(problem)).key) or info)
+    inputs = leaves(200, LENGTH)
+    flasht.attention(**inputs, window=(30, 0))
+    for reach in 30, 150, 0:
+        options = dict(mask_mod=lambda b, h, i, j, reach=reach: causal(b, h, i, j) & (j > i - reach))
         assert_accurate(flasht.attention(**inputs, **options), None, **inputs, **options)
     assert len(keys) == 1
 

@@ -23,6 +23,13 @@ def test_a_recorded_mod_is_served_with_no_compiler(emulated):
     assert "no pack has the kernel" in served(*run[:-1], "score * 3", status=1)
 
 
+def test_a_band_is_packed_as_a_window(program):
+    band = "(kv_idx <= q_idx) & (q_idx - kv_idx < i0)"
+    assert program("emit", "--mask-mod", band) == program("emit", "--window", "5:0")
+    assert "mask_mod" not in program("pack", "--mask-mod", band, "--plan")
+    assert "mask_mod" in program("pack", "--mask-mod", band, "--ragged", "--plan")
+
+
 def test_a_list_with_a_missing_or_changed_definition_is_refused(program):
     *definitions, key = (ROOT / "tests/packs/version-1-mods.txt").read_text().splitlines()
     for lines, message in (
