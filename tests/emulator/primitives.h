@@ -16,7 +16,9 @@ enum { EMU_SHARED_BASE = 1024 };
 uint32_t emu_thread_index(void);
 uint32_t emu_cta_index(void);
 uint32_t emu_cta_count(void);
+void emu_let_next_kernel_start(void);
 void emu_await_previous_kernel(void);
+void emu_run_beside_previous_kernel(void);
 
 // Waits for the warp's 32 lanes, which must all name the same `instruction`, and returns their values.
 const uint32_t *emu_exchange(const char *instruction, uint32_t value);

@@ -126,9 +126,9 @@ template <int COUNT>
 inline void shrink_registers() {
   emu_set_registers(COUNT);
 }
-inline void let_next_kernel_start() {}
+inline void let_next_kernel_start() { emu_let_next_kernel_start(); }
 inline void await_previous_kernel() { emu_await_previous_kernel(); }
-inline void run_beside_previous_kernel() { emu_await_previous_kernel(); }
+inline void run_beside_previous_kernel() { emu_run_beside_previous_kernel(); }
 
 // templates/ptx/memory.cu
 

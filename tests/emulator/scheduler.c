@@ -19,6 +19,8 @@ static char *stacks;
 static void *scheduler_context[8], *launch_context[8];
 static uint64_t random_state, tick;
 static char report[4096];
+// Whether a kernel let the next one start before its own wait. A call's launches all come from one thread.
+static _Thread_local bool releases_early, was_released_early;
 
 uint32_t random_below(uint32_t limit) {
   random_state = random_state * 6364136223846793005U + 1442695040888963407U;
@@ -182,6 +184,7 @@ const char *run_launch(const launch *request) {
   current_launch = request;
   current = NULL;
   random_state = request->seed;
+  was_released_early = releases_early, releases_early = false;
   if (__builtin_setjmp(launch_context)) return report;
   run_grid();
   return NULL;
@@ -190,5 +193,13 @@ const char *run_launch(const launch *request) {
 uint32_t emu_thread_index(void) { return current->index; }
 uint32_t emu_cta_index(void) { return current->cta->index; }
 uint32_t emu_cta_count(void) { return current_launch->ctas; }
-void emu_await_previous_kernel(void) { current->awaited_previous_kernel = true; }
 uint64_t emu_clock(void) { return tick; }
+
+void emu_let_next_kernel_start(void) { releases_early |= !current->awaited_previous_kernel; }
+void emu_await_previous_kernel(void) { current->awaited_previous_kernel = true; }
+
+void emu_run_beside_previous_kernel(void) {
+  if (current_launch->overlaps && was_released_early && !current->awaited_previous_kernel)
+    fault("it runs beside a kernel that let it start before that one's own wait");
+  current->awaited_previous_kernel = true;
+}
