@@ -35,16 +35,18 @@ struct MaskMod : MaskParts {
     const int last_key = sequence_of(params, rows).kv_length - 1;
     const auto row = [&](int down) { return of_row(params, block, nearest_query(params, rows, down)); };
     const auto key = [&](int across) { return of_key(params, block, min(first_key + across, last_key)); };
-    const auto own = ${held}(lane_index());
+    // The shuffle keeps the compiler from computing any of this before the main loop, which has no registers to spare.
+    const u32 lane = shuffle_xor(lane_index(), 0);
+    const auto own = ${held}(lane);
     decltype(${held}(0)) held[Layout::ROWS];
-    UNROLL for (int r = 0; r < Layout::ROWS; r++) held[r] = of_lane(own, Layout::lane_row(r));
+    UNROLL for (int r = 0; r < Layout::ROWS; r++) held[r] = of_lane(own, lane / Layout::LANES + Layout::row_gap(r));
     UNROLL for (int i = 0; i < COUNT; i++) words[i] = 0;
     ROLLED for (int round = 0; round < 2 * COUNT; round++) {  // each word's even columns, and then its odd ones
       const int first = round / 2 * IN_A_WORD;
-      const auto spread = ${passing}(first + 2 * lane_index() + round % 2);
+      const auto spread = ${passing}(first + 2 * lane + round % 2);
       u32 bits = 0;
       ROLLED for (int column = 0; column < min(WIDTH - first, IN_A_WORD); column += 2 * Layout::LANES) {
-        const auto passing = of_lane(spread, (column + Layout::lane_column()) / 2);
+        const auto passing = of_lane(spread, column / 2 + lane % Layout::LANES);
         UNROLL for (int r = 0; r < Layout::ROWS; r++)
           bits |= !keeps(params, block, ${forward and "held[r], passing" or "passing, held[r]"}) << Layout::index_of(r, 0) << column / SPREAD;
       }
