@@ -15,13 +15,12 @@ bool ft_launch_kernel(const ft_kernel *kernel, const ft_work *work, ft_params *p
       continue;
     }
     ft_launch_attribute overlap = {FT_CU_LAUNCH_OVERLAP, {1}};
-    const ft_launch_config config = {
-        .grid = {work->grids[i], 1, 1},
-        .block = {launch->threads, 1, 1},
-        .shared_bytes = launch->shared_bytes,
-        .stream = stream,
-        .attributes = &overlap,
-        .attribute_count = launch->overlap && may_overlap};
+    const ft_launch_config config = {.grid = {work->grids[i], 1, 1},
+                                     .block = {launch->threads, 1, 1},
+                                     .shared_bytes = launch->shared_bytes,
+                                     .stream = stream,
+                                     .attributes = &overlap,
+                                     .attribute_count = launch->overlap && may_overlap};
     void *arguments[] = {params};  // the driver copies as much of it as this kernel declares
     if (!ft_check_cuda(ft_cuda.cuLaunchKernelEx(&config, kernel->entry_points[i], arguments, NULL), "launch the kernel",
                        error))
