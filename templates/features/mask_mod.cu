@@ -16,7 +16,6 @@ struct MaskMod : MaskParts {
     return ${code:name(graph.result)};
   }
 
-@local held, passing = table.unpack(forward and { "row", "key" } or { "key", "row" })
 @for _, part in ipairs({ "row", "key" }) do
 @  local type_name = "Of" .. part:gsub("^.", string.upper)
   static DEVICE ${type_name} of_lane(${type_name} ${part}, u32 lane) {
@@ -27,31 +26,50 @@ struct MaskMod : MaskParts {
   }
 @end
 
-  // Sets a bit for each of a thread's scores in a fragment that is hidden. The warp's lanes share out the rows' and the
-  // keys' parts. The loops stay rolled, since each copy of a part lengthens a new mod's first call.
+  // Sets a bit for each of a thread's scores in a fragment that is hidden. The warp's lanes share out the columns' parts.
   template <int WIDTH> static DEVICE void compute_bits(const Params &params, Block rows, int first_key, u32 *words) {
-    constexpr int IN_A_WORD = 32 * SPREAD, COUNT = (WIDTH + IN_A_WORD - 1) / IN_A_WORD;
+    constexpr int IN_A_WORD = 32 * SPREAD;
     const OfBlock block = of_block(params, rows);
     const int last_key = sequence_of(params, rows).kv_length - 1;
     const auto row = [&](int down) { return of_row(params, block, nearest_query(params, rows, down)); };
     const auto key = [&](int across) { return of_key(params, block, min(first_key + across, last_key)); };
-    // The shuffle keeps the compiler from computing any of this before the main loop, which has no registers to spare.
-    const u32 lane = shuffle_xor(lane_index(), 0);
-    const auto own = ${held}(lane);
-    decltype(${held}(0)) held[Layout::ROWS];
+@if forward then
+    // Each part is compiled only once, which shortens a new mod's first call.
+    constexpr int COUNT = (WIDTH + IN_A_WORD - 1) / IN_A_WORD;
+    const u32 lane = shuffle_xor(lane_index(), 0);  // so that nothing here is computed before the main loop, and held
+    const OfRow own = row(lane);
+    OfRow held[Layout::ROWS];
     UNROLL for (int r = 0; r < Layout::ROWS; r++) held[r] = of_lane(own, lane / Layout::LANES + Layout::row_gap(r));
     UNROLL for (int i = 0; i < COUNT; i++) words[i] = 0;
     ROLLED for (int round = 0; round < 2 * COUNT; round++) {  // each word's even columns, and then its odd ones
       const int first = round / 2 * IN_A_WORD;
-      const auto spread = ${passing}(first + 2 * lane + round % 2);
+      const OfKey spread = key(first + 2 * lane + round % 2);
       u32 bits = 0;
       ROLLED for (int column = 0; column < min(WIDTH - first, IN_A_WORD); column += 2 * Layout::LANES) {
-        const auto passing = of_lane(spread, column / 2 + lane % Layout::LANES);
+        const OfKey passing = of_lane(spread, column / 2 + lane % Layout::LANES);
         UNROLL for (int r = 0; r < Layout::ROWS; r++)
-          bits |= !keeps(params, block, ${forward and "held[r], passing" or "passing, held[r]"}) << Layout::index_of(r, 0) << column / SPREAD;
+          bits |= !keeps(params, block, held[r], passing) << Layout::index_of(r, 0) << column / SPREAD;
       }
       UNROLL for (int i = 0; i < COUNT; i++) words[i] |= i == round / 2 ? bits << round % 2 : 0;
     }
+@else
+    // Unrolled, since the forward pass's shorter form slows this pass's main loop.
+    OfKey held[Layout::ROWS];
+    UNROLL for (int r = 0; r < Layout::ROWS; r++) held[r] = key(Layout::lane_row(r));
+    UNROLL for (int first = 0; first < WIDTH; first += IN_A_WORD) {
+      u32 &word = words[first / IN_A_WORD] = 0;
+      const OfRow spread[2] = {row(first + 2 * lane_index()), row(first + 2 * lane_index() + 1)};
+      ROLLED for (int column = 0; column < min(WIDTH - first, IN_A_WORD); column += 2 * Layout::LANES) {
+        u32 bits = 0;
+        UNROLL for (int j = 0; j < 2; j++) {
+          const OfRow passing = of_lane(spread[j], (column + Layout::lane_column()) / 2);
+          UNROLL for (int r = 0; r < Layout::ROWS; r++)
+            bits |= !keeps(params, block, passing, held[r]) << Layout::index_of(r, j);
+        }
+        word |= bits << column / SPREAD;
+      }
+    }
+@end
   }
 
   static DEVICE u64 bits_address(const Params &params, Block rows, u32 number, u32 fragment, u32 word) {
